@@ -1,0 +1,242 @@
+"""A batch of perspective cameras: from pixels to rays, and from points to pixels.
+
+Camera axes are OpenCV's: x right, y down, z forward. Pixel coordinates are (column, row) from the
+picture's top left corner, so the first pixel's centre is (0.5, 0.5).
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ngp.errors import InputError
+from ngp.geometry.lens import distort_unfolded, undistort
+
+__all__ = ["Cameras"]
+
+TensorLike = Tensor | ArrayLike
+
+# Passes rotations that went through float32 or were printed with four decimals.
+_RIGID_TOLERANCE = 1e-3
+_MIN_DEPTH = 1e-30
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Cameras:
+    """N cameras in the dataset's own frame and units.
+
+    Each argument is a tensor, an array or nested lists. One given without its leading N is shared
+    by all cameras. Gradients reach poses, intrinsics and distortion.
+
+    Attributes:
+        world_from_camera: [N, 4, 4] float64 rigid transforms.
+        intrinsics: [N, 4] float64 (fx, fy, cx, cy) in pixels.
+        sizes: [N, 2] int64 (width, height).
+        distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in `ngp.geometry.lens`.
+    """
+
+    world_from_camera: Tensor
+    intrinsics: Tensor
+    sizes: Tensor
+    distortion: Tensor
+
+    def __init__(
+        self,
+        world_from_camera: TensorLike,
+        intrinsics: TensorLike,
+        sizes: TensorLike,
+        distortion: TensorLike | None = None,
+    ) -> None:
+        poses = _rows("world_from_camera", world_from_camera, (4, 4))
+        n, device = len(poses), poses.device
+        intrinsics = _rows("intrinsics", intrinsics, (4,), n).to(device)
+        sizes = _rows("sizes", sizes, (2,), n).to(device)
+        distortion = _rows("distortion", [0] * 6 if distortion is None else distortion, (6,), n)
+        _check_rigid(poses.detach())
+        _require(intrinsics[:, :2] > 0, "intrinsics", "must have positive fx and fy")
+        _require((sizes >= 1) & (sizes == sizes.round()), "sizes", "must be positive integers")
+        object.__setattr__(self, "world_from_camera", poses)
+        object.__setattr__(self, "intrinsics", intrinsics)
+        object.__setattr__(self, "sizes", sizes.long())
+        object.__setattr__(self, "distortion", distortion.to(device))
+
+    @classmethod
+    def look_at(
+        cls,
+        eyes: TensorLike,
+        target: TensorLike,
+        up: TensorLike,
+        *,
+        width: int,
+        height: int,
+        fov_y_degrees: float,
+    ) -> "Cameras":
+        """Pinhole cameras at `eyes` [N, 3] or [3] that face `target`, with `up` at the top.
+
+        `target` and `up` are [3] or [N, 3]. A camera that looks along `up` still gets a valid
+        rotation, with an arbitrary roll.
+        """
+        if not 0 < fov_y_degrees < 180:
+            raise InputError(f"fov_y_degrees must lie between 0 and 180, got {fov_y_degrees}")
+        eyes = _rows("eyes", eyes, (3,))
+        forward = _rows("target", target, (3,), len(eyes)).to(eyes.device) - eyes
+        up = _rows("up", up, (3,), len(eyes)).to(eyes.device)
+        _require(forward.norm(dim=-1) > 0, "target", "must differ from the eye")
+        _require(up.norm(dim=-1) > 0, "up", "must not be zero")
+        forward, up = normalize(forward, dim=-1, eps=0), normalize(up, dim=-1, eps=0)
+
+        along_up = torch.linalg.cross(forward, up).norm(dim=-1, keepdim=True) < 1e-9
+        spare_up = torch.eye(3).to(eyes)[forward.abs().argmin(dim=-1)]
+        right = normalize(torch.linalg.cross(forward, torch.where(along_up, spare_up, up)), dim=-1)
+        down = torch.linalg.cross(forward, right)
+        last_row = eyes.new_tensor([0, 0, 0, 1]).expand(len(eyes), 1, 4)
+        poses = torch.cat([torch.stack([right, down, forward, eyes], dim=-1), last_row], dim=1)
+        focal = height / 2 / math.tan(math.radians(fov_y_degrees) / 2)
+        return cls(poses, [focal, focal, width / 2, height / 2], [width, height])
+
+    @classmethod
+    def concatenate(cls, batches: Iterable["Cameras"]) -> "Cameras":
+        """The cameras of all `batches`, in order."""
+        batches = list(batches)
+        if not batches:
+            return cls(torch.empty(0, 4, 4), torch.empty(0, 4), torch.empty(0, 2))
+        return cls(*map(torch.cat, zip(*(batch._tensors() for batch in batches), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.world_from_camera)
+
+    def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any] | Tensor) -> "Cameras":
+        """The chosen cameras. An integer gives a batch of one."""
+        rows: Any = list(index) if isinstance(index, Sequence) else index
+        if isinstance(index, slice) and index.step is not None:
+            rows = list(range(len(self))[index])  # Tensors have no negative strides.
+        return Cameras(*(tensor[rows] for tensor in self._tensors()))
+
+    def __iter__(self) -> Iterator["Cameras"]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        sizes = sorted({f"{width}x{height}" for width, height in self.sizes.tolist()})
+        return f"Cameras(n={len(self)}, sizes=[{', '.join(sizes)}])"
+
+    @property
+    def centers(self) -> Tensor:
+        """The cameras' positions in the world, [N, 3]."""
+        return self.world_from_camera[:, :3, 3]
+
+    def resized(self, width: int, height: int) -> "Cameras":
+        """The same views, each stretched over `width` by `height` pixels."""
+        size = _rows("sizes", [width, height], (2,), len(self)).to(self.intrinsics)
+        _require(size >= 1, "sizes", "must be positive integers")
+        intrinsics = self.intrinsics * (size / self.sizes).repeat(1, 2)
+        return Cameras(self.world_from_camera, intrinsics, size, self.distortion)
+
+    def rays(self, pixels: TensorLike | None = None) -> tuple[Tensor, Tensor]:
+        """The world rays that the lenses image at `pixels`.
+
+        Args:
+            pixels: [P, 2] for the same places in every camera, or [N, ..., 2]. By default the
+                centres of all pixels, [N, H, W, 2], for which the cameras must share one size.
+
+        Returns:
+            Origins and unit directions, both [N, ..., 3] float64.
+        """
+        pixels = self._pixel_centers() if pixels is None else _float64("pixels", pixels)
+        pixels = self._per_camera("pixels", pixels, 2)
+        shape = (*pixels.shape[:-1], 3)
+        xy = (pixels.flatten(1, -2) - self.intrinsics[:, None, 2:]) / self.intrinsics[:, None, :2]
+        if self._lens_matters():
+            xy = undistort(xy, self.distortion[:, None])
+        local = torch.cat([xy, torch.ones_like(xy[..., :1])], dim=-1)
+        directions = normalize(local @ self.world_from_camera[:, :3, :3].mT, dim=-1)
+        return self.centers[:, None].expand_as(directions).reshape(shape), directions.reshape(shape)
+
+    def project(self, points: TensorLike) -> tuple[Tensor, Tensor]:
+        """Where the lenses image world `points`, [P, 3] for all cameras or [N, ..., 3].
+
+        Returns:
+            Pixels [N, ..., 2] and depths along the viewing axis [N, ...], both float64. A point
+            outside the field of view lands outside the picture. Where the depth is not positive
+            the pixel is finite but means nothing.
+        """
+        points = self._per_camera("points", _float64("points", points), 3)
+        shape = points.shape[:-1]
+        local = (points.flatten(1, -2) - self.centers[:, None]) @ self.world_from_camera[:, :3, :3]
+        xy = local[..., :2] / local[..., 2:].clamp_min(_MIN_DEPTH)
+        if self._lens_matters():
+            xy = distort_unfolded(xy, self.distortion[:, None])
+        pixels = xy * self.intrinsics[:, None, :2] + self.intrinsics[:, None, 2:]
+        return pixels.reshape(*shape, 2), local[..., 2].reshape(shape)
+
+    def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.world_from_camera, self.intrinsics, self.sizes, self.distortion
+
+    def _lens_matters(self) -> bool:
+        return self.distortion.requires_grad or bool(self.distortion.any())
+
+    def _pixel_centers(self) -> Tensor:
+        if (self.sizes != self.sizes[:1]).any():
+            raise InputError(f"{self} differ in size: take their rays one camera at a time")
+        size = self.sizes[0].tolist() if len(self) else (0, 0)
+        axes = [torch.arange(n, dtype=torch.float64, device=self.sizes.device) + 0.5 for n in size]
+        return torch.stack(torch.meshgrid(axes, indexing="xy"), dim=-1)[None]
+
+    def _per_camera(self, name: str, values: Tensor, width: int) -> Tensor:
+        """`values` [P, width] or [1 or N, ..., width] as [N, ..., width]."""
+        batch = values[None] if values.ndim == 2 else values
+        if batch.ndim < 3 or batch.shape[-1] != width or len(batch) not in (1, len(self)):
+            raise InputError(
+                f"{name} must have shape [P, {width}] or [{len(self)}, ..., {width}], "
+                f"got {list(values.shape)}"
+            )
+        return batch.to(self.intrinsics.device).expand(len(self), *batch.shape[1:])
+
+
+def _float64(name: str, values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.double()
+    try:
+        if isinstance(values, list | tuple) and _holds_tensor(values):
+            # Going through NumPy would cut the graphs of tensors inside the list.
+            return torch.stack([_float64(name, value) for value in values])
+        return torch.from_numpy(np.array(values, dtype=np.float64))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def _holds_tensor(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return any(map(_holds_tensor, values))
+    return isinstance(values, Tensor)
+
+
+def _rows(name: str, values: TensorLike, shape: tuple[int, ...], n: int | None = None) -> Tensor:
+    """`values` as finite float64 [n, *shape]. A single row is repeated."""
+    given = _float64(name, values)
+    rows = given[None] if given.shape == shape else given
+    if rows.shape[1:] != shape or (n is not None and len(rows) not in (1, n)):
+        expected = ", ".join(map(str, ("N" if n is None else n, *shape)))
+        raise InputError(f"{name} must have shape [{expected}], got {list(given.shape)}")
+    _require(rows.isfinite(), name, "must be finite")
+    return (rows if n is None else rows.expand(n, *shape)).contiguous()
+
+
+def _check_rigid(poses: Tensor) -> None:
+    name, rotations, identity = "world_from_camera", poses[:, :3, :3], torch.eye(4).to(poses)
+    last_row_error = (poses[:, 3] - identity[3]).abs()
+    _require(last_row_error < _RIGID_TOLERANCE, name, "must end in 0 0 0 1: is it transposed?")
+    gram_error = (rotations.mT @ rotations - identity[:3, :3]).abs()
+    _require(gram_error < _RIGID_TOLERANCE, name, "must be a rotation, with no scale or shear")
+    _require(torch.linalg.det(rotations) > 0, name, "must be a rotation, not a reflection")
+
+
+def _require(holds: Tensor, name: str, rule: str) -> None:
+    """Raise for the first camera whose row of `holds` [N, ...] is not all true."""
+    if not holds.all():
+        raise InputError(f"{name} of camera {int((~holds).nonzero()[0, 0])} {rule}")
