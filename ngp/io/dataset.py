@@ -1,0 +1,129 @@
+"""Loading a dataset and dividing its views between training and scoring."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+
+from ngp.errors import InputError
+from ngp.io.json_file import read_json
+from ngp.io.layouts import find_transforms
+from ngp.io.repairs import Repairs
+from ngp.io.transforms import Transforms
+from ngp.io.views import Views
+
+__all__ = ["Dataset", "load_dataset"]
+
+MAX_IMAGES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Posed images in the dataset's own frame, with the arguments that load them again.
+
+    Attributes:
+        source: The absolute path of the folder or JSON file.
+        downscale: The side of the box filter.
+        holdout: The N of "every Nth image is held out", or None for the dataset's own split.
+        train: The views to train on, sorted by name. Never empty.
+        test: The views to score: the dataset's own in its order, or those of `holdout`.
+        val: The views that are neither trained on nor scored, sorted by name.
+    """
+
+    source: Path
+    downscale: int
+    holdout: int | None
+    train: Views
+    test: Views
+    val: Views
+
+    @property
+    def views(self) -> Views:
+        """The views of all splits, sorted by name."""
+        test = _without(self.test, self.train.names)
+        return Views.concatenate([self.train, test, self.val]).sorted()
+
+
+def load_dataset(
+    path: str | os.PathLike[str],
+    *,
+    downscale: int = 1,
+    holdout: int | None = None,
+    strict: bool = False,
+) -> Dataset:
+    """Read a NeRF-synthetic, instant-ngp or nerfstudio dataset, leaving its pixels on disk.
+
+    Args:
+        path: The dataset's folder, or one JSON file.
+        downscale: Average blocks of this many pixels a side.
+        holdout: Score every Nth training image, counted by name from the first, instead of
+            training on it. By default the dataset's own test split is scored, if it has one.
+        strict: Refuse any missing image. By default up to half may be skipped, with a warning.
+
+    Raises:
+        InputError: With the file, the cause and the fix.
+    """
+    downscale = _whole_number("downscale", downscale, minimum=1)
+    if holdout is not None:
+        holdout = _whole_number("holdout", holdout, minimum=2)
+    source = Path(os.path.abspath(os.path.expanduser(path)))
+    repairs = Repairs(source)
+    train, test, val = _read_splits(source, repairs, strict)
+
+    train = train.sorted()
+    if holdout is not None:
+        held_out = sorted(set(train.names))[::holdout]
+        val = Views.concatenate([_without(val, test.names), test])
+        train, test = _without(train, held_out), _only(train, held_out)
+    val = _without(val, train.names + test.names).sorted()
+    if not train:
+        raise InputError(f"{source}: no image is left to train on. Add images or hold out fewer.")
+    if len(train) > MAX_IMAGES:
+        raise InputError(f"{source}: {len(train)} images are over the limit of {MAX_IMAGES}.")
+    for name in _only(test, train.names).names:
+        repairs.note("test images are also trained on, which flatters their scores", name)
+
+    train, test, val = (views.downscaled(downscale) for views in (train, test, val))
+    repairs.warn()
+    return Dataset(source, downscale, holdout, train, test, val)
+
+
+def _read_splits(source: Path, repairs: Repairs, strict: bool) -> tuple[Views, Views, Views]:
+    """The dataset's own training, test and remaining views."""
+    files = {
+        split: Transforms(file, read_json(file), repairs)
+        for split, file in find_transforms(source).items()
+    }
+    # Test images are often left out of a download, which need not stop training.
+    views = {
+        split: file.views(max_missing=0 if strict else 0.5 if split == "train" else 1)
+        for split, file in files.items()
+    }
+    main, nothing = views["train"], Views.concatenate([])
+    if len(files) > 1:
+        val = views.get("val", nothing)
+        return main, views.get("test") or val, val
+
+    train_names, test_names, val_names = map(files["train"].split_list, ("train", "test", "val"))
+    test = _only(main, test_names or val_names or ())
+    if train_names is None:
+        train = _without(main, [*test.names, *(val_names or ())])
+    else:
+        train = _only(main, train_names)
+    return train, test, _without(main, train.names + test.names)
+
+
+def _only(views: Views, names: Collection[str]) -> Views:
+    wanted = set(names)
+    return views.select(i for i, name in enumerate(views.names) if name in wanted)
+
+
+def _without(views: Views, names: Collection[str]) -> Views:
+    return _only(views, set(views.names).difference(names))
+
+
+def _whole_number(name: str, value: object, minimum: int) -> int:
+    if not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r}.")
+    return int(value)

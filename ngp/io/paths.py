@@ -1,0 +1,111 @@
+"""The path resolver: from an image's name in a dataset file to the file on this machine."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from ngp.errors import InputError
+from ngp.io.images import READABLE_SUFFIXES, REFUSED_SUFFIXES
+from ngp.io.repairs import Repairs, first_few
+
+__all__ = ["PathResolver", "normalize_path"]
+
+# In an undoubled "images\r_0.png", JSON takes the separator and the next letter for an escape.
+_SEPARATORS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def normalize_path(listed: str) -> str:
+    """A path from any system with forward slashes and no empty or "." parts."""
+    text = listed.strip().translate(_SEPARATORS)
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    return "/" * text.startswith("/") + "/".join(parts)
+
+
+class PathResolver:
+    """Finds images relative to `folder`, listing each directory at most once."""
+
+    def __init__(self, folder: Path, repairs: Repairs) -> None:
+        self.folder = folder
+        self._repairs = repairs
+        self._listings: dict[Path, dict[str, list[str]]] = {}
+
+    def find(self, listed: str) -> Path | None:
+        """The image that `listed` stands for, if any. Raises `InputError` if several fit."""
+        name = normalize_path(listed)
+        parts = name.lstrip("/").split("/")
+        if not _ABSOLUTE.match(name):
+            return self._find_under(self.folder, parts)
+        if Path(name).is_absolute():
+            anchor, *rest = Path(name).parts
+            if rest and (found := self._find_under(Path(anchor), rest)):
+                return found
+        for start in range(len(parts)):
+            if found := self._find_under(self.folder, parts[start:]):
+                old_root = name.removesuffix("/".join(parts[start:]))
+                self._repairs.note("found images in the dataset's folder instead of", old_root)
+                return found
+        return None
+
+    def name_of(self, path: Path) -> str:
+        """A name for a found image that is distinct within the dataset."""
+        inside = path.is_relative_to(self.folder)
+        return (path.relative_to(self.folder) if inside else path).as_posix()
+
+    def _find_under(self, folder: Path, parts: Sequence[str]) -> Path | None:
+        *folders, name = parts
+        for part in folders:
+            inner = folder / part if part == ".." else self._match(folder, [part])
+            if inner is None:
+                return None
+            folder = inner
+
+        stem, suffix = os.path.splitext(name)
+        # Only an image suffix is replaceable: the ".001" of "r_0.001" belongs to the name.
+        stems = (
+            [name, stem] if suffix.lower() in (*READABLE_SUFFIXES, *REFUSED_SUFFIXES) else [name]
+        )
+        found = self._match(folder, [name])
+        if found and os.path.isfile(found):
+            return found
+        for suffixes in (READABLE_SUFFIXES, REFUSED_SUFFIXES):
+            for base in stems:
+                if found := self._match(folder, [base + other for other in suffixes]):
+                    if base != name:
+                        self._repairs.note("used images with another extension", found.name)
+                    return found
+        return None
+
+    def _match(self, folder: Path, names: Sequence[str]) -> Path | None:
+        """The entry of `folder` called one of `names`, exactly or else whatever its case."""
+        listing = self._listing(folder)
+        similar = [entry for name in names for entry in listing.get(_fold(name), ())]
+        matches = [entry for entry in similar if entry in names] or similar
+        if len(matches) > 1:
+            raise InputError(
+                f"the name is ambiguous: {folder} holds {first_few(sorted(matches))}. "
+                "Write the exact name, with its extension."
+            )
+        if not matches:
+            # A folder may let us through without letting us list it.
+            return folder / names[0] if os.path.exists(folder / names[0]) else None
+        if matches[0] not in names:
+            self._repairs.note("matched names that differ in case or Unicode form", matches[0])
+        return folder / matches[0]
+
+    def _listing(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._listings:
+            try:
+                entries = os.listdir(folder)
+            except OSError:
+                entries = []
+            listing = self._listings[folder] = {}
+            for entry in entries:
+                listing.setdefault(_fold(entry), []).append(entry)
+        return self._listings[folder]
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()

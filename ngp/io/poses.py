@@ -1,0 +1,110 @@
+"""Reading pose matrices from JSON into rigid camera-to-world transforms with OpenCV axes."""
+
+import math
+import reprlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ngp.errors import InputError
+from ngp.io.json_file import as_number
+
+__all__ = ["CONVENTIONS", "Pose", "likelier_convention", "parse_pose", "to_world_from_camera"]
+
+Pose = NDArray[np.float64]
+
+CONVENTIONS = ("opengl", "opencv", "opengl_world_to_camera", "opencv_world_to_camera")
+
+# OpenGL cameras have y up and look along -z, so these columns change sign.
+_FLIP_Y_AND_Z = np.array([1.0, -1.0, -1.0, 1.0])
+# Stretch below the first bound is float32 noise; below the second, a matrix printed with 2 digits.
+_EXACT, _ROUNDED = 1e-4, 2e-2
+
+
+def parse_pose(value: object, key: str, note: Callable[[str], None]) -> Pose | None:
+    """A rigid [4, 4] matrix from 3 or 4 rows of 4 numbers, or from 12 or 16 numbers in a row.
+
+    Returns None for what pose estimators write when they fail: null, NaN, infinity or zeros.
+    Repairs are told to `note`, and errors name `key`.
+    """
+    if value is None:
+        return None
+    matrix = _parse_matrix(value, key)
+    if not np.isfinite(matrix).all() or not matrix[:3, :3].any():
+        return None
+    if len(matrix) == 4:
+        if np.abs(matrix[3, :3]).max() > _EXACT:
+            raise InputError(
+                f'"{key}" has numbers where 0 0 0 1 belongs, so it looks transposed. '
+                "Write it row by row, with the translation in the last column."
+            )
+        if matrix[3, 3] != 0 and abs(matrix[3, 3] - 1) > _EXACT:
+            raise InputError(f'"{key}" must end in the row 0 0 0 1, not {matrix[3].tolist()}.')
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = _nearest_rotation(matrix[:3, :3], key, note), matrix[:3, 3]
+    return pose
+
+
+def to_world_from_camera(poses: Pose, convention: str) -> Pose:
+    """Poses [..., 4, 4] written in one of `CONVENTIONS`, as camera-to-world with OpenCV axes."""
+    if convention.endswith("world_to_camera"):
+        poses = np.linalg.inv(poses)
+    return poses * _FLIP_Y_AND_Z if convention.startswith("opengl") else poses
+
+
+def likelier_convention(poses: Pose, convention: str) -> str | None:
+    """A convention in which `poses` [N, 4, 4] face a common point, if in `convention` they don't."""
+    if len(poses) < 3:
+        return None
+    shares = {name: _share_facing_focus(to_world_from_camera(poses, name)) for name in CONVENTIONS}
+    if shares[convention] < 0.3:
+        return next((name for name, share in shares.items() if share > 0.8), None)
+    return None
+
+
+def _share_facing_focus(world_from_camera: Pose) -> float:
+    """The share of cameras that have the point nearest to all viewing axes within 35 degrees."""
+    centers, axes = world_from_camera[:, :3, 3], world_from_camera[:, :3, 2]
+    centers = centers - centers[0]
+    across_axes = np.eye(3) - axes[:, :, None] * axes[:, None, :]
+    normal_matrix = across_axes.mean(axis=0)
+    if np.linalg.eigvalsh(normal_matrix)[0] < 0.02:
+        return math.nan  # Nearly parallel axes meet nowhere in particular.
+    focus = np.linalg.solve(normal_matrix, (across_axes @ centers[:, :, None]).mean(axis=0))
+    to_focus = focus[:, 0] - centers
+    ahead = (to_focus * axes).sum(axis=-1)
+    return float(np.mean(ahead > math.cos(math.radians(35)) * np.linalg.norm(to_focus, axis=-1)))
+
+
+def _parse_matrix(value: Any, key: str) -> Pose:
+    entries = value if isinstance(value, list) else []
+    if all(isinstance(row, list) and len(row) == 4 for row in entries):
+        entries = [entry for row in entries for entry in row]
+    if len(entries) not in (12, 16):
+        raise InputError(
+            f'"{key}" must be 3 or 4 rows of 4 numbers, with the translation in the last column, '
+            f"not {reprlib.repr(value)}."
+        )
+    numbers = [math.nan if x is None else as_number(x, key, finite=False) for x in entries]
+    return np.reshape(numbers, (-1, 4))
+
+
+def _nearest_rotation(matrix: Pose, key: str, note: Callable[[str], None]) -> Pose:
+    u, stretch, vt = np.linalg.svd(matrix)
+    if not stretch[2] >= stretch[0] * (1 - _ROUNDED) or not math.isfinite(stretch[0]):
+        raise InputError(
+            f'"{key}" is not a rotation: it scales its axes by '
+            f"{', '.join(f'{s:.3g}' for s in stretch)}. Export the poses without scale or shear."
+        )
+    rotation: Pose = u @ vt
+    if np.linalg.det(rotation) < 0:
+        raise InputError(
+            f'"{key}" is mirrored (its determinant is negative). '
+            "Export the poses in right-handed axes."
+        )
+    if np.abs(stretch - 1).max() < _EXACT:
+        return matrix
+    note("removed a scale or rounding from rotations")
+    return rotation

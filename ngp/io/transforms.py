@@ -1,0 +1,244 @@
+"""transforms.json, in the dialects of NeRF-synthetic, instant-ngp and nerfstudio."""
+
+import reprlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ngp.errors import InputError
+from ngp.geometry.cameras import Cameras
+from ngp.io.calibration import Calibration, declares_size, read_calibration
+from ngp.io.images import BrokenImageError, ImageHeader, read_header
+from ngp.io.paths import PathResolver, normalize_path
+from ngp.io.poses import CONVENTIONS, Pose, likelier_convention, parse_pose, to_world_from_camera
+from ngp.io.repairs import Repairs, first_few
+from ngp.io.views import ImageFile, Views
+
+__all__ = ["Transforms"]
+
+_IGNORED_KEYS = {
+    "mask_path": "masks",
+    "depth_path": "depth maps",
+    "depth_file_path": "depth maps",
+    "white_transparent": "colour keys",
+    "black_transparent": "colour keys",
+    "rolling_shutter": "moving cameras",
+    "transform_matrix_end": "moving cameras",
+    "time": "moving scenes",
+}
+
+
+@dataclass(frozen=True)
+class _Frame:
+    label: str
+    keys: dict[str, Any]
+
+    @property
+    def file_path(self) -> str:
+        path = self.keys.get("file_path")
+        if not isinstance(path, str) or not path.strip():
+            raise InputError(f'"file_path" must name an image, not {reprlib.repr(path)}.')
+        return path
+
+
+class Transforms:
+    """The parsed `document` of the file at the absolute `path`. What it mends goes to `repairs`."""
+
+    def __init__(self, path: Path, document: dict[str, Any], repairs: Repairs) -> None:
+        self._path, self._repairs = path, repairs
+        self._top = _without_nulls(document)
+        self._resolver = PathResolver(path.parent, repairs)
+        self._frames = self._read_frames()
+        self._convention = self._top.get("pose_convention", CONVENTIONS[0])
+        if self._convention not in CONVENTIONS:
+            raise InputError(f'{path}: "pose_convention" must be one of {", ".join(CONVENTIONS)}.')
+        if self._top.get("from_mitsuba") or "normal_mts_args" in self._top:
+            raise InputError(
+                f'{path}: Mitsuba axes ("from_mitsuba") are not supported. Negate columns 0 and 2 '
+                "of each pose and remove the key."
+            )
+
+    def cameras(self) -> Cameras:
+        """One camera per frame, in the file's order. Images are only opened for a missing size."""
+        poses, calibrations = [], []
+        for frame in self._frames:
+            with self._inside(frame) as note:
+                pose = self._pose(frame, note)
+                if pose is None:
+                    raise InputError('"transform_matrix" is missing, zero or not finite. Mend it.')
+                header = None
+                if not declares_size(self._top, frame.keys):
+                    image = "file_path" in frame.keys and self._resolver.find(frame.file_path)
+                    if not image:
+                        raise InputError('no image to take the size from. Add "w" and "h".')
+                    header = read_header(image)
+                poses.append(pose)
+                calibrations.append(read_calibration(self._top, frame.keys, header, note))
+        return self._assemble(poses, calibrations)
+
+    def views(self, max_missing: float) -> Views:
+        """The frames that have a pose and an image, in the file's order.
+
+        Raises `InputError` if no frame has a pose, or if the share of posed frames without a
+        readable image is above `max_missing`.
+        """
+        posed = self._posed_frames()
+        poses, calibrations, files, missing = [], [], [], []
+        first_by_profile: dict[int | None, str] = {}
+        listed_as: dict[Path, str] = {}
+        for frame, pose in posed:
+            with self._inside(frame) as note:
+                found = self._find_image(frame)
+                if isinstance(found, str):
+                    missing.append(found)
+                    continue
+                image, header = found
+                calibration = read_calibration(self._top, frame.keys, header, note)
+                self._check_repeat(frame, image, listed_as, note)
+            self._note_ignored(frame, image)
+            first_by_profile.setdefault(header.profile, frame.label)
+            poses.append(pose)
+            calibrations.append(calibration)
+            files.append(ImageFile(self._resolver.name_of(image), image, calibration.upright))
+
+        if len(missing) > max_missing * len(posed):
+            raise InputError(
+                f"{self._path}: {len(missing)} of {len(posed)} images are missing or unreadable: "
+                f"{first_few(missing)}. Looked under {self._path.parent}; put them there, or "
+                'correct "file_path".'
+            )
+        for name in missing:
+            self._repairs.note("skipped frames whose image is missing or unreadable", name)
+        if len(first_by_profile) > 1:
+            for name in first_by_profile.values():
+                self._repairs.note(
+                    "read all images as sRGB, though their ICC profiles differ", name
+                )
+        return Views(tuple(files), self._assemble(poses, calibrations))
+
+    def split_list(self, split: str) -> set[str] | None:
+        """The names of the views in nerfstudio's list for `split`, if the file has that list."""
+        key = f"{split}_filenames"
+        if key not in self._top:
+            return None
+        entries = self._top[key]
+        if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
+            raise InputError(f'{self._path}: "{key}" must be a list of "file_path" values.')
+        listed = {normalize_path(frame.label) for frame in self._frames}
+        images = [self._resolver.find(frame.label) for frame in self._frames]
+        known, names = set(filter(None, images)), set()
+        for entry in entries:
+            image = self._resolver.find(entry)
+            if image in known:
+                names.add(self._resolver.name_of(image))
+            elif normalize_path(entry) not in listed:
+                raise InputError(
+                    f'{self._path}: "{key}" lists {entry}, which is no frame\'s "file_path". '
+                    "Correct or remove it."
+                )
+        return names
+
+    def _read_frames(self) -> list[_Frame]:
+        entries = self._top.get("frames")
+        if not isinstance(entries, list) or not entries:
+            state = "missing" if entries is None else reprlib.repr(entries)
+            raise InputError(
+                f'{self._path}: "frames" is {state}. It must list the views, each with a '
+                '"file_path" and a "transform_matrix".'
+            )
+        frames = []
+        for index, entry in enumerate(entries):
+            if not isinstance(entry, dict):
+                raise InputError(f"{self._path}: frames[{index}] must be an object {{...}}.")
+            name = entry.get("file_path")
+            label = name if isinstance(name, str) and name.strip() else f"frames[{index}]"
+            frames.append(_Frame(label, _without_nulls(entry)))
+        return frames
+
+    @contextmanager
+    def _inside(self, frame: _Frame) -> Iterator[Callable[[str], None]]:
+        """Put the file and the frame in front of errors. Yields a function to note repairs."""
+        try:
+            yield partial(self._repairs.note, subject=frame.label)
+        except InputError as error:
+            raise InputError(f"{self._path}, frame {frame.label}: {error}") from error
+
+    def _pose(self, frame: _Frame, note: Callable[[str], None]) -> Pose | None:
+        key = "transform_matrix"
+        if key not in frame.keys and "transform_matrix_start" in frame.keys:
+            key = "transform_matrix_start"
+        return parse_pose(frame.keys.get(key), key, note)
+
+    def _posed_frames(self) -> list[tuple[_Frame, Pose]]:
+        posed = []
+        for frame in self._frames:
+            with self._inside(frame) as note:
+                pose = self._pose(frame, note)
+            if pose is None:
+                note("dropped frames whose pose is missing, zero or not finite")
+            else:
+                posed.append((frame, pose))
+        if not posed:
+            raise InputError(
+                f'{self._path}: no frame has a valid pose: each "transform_matrix" is missing, '
+                "zero or not finite. Estimate the poses again."
+            )
+        if other := likelier_convention(np.stack([pose for _, pose in posed]), self._convention):
+            self._repairs.note(
+                "the views diverge from their common centre. Unless the cameras really look "
+                "outwards, add this key to the file",
+                f'"pose_convention": "{other}"',
+            )
+        return posed
+
+    def _find_image(self, frame: _Frame) -> tuple[Path, ImageHeader] | str:
+        """The frame's image and its header, or else a description of what is missing."""
+        image = self._resolver.find(frame.file_path)
+        if image is None:
+            return frame.label
+        try:
+            return image, read_header(image)
+        except BrokenImageError as error:
+            return f"{frame.label} ({error.cause})"
+
+    def _check_repeat(
+        self, frame: _Frame, image: Path, listed_as: dict[Path, str], note: Callable[[str], None]
+    ) -> None:
+        listed = normalize_path(frame.file_path)
+        if image in listed_as:
+            if listed_as[image] != listed:
+                raise InputError(
+                    f"this frame and {listed_as[image]} both lead to {image}. "
+                    'Give each frame the exact "file_path" of its own image.'
+                )
+            note("kept every entry of images that are listed more than once")
+        listed_as[image] = listed
+
+    def _note_ignored(self, frame: _Frame, image: Path) -> None:
+        for key, feature in _IGNORED_KEYS.items():
+            value = frame.keys.get(key, self._top.get(key))
+            if any(value) if isinstance(value, list) else value:
+                self._repairs.note(f"{feature} are not supported, so these are ignored", f'"{key}"')
+        for mask in (f"dynamic_mask_{image.stem}.png", f"{image.stem}.alpha{image.suffix}"):
+            if (image.parent / mask).exists():
+                self._repairs.note("masks are not supported, so these are ignored", mask)
+
+    def _assemble(self, poses: Sequence[Pose], calibrations: Sequence[Calibration]) -> Cameras:
+        try:
+            return Cameras(
+                to_world_from_camera(np.reshape(poses, (-1, 4, 4)), self._convention),
+                np.reshape([calibration.intrinsics for calibration in calibrations], (-1, 4)),
+                np.reshape([calibration.size for calibration in calibrations], (-1, 2)),
+                np.reshape([calibration.distortion for calibration in calibrations], (-1, 6)),
+            )
+        except InputError as error:
+            raise InputError(f"{self._path}: {error}. Correct that frame's numbers.") from error
+
+
+def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
