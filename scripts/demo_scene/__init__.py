@@ -1,0 +1,1 @@
+"""The demo scene: its geometry (`island`), materials (`materials`) and renderer (`studio`)."""
