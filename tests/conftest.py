@@ -50,6 +50,16 @@ def sphere_copy(sphere_dataset, tmp_path):
     return Path(shutil.copytree(sphere_dataset, tmp_path / "sphere"))
 
 
+@pytest.fixture(scope="session")
+def sphere_run(sphere_dataset, tmp_path_factory):
+    """A run folder, shared and so not to be changed, briefly trained on `sphere_dataset`."""
+    from ngp.pipeline.training import train  # Only the tests that ask for it need the kernels.
+
+    folder = tmp_path_factory.mktemp("sphere_run")
+    train(sphere_dataset, folder, steps=200, progress=False)
+    return folder
+
+
 def _write_split(folder, split, *, n_views, first_azimuth):
     fov_x = math.radians(45)
     golden_angle = math.pi * (3 - math.sqrt(5))

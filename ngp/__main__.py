@@ -1,0 +1,7 @@
+"""`python -m ngp` is the `ngp` command."""
+
+import sys
+
+from ngp.cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+"""The `ngp` command."""
+
+from ngp.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,146 @@
+"""One function per command. Their signatures and docstrings are the flags and the help."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import arg
+
+from ngp.cli.summary import summarize
+from ngp.io.dataset import load_dataset
+from ngp.pipeline.camera_paths import camera_path
+from ngp.pipeline.checkpoint import load
+from ngp.pipeline.demo import DEMO_FOLDER, VIDEO_NAME, run_demo
+from ngp.pipeline.evaluation import evaluate
+from ngp.pipeline.frames import write_frames
+from ngp.pipeline.info import describe
+from ngp.pipeline.training import DEFAULT_SECONDS, train
+
+__all__ = ["COMMANDS"]
+
+_Run = Annotated[Path, arg(metavar="RUN")]
+_Scene = Annotated[Path, arg(metavar="SCENE")]
+
+
+def _demo(*, out: _Run = DEMO_FOLDER, seconds: float = DEFAULT_SECONDS) -> None:
+    """Train the bundled scene, write an orbit video and print the held-out PSNR.
+
+    Args:
+        out: The run folder. An earlier demo in it is replaced.
+        seconds: Time for training.
+    """
+    scores = run_demo(out, seconds=seconds)
+    print(f"Wrote {out / VIDEO_NAME}\n{scores}", flush=True)
+
+
+def _train(
+    scene: _Scene,
+    /,
+    *,
+    out: _Run,
+    seconds: float | None = None,
+    steps: int | None = None,
+    downscale: int = 1,
+    holdout: int | None = None,
+    config: Annotated[str | None, arg(metavar="FILE|PRESET")] = None,
+    device: Literal["cpu", "cuda"] = "cpu",
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Train a scene from posed photos.
+
+    Args:
+        scene: A dataset's folder or its transforms.json.
+        out: The run folder, for the checkpoint and a preview picture.
+        seconds: Time for training, without loading. It is 60 unless --steps is given.
+        steps: Optimizer steps. Without --seconds, the same seed gives the same weights.
+        downscale: Shrink the photos by this factor.
+        holdout: Keep every Nth photo out of training, in place of the dataset's own test split.
+        config: A TOML file of settings, or the name of a preset.
+        device: Where to train. Only cpu has kernels.
+        seed: For the initial weights and the choice of rays.
+        overwrite: Replace a run that the folder already holds.
+    """
+    trained = train(
+        load_dataset(scene, downscale=downscale, holdout=holdout),
+        out,
+        seconds=seconds,
+        steps=steps,
+        config=config,
+        device=device,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    print(f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}", flush=True)
+
+
+def _eval(
+    run: _Run,
+    /,
+    *,
+    scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
+    background: Literal["white", "black"] = "white",
+    preview: bool = False,
+    json: bool = False,
+) -> None:
+    """Score a run on its held-out views, by PSNR and SSIM.
+
+    Args:
+        run: A run folder or a checkpoint.
+        scene: Where the run's dataset is, if it has moved.
+        background: What shows through transparent parts, of photo and render alike.
+        preview: Score the fast preview quality.
+        json: Print one JSON object.
+    """
+    scores = evaluate(load(run), scene, background=background, preview=preview)
+    print(dumps(asdict(scores)) if json else scores, flush=True)
+
+
+def _render(
+    run: _Run,
+    /,
+    *,
+    out: Annotated[Path, arg(metavar="FOLDER|FILE.mp4")],
+    path: Annotated[str, arg(metavar="orbit|interpolate|test|FILE.json")] = "orbit",
+    frames: int | None = None,
+    background: Literal["white", "black", "transparent"] = "white",
+    output: Literal["color", "depth", "normal"] = "color",
+    preview: bool = False,
+) -> None:
+    """Render new views of a run, as PNG frames or a video.
+
+    Args:
+        run: A run folder or a checkpoint.
+        out: A folder for 00000.png, 00001.png, ... or an MP4 file.
+        path: Around the subject, along the photos, the held-out views, or a file of cameras.
+        frames: The length of an orbit or interpolation. Of other paths, keep the first so many.
+        background: What shows where nothing is hit.
+        output: What to show.
+        preview: Render faster, at lower quality.
+    """
+    scene = load(run)
+    cameras = camera_path(scene, path, n_frames=frames)
+    write_frames(scene, cameras, out, output=output, background=background, preview=preview)
+    print(f"Wrote {len(cameras)} frames to {out}", flush=True)
+
+
+def _info(path: Annotated[Path, arg(metavar="SCENE|RUN")], /, *, json: bool = False) -> None:
+    """Describe a dataset or a run.
+
+    Args:
+        path: A dataset's folder or JSON file, a run folder or a checkpoint.
+        json: Print one JSON object; for a dataset, with every camera.
+    """
+    facts = describe(path)
+    print(dumps(facts) if json else summarize(facts), flush=True)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": _demo,
+    "train": _train,
+    "eval": _eval,
+    "render": _render,
+    "info": _info,
+}

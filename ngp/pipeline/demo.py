@@ -1,0 +1,43 @@
+"""The whole pipeline on the scene that ships with the package."""
+
+import os
+from pathlib import Path
+
+from ngp.errors import InputError
+from ngp.io.atomic import check_writable
+from ngp.pipeline.bundled import DEMO_SCENE
+from ngp.pipeline.camera_paths import camera_path
+from ngp.pipeline.checkpoint import is_run, load
+from ngp.pipeline.evaluation import Scores, evaluate
+from ngp.pipeline.frames import write_frames
+from ngp.pipeline.training import DEFAULT_SECONDS, train
+
+__all__ = ["DEMO_FOLDER", "VIDEO_NAME", "run_demo"]
+
+DEMO_FOLDER = Path("runs/demo")
+VIDEO_NAME = "orbit.mp4"
+
+
+def run_demo(
+    out: str | os.PathLike[str] = DEMO_FOLDER,
+    *,
+    seconds: float = DEFAULT_SECONDS,
+    n_frames: int | None = None,
+    progress: bool = True,
+) -> Scores:
+    """Train the demo scene into the run folder `out`, add orbit.mp4, and score held-out views.
+
+    An earlier demo in `out` is replaced. A run of any other dataset is not.
+    """
+    if is_run(out) and not _is_demo(out):
+        raise InputError(f"{out} holds a run of another dataset. Choose another folder.")
+    video = Path(out).expanduser() / VIDEO_NAME
+    check_writable(video)
+    scene = train(DEMO_SCENE, out, seconds=seconds, overwrite=True, progress=progress)
+    write_frames(scene, camera_path(scene, n_frames=n_frames), video, progress=progress)
+    return evaluate(scene, progress=progress)
+
+
+def _is_demo(run: str | os.PathLike[str]) -> bool:
+    # Only the path's tail is compared, since the package may have moved or been installed anew.
+    return Path(load(run).provenance.get("dataset", "")).parts[-2:] == DEMO_SCENE.parts[-2:]

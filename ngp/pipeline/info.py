@@ -1,0 +1,71 @@
+"""Facts about a dataset or a trained scene, as plain values."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from ngp.io.dataset import Dataset, load_dataset
+from ngp.io.views import Views
+from ngp.pipeline.checkpoint import FORMAT_VERSION, is_run, load
+from ngp.pipeline.pictures import photo_picture
+from ngp.pipeline.provenance import held_out_cameras
+from ngp.pipeline.scene import Scene
+
+__all__ = ["describe"]
+
+_MOST_DECODERS = 8  # Each holds a whole photo.
+
+
+def describe(subject: Dataset | Scene | str | os.PathLike[str]) -> dict[str, Any]:
+    """What `ngp info --json` prints for a dataset or a scene, or the path of either."""
+    if not isinstance(subject, Dataset | Scene):
+        subject = load(subject) if is_run(subject) else load_dataset(subject)
+    return _describe_scene(subject) if isinstance(subject, Scene) else _describe_dataset(subject)
+
+
+def _describe_scene(scene: Scene) -> dict[str, Any]:
+    return {
+        "kind": "run",
+        "format_version": FORMAT_VERSION,
+        "step": scene.step,
+        "seconds": scene.seconds,
+        "mode": "unbounded" if scene.bounds.contracted else "object",
+        "center": scene.bounds.center.tolist(),
+        "radius": scene.bounds.radius,
+        "n_train": len(scene.cameras),
+        "n_test": len(held_out_cameras(scene)),
+        **{key: scene.provenance.get(key) for key in ("dataset", "downscale", "holdout", "seed")},
+    }
+
+
+def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
+    views = dataset.views
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as pool:
+        cameras = list(pool.map(lambda i: _describe_view(views, i), range(len(views))))
+    return {
+        "kind": "dataset",
+        "dataset": str(dataset.source),
+        "n_train": len(dataset.train),
+        "n_test": len(dataset.test),
+        "n_val": len(dataset.val),
+        "cameras": cameras,
+    }
+
+
+def _describe_view(views: Views, index: int) -> dict[str, Any]:
+    cameras = views.cameras
+    width, height = cameras.sizes[index].tolist()
+    # In strips, so that a huge photo never exists as floats.
+    strips = views.image(index).split(max(1, 2**16 // width))
+    total = sum(photo_picture(strip, "white").sum((0, 1)).double() for strip in strips)
+    return {
+        "name": views.names[index],
+        "width": width,
+        "height": height,
+        **dict(zip(("fx", "fy", "cx", "cy"), cameras.intrinsics[index].tolist(), strict=True)),
+        "distortion": cameras.distortion[index].tolist(),
+        "world_from_camera": cameras.world_from_camera[index].tolist(),
+        "mean_rgb": torch.div(total, width * height).tolist(),
+    }

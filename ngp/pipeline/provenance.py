@@ -1,0 +1,64 @@
+"""What a scene remembers of its dataset: how to load it again, and its held-out cameras."""
+
+import dataclasses
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ngp.errors import InputError, NgpWarning
+from ngp.geometry.cameras import Cameras
+from ngp.io.dataset import Dataset, load_dataset
+from ngp.pipeline.scene import Scene
+from ngp.pipeline.train_config import TrainConfig
+
+__all__ = ["describe_run", "held_out_cameras", "reload_dataset"]
+
+
+def describe_run(dataset: Dataset, config: TrainConfig, seed: int) -> dict[str, Any]:
+    """The plain values for `Scene.provenance`."""
+    cameras = dataset.test.cameras
+    return {
+        "dataset": str(dataset.source),
+        "downscale": dataset.downscale,
+        "holdout": dataset.holdout,
+        "seed": seed,
+        "config": dataclasses.asdict(config),
+        "test_cameras": {
+            field.name: getattr(cameras, field.name).tolist()
+            for field in dataclasses.fields(cameras)
+            if len(cameras)
+        },
+    }
+
+
+def held_out_cameras(scene: Scene) -> Cameras:
+    """The cameras of the views that were kept out of training. There may be none."""
+    fields = scene.provenance.get("test_cameras")
+    return Cameras(**fields) if fields else Cameras.concatenate([])
+
+
+def reload_dataset(scene: Scene, path: str | os.PathLike[str] | None = None) -> Dataset:
+    """The dataset, scaled and split as it was for training, from `path` or from where it was."""
+    fix = "Say where it is with --scene (in Python: dataset=...)."
+    if path is None:
+        if "dataset" not in scene.provenance:
+            raise InputError(f"This scene does not record its dataset. {fix}")
+        path = Path(scene.provenance["dataset"])
+        if not path.exists():
+            raise InputError(f"{path}, the dataset of this run, has been moved or deleted. {fix}")
+    downscale, holdout = scene.provenance.get("downscale", 1), scene.provenance.get("holdout")
+    dataset = load_dataset(path, downscale=downscale, holdout=holdout)
+
+    trained, found = scene.cameras.centers, dataset.train.cameras.centers
+    tolerance = 1e-4 * scene.bounds.radius
+    if len(trained) != len(found) or not torch.allclose(trained, found, rtol=0, atol=tolerance):
+        warnings.warn(
+            f"{dataset.source} does not have the training cameras of this run. If it is another "
+            "dataset, or its images have changed, the scores mean little.",
+            NgpWarning,
+            stacklevel=2,
+        )
+    return dataset

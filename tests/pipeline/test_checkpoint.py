@@ -1,0 +1,112 @@
+import shutil
+
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ngp.errors import InputError
+from ngp.pipeline.checkpoint import CHECKPOINT_NAME, is_run, load, save
+from ngp.pipeline.training import train
+
+
+@pytest.fixture
+def file(sphere_run, tmp_path):
+    shutil.copy(sphere_run / CHECKPOINT_NAME, tmp_path)
+    return tmp_path / CHECKPOINT_NAME
+
+
+def rewrite_metadata(file, **changes):
+    with safetensors.safe_open(file, framework="pt") as reader:
+        metadata = reader.metadata() | changes
+    file.write_bytes(safetensors.torch.save(safetensors.torch.load(file.read_bytes()), metadata))
+
+
+@pytest.mark.parametrize("name", ["folder", "deep/mine.safetensors"])
+def test_a_saved_scene_loads_and_renders_the_same(sphere_dataset, tmp_path, name):
+    scene = train(sphere_dataset, steps=20, progress=False)
+    assert not is_run(tmp_path / name)
+    file = save(scene, tmp_path / name)
+    assert is_run(tmp_path / name) and is_run(file)
+    loaded = load(tmp_path / name)
+    file.write_bytes(b"The scene must not depend on the file any more.")
+    assert (loaded.step, loaded.seconds) == (20, scene.seconds)
+    assert loaded.provenance == scene.provenance
+    assert torch.equal(loaded.render(scene.cameras[:2]), scene.render(scene.cameras[:2]))
+
+
+def test_a_failed_save_keeps_the_old_checkpoint(scene, file, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    before = file.read_bytes()
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(InputError, match="No space left"):
+        save(scene, file)
+    assert list(file.parent.iterdir()) == [file]
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", [".", "nowhere", "nowhere.safetensors"])
+def test_a_missing_checkpoint_is_named(tmp_path, name):
+    with pytest.raises(InputError, match="is not a run: .*safetensors does not exist"):
+        load(tmp_path / name)
+
+
+@pytest.mark.parametrize("n_bytes", [0, 5, 100, -1])
+def test_a_cut_off_file_is_refused(file, n_bytes):
+    file.write_bytes(file.read_bytes()[:n_bytes])
+    with pytest.raises(InputError, match=f"{CHECKPOINT_NAME} is damaged"):
+        load(file.parent)
+
+
+def test_changed_weights_are_noticed(file):
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    with pytest.raises(InputError, match="checksum"):
+        load(file)
+
+
+def test_another_programs_file_is_refused(file):
+    safetensors.torch.save_file({"weight": torch.zeros(3)}, file)
+    with pytest.raises(InputError, match="not written by fused-ngp"):
+        load(file)
+
+
+def test_a_newer_format_asks_for_an_upgrade(file):
+    rewrite_metadata(file, format_version="2")
+    with pytest.raises(InputError, match="version 2.*Upgrade"):
+        load(file)
+
+
+def test_a_state_that_does_not_fit_is_refused(file):
+    class NotAScene:
+        def state(self):
+            return {"weight": torch.zeros(3)}, {}
+
+    with pytest.raises(InputError, match="does not describe a scene"):
+        load(save(NotAScene(), file))
+
+
+@given(place=st.floats(0, 1, exclude_max=True), flipped_bits=st.integers(1, 255))
+def test_a_changed_header_byte_is_refused_or_harmless(scene, file, place, flipped_bits):
+    with file.open("r+b") as stream:
+        offset = int(place * (8 + int.from_bytes(stream.read(8), "little")))
+
+        def flip():
+            stream.seek(offset)
+            byte = stream.read(1)[0]
+            stream.seek(offset)
+            stream.write(bytes([byte ^ flipped_bits]))
+            stream.flush()
+
+        flip()
+        try:
+            assert load(file).state()[1] == scene.state()[1]
+        except InputError as error:
+            assert str(file) in str(error)
+        finally:
+            flip()

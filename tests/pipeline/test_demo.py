@@ -1,0 +1,21 @@
+import shutil
+
+import pytest
+
+from ngp.errors import InputError
+from ngp.pipeline.checkpoint import load
+from ngp.pipeline.demo import run_demo
+
+
+def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path):
+    for _ in range(2):
+        (tmp_path / "orbit.mp4").unlink(missing_ok=True)
+        scores = run_demo(tmp_path, seconds=0.5, n_frames=2, progress=False)
+        assert scores.views == len(load(tmp_path).provenance["test_cameras"]["sizes"])
+        assert (tmp_path / "orbit.mp4").stat().st_size > 0
+
+
+def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):
+    shutil.copy(sphere_run / "checkpoint.safetensors", tmp_path)
+    with pytest.raises(InputError, match="another dataset"):
+        run_demo(tmp_path, seconds=0.1)

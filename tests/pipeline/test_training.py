@@ -1,0 +1,112 @@
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from ngp.errors import InputError
+from ngp.io import read_image
+from ngp.pipeline import run_folder, training
+from ngp.pipeline.checkpoint import load
+from ngp.pipeline.config_file import preset_names
+from ngp.pipeline.trainer import Trainer
+from ngp.pipeline.training import train
+
+
+def same_weights(a, b):
+    a, b = a.state()[0], b.state()[0]
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+@pytest.fixture
+def after_each_step(monkeypatch):
+    """Registers a function that is called with the trainer after each of its steps."""
+
+    def register(hook):
+        class Hooked(Trainer):
+            def step(self):
+                super().step()
+                hook(self)
+
+        monkeypatch.setattr(training, "Trainer", Hooked)
+
+    return register
+
+
+@pytest.fixture
+def saving_every_step(monkeypatch):
+    monkeypatch.setattr(run_folder, "_FIRST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(run_folder, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(run_folder, "_SAVE_SHARE", float("inf"))
+
+
+def test_the_run_folder_holds_a_checkpoint_and_a_photo_beside_its_render(sphere_run):
+    assert {file.name for file in sphere_run.iterdir()} == {"checkpoint.safetensors", "preview.png"}
+    photo, rendered = read_image(sphere_run / "preview.png").float().chunk(2, dim=1)
+    assert photo.shape == (32, 40, 4)
+    assert (photo - rendered).abs().mean() < (photo - 255).abs().mean() / 3
+
+
+def test_the_seed_and_steps_decide_the_weights(sphere_dataset):
+    def trained(seed):
+        torch.rand(1)  # The global generator must not matter.
+        return train(sphere_dataset, steps=40, seed=seed, progress=False)
+
+    first = trained(seed=3)
+    assert same_weights(first, trained(seed=3))
+    assert not same_weights(first, trained(seed=4))
+
+
+def test_periodic_saves_load_and_do_not_alter_training(
+    sphere_dataset, tmp_path, saving_every_step, after_each_step
+):
+    undisturbed = train(sphere_dataset, steps=6, progress=False)
+    saved_steps = []
+    after_each_step(lambda _: saved_steps.append(load(tmp_path).step))
+    train(sphere_dataset, tmp_path, steps=6, progress=False)
+    assert saved_steps == [0, 1, 2, 3, 4, 5]
+    assert same_weights(load(tmp_path), undisturbed)
+
+
+def test_the_default_budget_applies_only_without_steps(sphere_dataset, monkeypatch):
+    monkeypatch.setattr(training, "DEFAULT_SECONDS", 1e-6)
+    assert train(sphere_dataset, progress=False).step == 1
+    assert train(sphere_dataset, steps=3, progress=False).step == 3
+
+
+def test_ctrl_c_finishes_the_step_and_saves(sphere_dataset, tmp_path, after_each_step):
+    after_each_step(lambda trainer: trainer.n_steps == 3 and signal.raise_signal(signal.SIGINT))
+    # A test run that was started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt, match="Saved step 3"):
+            train(sphere_dataset, tmp_path, steps=50, progress=False)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert load(tmp_path).step == 3
+
+
+def test_training_works_off_the_main_thread(sphere_dataset):
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(train, sphere_dataset, steps=2, progress=False).result().step == 2
+
+
+def test_a_run_is_replaced_only_on_request(sphere_dataset, tmp_path):
+    train(sphere_dataset, tmp_path, steps=1, progress=False)
+    with pytest.raises(InputError, match="already holds a run"):
+        train(sphere_dataset, tmp_path, steps=2)
+    assert load(tmp_path).step == 1
+    train(sphere_dataset, tmp_path, steps=2, overwrite=True, progress=False)
+    assert load(tmp_path).step == 2
+
+
+def test_the_output_is_checked_before_the_dataset_is_read(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="Cannot write"):
+        train(tmp_path / "no_dataset", tmp_path / "file" / "run")
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_preset_trains(sphere_dataset, preset):
+    assert train(sphere_dataset, steps=2, config=preset, progress=False).step == 2

@@ -1,0 +1,37 @@
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+BENCHMARKS = Path(__file__).parents[2] / "scripts" / "benchmarks"
+
+# Reports the budget that it was given as its PSNR, and the downscale as its frame time.
+BASELINE = """
+import json, sys
+print("some chatter")
+print(json.dumps({"psnr": float(sys.argv[3]), "frame_s": float(sys.argv[5])}))
+"""
+
+
+def run_script(name, *arguments):
+    command = [sys.executable, BENCHMARKS / name, *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_side_by_side_gives_a_table_and_results_that_plot(sphere_dataset, tmp_path):
+    report, plot = tmp_path / "results.json", tmp_path / "plot.png"
+    baseline = shlex.join([sys.executable, "-c", BASELINE])
+    flags = ["--seconds", "0.1", "--baseline-seconds", "3", "9", "--json", report]
+    table = run_script("side_by_side.py", f"{sphere_dataset}:2", "--baseline", baseline, *flags)
+
+    ours, *theirs = json.loads(report.read_text())["results"]
+    assert [(result["psnr"], result["frame_s"]) for result in theirs] == [(3, 2), (9, 2)]
+    assert 0.05 < ours["peak_gb"] < 5 and ours["startup_s"] > 0
+    assert f"| {ours['psnr']:.2f} ({ours['psnr'] - 3:+.2f} on its 3 s) |" in table
+    assert f"({2 / ours['preview_frame_s']:.1f}x as fast)" in table
+
+    run_script("plot_psnr.py", report, "--out", plot)
+    assert Image.open(plot).convert("L").getextrema()[0] < 128
