@@ -1,0 +1,53 @@
+# Every target sets up what it needs: a virtual environment, the dependencies and the kernels.
+# Needs Python 3.11 or newer and a C++ compiler.
+
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+
+BIN := $(VENV)/bin
+NATIVE_SOURCES := $(shell find ngp -name '*.cpp' -o -name '*.h')
+
+.PHONY: demo test lint format install install-dev clean
+
+demo: install
+	$(BIN)/ngp demo --out runs/demo
+
+test: install-dev
+	$(BIN)/python -m pytest
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+format: install-dev
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+install: $(VENV)/.kernels
+install-dev: $(VENV)/.kernels $(VENV)/.tools
+
+clean:
+	rm -rf build dist *.egg-info ngp/cpu/*.so $(VENV)/.kernels
+
+# torch comes first, so that pip keeps the tested release and does not fetch the newest.
+$(VENV)/.torch:
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet '$(TORCH)'
+	touch $@
+
+# An editable install compiles the kernels into ngp/cpu/.
+$(VENV)/.kernels: $(VENV)/.torch pyproject.toml setup.py $(NATIVE_SOURCES)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# `pip install .[dev]` would compile the kernels a second time, so read the extra's list instead.
+$(VENV)/.tools: $(VENV)/.torch pyproject.toml | $(VENV)/.kernels
+	$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+	print(*project['optional-dependencies']['dev'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@
