@@ -9,7 +9,7 @@ from ngp.errors import InputError
 from ngp.io.images import ImageHeader
 from ngp.io.json_file import as_number, as_size
 
-__all__ = ["Calibration", "declares_size", "read_calibration"]
+__all__ = ["CALIBRATION_KEYS", "Calibration", "declares_size", "read_calibration"]
 
 Keys = Mapping[str, Any]
 Size = tuple[int, int]
@@ -17,7 +17,7 @@ Size = tuple[int, int]
 # Per axis, in instant-ngp's order of preference.
 _FOCAL_KEYS = (("x_fov", "fl_x", "camera_angle_x"), ("y_fov", "fl_y", "camera_angle_y"))
 _LENS_KEYS = ("k1", "k2", "k3", "k4", "p1", "p2")
-_ALL_KEYS = (*_FOCAL_KEYS[0], *_FOCAL_KEYS[1], *_LENS_KEYS, "cx", "cy", "w", "h")
+CALIBRATION_KEYS = (*_FOCAL_KEYS[0], *_FOCAL_KEYS[1], *_LENS_KEYS, "cx", "cy", "w", "h")
 _MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL", "PERSPECTIVE")
 _REFUSED_LENSES = {
     "is_fisheye": "fisheye",
@@ -53,7 +53,7 @@ def read_calibration(
     Without a header, the frame must declare its size. Repairs are told to `note`.
     """
     keys = {**top, **frame}
-    if any(key in top and key in frame and top[key] != frame[key] for key in _ALL_KEYS):
+    if any(key in top and key in frame and top[key] != frame[key] for key in CALIBRATION_KEYS):
         note("used the frames' own intrinsics where they differ from the top level's")
     distortion = _distortion(top, frame)
     declared = _declared_size(keys, header)
@@ -95,8 +95,9 @@ def _fit(
     size = turned if upright else stored
     if not _is_reduced(size, declared):
         raise InputError(
-            f'the image is {stored[0]}x{stored[1]}, but "w" and "h" say {declared[0]}x{declared[1]}. '
-            "Use the images that the poses were made from, or evenly reduced copies."
+            f'the image is {stored[0]}x{stored[1]}, but "w" and "h" say '
+            f"{declared[0]}x{declared[1]}. Use the images that the poses were made from, or "
+            "evenly reduced copies."
         )
     if upright:
         note('applied the EXIF rotation, which "w" and "h" call for')
@@ -153,12 +154,12 @@ def _focal_length(keys: Keys, axis: int, n_pixels: int) -> float | None:
 
 def _distortion(top: Keys, frame: Keys) -> tuple[float, ...]:
     keys = {**top, **frame}
-    model = keys.get("camera_model", "OPENCV")
+    model = keys.get("camera_model") or "OPENCV"
     refused = [
         f'{kind} ("{key}")' for key, kind in _REFUSED_LENSES.items() if _is_on(keys.get(key))
     ]
     if str(model).strip().upper() not in _MODELS:
-        refused.insert(0, f'{model} ("camera_model")')
+        refused.insert(0, f'{model!r} ("camera_model")')
     if refused:
         raise InputError(
             f"{refused[0]} cameras are not supported. Undistort the images to a perspective "

@@ -3,7 +3,6 @@
 import math
 import os
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.json_file import as_number, as_size, read_json
+from ngp.io.paths import absolute_path
 from ngp.io.poses import parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
@@ -24,7 +24,7 @@ def load_camera_path(path: str | os.PathLike[str]) -> Cameras:
     A transforms.json needs no images when it has `w` and `h`. No entry is ever skipped, since
     that would renumber the frames after it.
     """
-    file = Path(os.path.abspath(os.path.expanduser(path)))
+    file = absolute_path(path)
     document, repairs = read_json(file), Repairs(file)
     if "camera_path" in document:
         try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from ngp.errors import InputError
 from ngp.io.json_file import read_json
 from ngp.io.layouts import find_transforms
+from ngp.io.paths import absolute_path
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
 from ngp.io.views import Views
@@ -67,7 +68,7 @@ def load_dataset(
     downscale = _whole_number("downscale", downscale, minimum=1)
     if holdout is not None:
         holdout = _whole_number("holdout", holdout, minimum=2)
-    source = Path(os.path.abspath(os.path.expanduser(path)))
+    source = absolute_path(path)
     repairs = Repairs(source)
     train, test, val = _read_splits(source, repairs, strict)
 

@@ -74,7 +74,7 @@ class BrokenImageError(InputError):
 
 @dataclass(frozen=True)
 class ImageHeader:
-    """An image's (width, height) as stored, its EXIF orientation (1 to 8) and ICC profile's hash."""
+    """An image's stored (width, height), EXIF orientation (1 to 8) and hash of its ICC profile."""
 
     size: tuple[int, int]
     orientation: int
@@ -171,8 +171,7 @@ def _open(path: Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
             with Image.open(file, formats=list(dict.fromkeys(_FORMATS.values()))) as image:
                 if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
                     raise InputError(too_large)
-                if image.mode in ("I", "F"):
-                    raise _unsupported(path, "32-bit, signed or floating-point")
+                _check_samples(path, image)
                 yield image, file
     except InputError:
         raise
@@ -197,6 +196,19 @@ def _check_kind(path: Path, start: bytes) -> None:
     kind = REFUSED_SUFFIXES.get(path.suffix.lower())
     if kind and not start.startswith((b"\x89PNG", b"\xff\xd8")):
         raise _unsupported(path, kind)
+
+
+def _check_samples(path: Path, image: Image.Image) -> None:
+    """Refuse the sample layouts that Pillow would open and then convert wrongly."""
+    if image.mode in ("I", "F"):
+        raise _unsupported(path, "32-bit, signed or floating-point")
+    if image.format == "TIFF":
+        tags, tag = image.getexif(), ExifTags.Base
+        n_bits = np.max(tags.get(tag.BitsPerSample, 1))
+        planar = tags.get(tag.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+        inverted = tags.get(tag.PhotometricInterpretation) == 0
+        if n_bits > 8 and (n_bits != 16 or planar or inverted):
+            raise _unsupported(path, "12-bit, and planar or white-is-zero 16-bit, TIFF")
 
 
 def _unsupported(path: Path, kind: str) -> InputError:

@@ -1,10 +1,10 @@
 """Recognising what kind of dataset a folder or a file is."""
 
-import os
 from pathlib import Path
 
 from ngp.errors import InputError
 from ngp.io.images import READABLE_SUFFIXES, REFUSED_SUFFIXES
+from ngp.io.paths import exists
 from ngp.io.repairs import first_few
 
 __all__ = ["find_transforms"]
@@ -19,7 +19,7 @@ _MAKE_TRANSFORMS = (
 
 def find_transforms(scene: Path) -> dict[str, Path]:
     """The transforms files of a folder or file, by split: "train", and perhaps "val" and "test"."""
-    if not os.path.exists(scene):
+    if not exists(scene):
         raise InputError(f"{scene} does not exist. Give a dataset's folder or its JSON file.")
     if not scene.is_dir():
         if scene.suffix.lower() in (*_MEDIA_SUFFIXES, ".npy", ".bin", ".zip"):
@@ -54,9 +54,7 @@ def _diagnose(folder: Path, entries: list[Path]) -> str:
     names = [entry.name for entry in entries]
     if "poses_bounds.npy" in names:
         return f"LLFF datasets are not supported. {_MAKE_TRANSFORMS}"
-    if any(
-        os.path.exists(folder / sub / name) for sub in _COLMAP_FOLDERS for name in _COLMAP_FILES
-    ):
+    if any(exists(folder / sub / name) for sub in _COLMAP_FOLDERS for name in _COLMAP_FILES):
         return f"COLMAP models are not supported. {_MAKE_TRANSFORMS}"
     if inner := [entry.name for entry in entries if any(entry.glob("transforms*.json"))]:
         return f"Give one of the datasets inside it: {first_few(inner)}."

@@ -10,11 +10,21 @@ from ngp.errors import InputError
 from ngp.io.images import READABLE_SUFFIXES, REFUSED_SUFFIXES
 from ngp.io.repairs import Repairs, first_few
 
-__all__ = ["PathResolver", "normalize_path"]
+__all__ = ["PathResolver", "absolute_path", "exists", "normalize_path"]
 
 # In an undoubled "images\r_0.png", JSON takes the separator and the next letter for an escape.
 _SEPARATORS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    """`path` from the root. Links stay, since images lie beside a linked file, not its target."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def exists(path: Path) -> bool:
+    """Like `Path.exists`, which however raises for an overlong name or a closed folder."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def normalize_path(listed: str) -> str:
@@ -62,13 +72,13 @@ class PathResolver:
                 return None
             folder = inner
 
-        stem, suffix = os.path.splitext(name)
+        stem, suffix = Path(name).stem, Path(name).suffix
         # Only an image suffix is replaceable: the ".001" of "r_0.001" belongs to the name.
         stems = (
             [name, stem] if suffix.lower() in (*READABLE_SUFFIXES, *REFUSED_SUFFIXES) else [name]
         )
         found = self._match(folder, [name])
-        if found and os.path.isfile(found):
+        if found and exists(found) and found.is_file():
             return found
         for suffixes in (READABLE_SUFFIXES, REFUSED_SUFFIXES):
             for base in stems:
@@ -90,7 +100,7 @@ class PathResolver:
             )
         if not matches:
             # A folder may let us through without letting us list it.
-            return folder / names[0] if os.path.exists(folder / names[0]) else None
+            return folder / names[0] if exists(folder / names[0]) else None
         if matches[0] not in names:
             self._repairs.note("matched names that differ in case or Unicode form", matches[0])
         return folder / matches[0]
@@ -98,7 +108,7 @@ class PathResolver:
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             try:
-                entries = os.listdir(folder)
+                entries = [entry.name for entry in folder.iterdir()]
             except OSError:
                 entries = []
             listing = self._listings[folder] = {}

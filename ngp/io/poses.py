@@ -50,32 +50,31 @@ def parse_pose(value: object, key: str, note: Callable[[str], None]) -> Pose | N
 def to_world_from_camera(poses: Pose, convention: str) -> Pose:
     """Poses [..., 4, 4] written in one of `CONVENTIONS`, as camera-to-world with OpenCV axes."""
     if convention.endswith("world_to_camera"):
-        poses = np.linalg.inv(poses)
+        poses = np.asarray(np.linalg.inv(poses), np.float64)
     return poses * _FLIP_Y_AND_Z if convention.startswith("opengl") else poses
 
 
 def likelier_convention(poses: Pose, convention: str) -> str | None:
-    """A convention in which `poses` [N, 4, 4] face a common point, if in `convention` they don't."""
+    """The convention in which `poses` [N, 4, 4] face one point, if in `convention` they don't."""
     if len(poses) < 3:
         return None
-    shares = {name: _share_facing_focus(to_world_from_camera(poses, name)) for name in CONVENTIONS}
-    if shares[convention] < 0.3:
-        return next((name for name, share in shares.items() if share > 0.8), None)
-    return None
+    angles = {name: _degrees_off_focus(to_world_from_camera(poses, name)) for name in CONVENTIONS}
+    best = min(angles, key=angles.__getitem__)
+    return best if angles[best] < 25 and 35 < angles[convention] < math.inf else None
 
 
-def _share_facing_focus(world_from_camera: Pose) -> float:
-    """The share of cameras that have the point nearest to all viewing axes within 35 degrees."""
+def _degrees_off_focus(world_from_camera: Pose) -> float:
+    """The median angle by which the cameras miss the point nearest to all their viewing axes."""
     centers, axes = world_from_camera[:, :3, 3], world_from_camera[:, :3, 2]
     centers = centers - centers[0]
     across_axes = np.eye(3) - axes[:, :, None] * axes[:, None, :]
     normal_matrix = across_axes.mean(axis=0)
     if np.linalg.eigvalsh(normal_matrix)[0] < 0.02:
-        return math.nan  # Nearly parallel axes meet nowhere in particular.
+        return math.inf  # Nearly parallel axes meet nowhere in particular.
     focus = np.linalg.solve(normal_matrix, (across_axes @ centers[:, :, None]).mean(axis=0))
     to_focus = focus[:, 0] - centers
-    ahead = (to_focus * axes).sum(axis=-1)
-    return float(np.mean(ahead > math.cos(math.radians(35)) * np.linalg.norm(to_focus, axis=-1)))
+    aside, ahead = np.linalg.norm(np.cross(axes, to_focus), axis=-1), (axes * to_focus).sum(axis=-1)
+    return math.degrees(np.median(np.arctan2(aside, ahead)))
 
 
 def _parse_matrix(value: Any, key: str) -> Pose:

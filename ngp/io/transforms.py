@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.io.calibration import Calibration, declares_size, read_calibration
+from ngp.geometry.lens import distort, undistort
+from ngp.io.calibration import CALIBRATION_KEYS, Calibration, declares_size, read_calibration
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
-from ngp.io.paths import PathResolver, normalize_path
+from ngp.io.paths import PathResolver, exists, normalize_path
 from ngp.io.poses import CONVENTIONS, Pose, likelier_convention, parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs, first_few
 from ngp.io.views import ImageFile, Views
@@ -51,7 +53,7 @@ class Transforms:
 
     def __init__(self, path: Path, document: dict[str, Any], repairs: Repairs) -> None:
         self._path, self._repairs = path, repairs
-        self._top = _without_nulls(document)
+        self._top = self._without_nulls(document)
         self._resolver = PathResolver(path.parent, repairs)
         self._frames = self._read_frames()
         self._convention = self._top.get("pose_convention", CONVENTIONS[0])
@@ -157,8 +159,14 @@ class Transforms:
                 raise InputError(f"{self._path}: frames[{index}] must be an object {{...}}.")
             name = entry.get("file_path")
             label = name if isinstance(name, str) and name.strip() else f"frames[{index}]"
-            frames.append(_Frame(label, _without_nulls(entry)))
+            frames.append(_Frame(label, self._without_nulls(entry)))
         return frames
+
+    def _without_nulls(self, keys: dict[str, Any]) -> dict[str, Any]:
+        for key in CALIBRATION_KEYS:
+            if key in keys and keys[key] is None:
+                self._repairs.note("treated null intrinsics as not given", f'"{key}"')
+        return {key: value for key, value in keys.items() if value is not None}
 
     @contextmanager
     def _inside(self, frame: _Frame) -> Iterator[Callable[[str], None]]:
@@ -225,12 +233,12 @@ class Transforms:
             if any(value) if isinstance(value, list) else value:
                 self._repairs.note(f"{feature} are not supported, so these are ignored", f'"{key}"')
         for mask in (f"dynamic_mask_{image.stem}.png", f"{image.stem}.alpha{image.suffix}"):
-            if (image.parent / mask).exists():
+            if exists(image.parent / mask):
                 self._repairs.note("masks are not supported, so these are ignored", mask)
 
     def _assemble(self, poses: Sequence[Pose], calibrations: Sequence[Calibration]) -> Cameras:
         try:
-            return Cameras(
+            cameras = Cameras(
                 to_world_from_camera(np.reshape(poses, (-1, 4, 4)), self._convention),
                 np.reshape([calibration.intrinsics for calibration in calibrations], (-1, 4)),
                 np.reshape([calibration.size for calibration in calibrations], (-1, 2)),
@@ -238,7 +246,19 @@ class Transforms:
             )
         except InputError as error:
             raise InputError(f"{self._path}: {error}. Correct that frame's numbers.") from error
+        if not _lenses_reach_corners(cameras):
+            self._repairs.note(
+                "the lens model turns back before the picture's corners, so rays there are "
+                "approximate. Check these keys",
+                '"k1" to "k4", "p1", "p2"',
+            )
+        return cameras
 
 
-def _without_nulls(keys: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None}
+def _lenses_reach_corners(cameras: Cameras) -> bool:
+    focal, center = cameras.intrinsics[:, :2], cameras.intrinsics[:, 2:]
+    corners = (
+        torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]])[:, None] * cameras.sizes - center
+    ) / focal
+    reached = distort(undistort(corners, cameras.distortion), cameras.distortion)
+    return bool((((reached - corners) * focal).abs() < 0.5).all())

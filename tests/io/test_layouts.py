@@ -1,0 +1,31 @@
+import pytest
+
+from ngp.errors import InputError
+from ngp.io.layouts import find_transforms
+
+
+@pytest.mark.parametrize("name", ["transforms.json", "Transforms.JSON", "transforms (1).json"])
+def test_the_transforms_file_is_found_among_others(tmp_path, name):
+    for other in (name, "._transforms.json", "base_cam.json", "poses_bounds.npy"):
+        (tmp_path / other).touch()
+    assert find_transforms(tmp_path) == {"train": tmp_path / name}
+
+
+@pytest.mark.parametrize(
+    ("file", "scene", "message"),
+    [
+        ("notes.txt", "absent", "absent does not exist"),
+        ("notes.txt", ".", "has no transforms.json"),
+        ("sparse/0/cameras.bin", ".", "COLMAP"),
+        ("poses_bounds.npy", ".", "LLFF"),
+        ("IMG_1.JPG", ".", "need camera poses"),
+        ("walk.mp4", "walk.mp4", "need camera poses"),
+        ("room/transforms.json", ".", "inside it: room"),
+        ("transforms_test.json", ".", "give that: transforms_test.json"),
+    ],
+)
+def test_other_layouts_are_refused_by_name(tmp_path, file, scene, message):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).touch()
+    with pytest.raises(InputError, match=message):
+        find_transforms(tmp_path / scene)
