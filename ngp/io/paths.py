@@ -19,12 +19,12 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 def absolute_path(path: str | os.PathLike[str]) -> Path:
     """`path` from the root. Links stay, since images lie beside a linked file, not its target."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def exists(path: Path) -> bool:
     """Like `Path.exists`, which however raises for an overlong name or a closed folder."""
-    return os.path.exists(path)  # noqa: PTH110
+    return os.path.exists(path)
 
 
 def normalize_path(listed: str) -> str:

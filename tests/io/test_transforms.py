@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -151,12 +152,12 @@ VALUES = st.recursive(
 )
 
 
-@pytest.mark.filterwarnings("ignore::ngp.errors.NgpWarning")
 @pytest.mark.parametrize("load", [load_camera_path, lambda path: load_dataset(path).train.cameras])
 @given(
     top=st.dictionaries(KEYS, VALUES, max_size=2), frame=st.dictionaries(KEYS, VALUES, max_size=1)
 )
 def test_any_values_give_cameras_or_an_input_error(put_transforms, load, top, frame):
+    warnings.simplefilter("ignore", NgpWarning)
     path = put_transforms("a.png", {"file_path": "b.png"} | frame, **top)
     try:
         assert 1 <= len(load(path)) <= 2
