@@ -1,6 +1,8 @@
-"""Cameras and lenses, in one convention: OpenCV axes, with pixel centres at +0.5."""
+"""Cameras, lenses and scene bounds, in one convention: OpenCV axes, pixel centres at +0.5."""
 
+from ngp.geometry.bounds import Bounds
 from ngp.geometry.cameras import Cameras
-from ngp.geometry.lens import distort, undistort
+from ngp.reference.lens import distort, undistort
+from ngp.reference.march import from_unit_cube, to_unit_cube
 
-__all__ = ["Cameras", "distort", "undistort"]
+__all__ = ["Bounds", "Cameras", "distort", "from_unit_cube", "to_unit_cube", "undistort"]

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ngp.errors import InputError
-from ngp.geometry.lens import distort_unfolded, undistort
+from ngp.reference.lens import distort_unfolded, undistort
 
 __all__ = ["Cameras"]
 
@@ -38,7 +38,7 @@ class Cameras:
         world_from_camera: [N, 4, 4] float64 rigid transforms.
         intrinsics: [N, 4] float64 (fx, fy, cx, cy) in pixels.
         sizes: [N, 2] int64 (width, height).
-        distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in `ngp.geometry.lens`.
+        distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in `ngp.reference.lens`.
     """
 
     world_from_camera: Tensor

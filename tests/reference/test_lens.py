@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ngp.geometry.lens import distort, distort_unfolded, undistort
+from ngp.reference.lens import distort, distort_unfolded, undistort
 
 LENSES = {
     "none": [0, 0, 0, 0, 0, 0],

@@ -15,8 +15,6 @@ import math
 import torch
 from torch import Tensor
 
-__all__ = ["distort", "distort_unfolded", "undistort"]
-
 _N_NEWTON_STEPS = 10
 # Below this Jacobian determinant the lens counts as folded, and a Newton step is not trusted.
 _MIN_DETERMINANT = 1e-3
@@ -65,6 +63,15 @@ def undistort(xy: Tensor, distortion: Tensor) -> Tensor:
         step_x = torch.where(accept, (j_yy * error_x - j_xy * error_y) / determinant, step_x / 2)
         step_y = torch.where(accept, (j_xx * error_y - j_xy * error_x) / determinant, step_y / 2)
     return torch.stack([x, y], dim=-1)
+
+
+def pixel_directions(cameras: Tensor, pixels: Tensor) -> Tensor:
+    """Unit world directions [..., 3] through `pixels` [..., 2] of `Camera` structs [..., 24]."""
+    pose, focal, center, distortion, _ = cameras.split([12, 2, 2, 6, 2], dim=-1)
+    xy = undistort((pixels - center) / focal, distortion)
+    local = torch.cat([xy, torch.ones_like(xy[..., :1])], dim=-1)
+    directions = (pose.unflatten(-1, (3, 4))[..., :3] * local[..., None, :]).sum(dim=-1)
+    return directions / directions.norm(dim=-1, keepdim=True)
 
 
 def _distort(x: Tensor, y: Tensor, distortion: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,64 @@
+"""fused-ngp: hash-grid radiance fields on fused kernels.
+
+    scene = ngp.train("my_scene", seconds=60)
+    pictures = scene.render(ngp.camera_path(scene, "orbit"))
+
+The parts are ordinary PyTorch modules, in `ngp.nn`, `ngp.volume` and `ngp.fields`.
+"""
+
+from importlib.metadata import PackageNotFoundError, version
+
+from ngp import fields, geometry, io, nn, ops, volume
+from ngp.errors import InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
+from ngp.geometry import Bounds, Cameras
+from ngp.io.dataset import Dataset, load_dataset
+from ngp.ops import check_graphs, explain_stale_graph
+from ngp.pipeline.camera_paths import camera_path
+from ngp.pipeline.checkpoint import load, save
+from ngp.pipeline.demo import run_demo
+from ngp.pipeline.evaluation import Scores, evaluate
+from ngp.pipeline.frames import write_frames
+from ngp.pipeline.info import describe
+from ngp.pipeline.ray_sampler import RaySampler
+from ngp.pipeline.scene import Scene
+from ngp.pipeline.train_config import TrainConfig
+from ngp.pipeline.trainer import Trainer
+from ngp.pipeline.training import train
+
+try:
+    __version__ = version("fused-ngp")
+except PackageNotFoundError:
+    __version__ = "unknown"
+
+__all__ = [
+    "Bounds",
+    "Cameras",
+    "Dataset",
+    "InputError",
+    "NgpError",
+    "NgpWarning",
+    "RaySampler",
+    "Scene",
+    "Scores",
+    "StaleGraphError",
+    "TrainConfig",
+    "Trainer",
+    "TrainingError",
+    "camera_path",
+    "check_graphs",
+    "describe",
+    "evaluate",
+    "explain_stale_graph",
+    "fields",
+    "geometry",
+    "io",
+    "load",
+    "load_dataset",
+    "nn",
+    "ops",
+    "run_demo",
+    "save",
+    "train",
+    "volume",
+    "write_frames",
+]

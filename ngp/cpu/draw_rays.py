@@ -1,0 +1,37 @@
+"""The launcher of kernels/draw_rays.cpp."""
+
+import torch
+from torch import Tensor
+
+from ngp.cpu.launch import launch
+from ngp.native import abi
+from ngp.native.inputs import PixelPool, RayBatch
+from ngp.native.memory import empty
+
+
+def draw_rays(
+    pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    batch = RayBatch(
+        origins=empty(n_rays, 3),
+        directions=empty(n_rays, 3),
+        jitter=empty(n_rays),
+        backgrounds=empty(n_rays, 3),
+        targets=empty(n_rays, 3),
+        chances=empty(n_rays),
+        patches=empty(n_rays, dtype=torch.int64),
+    )
+    launch(
+        abi.DrawRays(
+            n_images=pool.cameras.shape[0],
+            n_pixels=pool.pixels.shape[0],
+            n_patches=pool.errors.shape[0],
+            n_rays=n_rays,
+            seed=seed,
+            error_scale=error_scale,
+            min_chance=min_chance,
+            **pool._asdict(),
+            **batch._asdict(),
+        )
+    )
+    return batch

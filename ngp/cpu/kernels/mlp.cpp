@@ -1,0 +1,208 @@
+#include "ngp/cpu/kernels/mlp.h"
+
+#include <algorithm>
+
+#include "ngp/cpu/kernels/matmul.h"
+
+namespace ngp {
+namespace {
+
+constexpr float kLeak = 0.01f;
+
+// ReLU is not here: it is applied as the product leaves the registers.
+void activate(Activation activation, float* values, int count) {
+  if (activation == kNone || activation == kRelu) return;
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats x = load(values + i);
+    store(values + i, activation == kLeakyRelu ? (x < 0.f ? kLeak * x : x)
+                      : activation == kSigmoid ? sigmoid(x)
+                      : activation == kTanh    ? 2.f * sigmoid(2.f * x) - 1.f
+                                               : exp(x));
+  }
+}
+
+// Each activation's slope can be told from its output, so its input is never kept.
+NGP_INLINE Floats through_activation(Activation activation, Floats output, Floats d_output) {
+  switch (activation) {
+    case kRelu:
+      return output > 0.f ? d_output : Floats{};
+    case kLeakyRelu:
+      return output > 0.f ? d_output : kLeak * d_output;
+    case kSigmoid:
+      return d_output * output * (1.f - output);
+    case kTanh:
+      return d_output * (1.f - output * output);
+    case kExp:
+      return d_output * output;
+    default:
+      return d_output;
+  }
+}
+
+void through_activation(Activation activation, const float* outputs, float* d_outputs, int count) {
+  if (activation == kNone) return;
+  for (int i = 0; i < count; i += kLanes)
+    store(d_outputs + i, through_activation(activation, load(outputs + i), load(d_outputs + i)));
+}
+
+// Returns `rows` as they are if they need no padding, else a padded copy in `buffer`.
+const float* padded(const float* rows, int n_rows, int width, float* buffer, int stride) {
+  if (width == stride) return rows;
+  std::fill_n(buffer, n_rows * stride, 0.f);
+  copy_rows(buffer, stride, rows, width, n_rows, width);
+  return buffer;
+}
+
+}  // namespace
+
+Network::Network(const Mlp& mlp, Arena& arena) : mlp_(mlp), n_layers_(mlp.n_hidden_layers + 1) {
+  int64_t n_weights = 0;
+  d_rows_ = d_size_ = gradient_floats_ = 0;
+  for (int l = 0; l < n_layers_; ++l) {
+    const bool last = l == n_layers_ - 1;
+    Layer& layer = layers_[l];
+    layer.n_true_in = l == 0 ? mlp.n_inputs : mlp.width;
+    layer.n_true_out = last ? mlp.n_outputs : mlp.width;
+    layer.n_in = round_up(layer.n_true_in, 16);
+    layer.n_out = round_up(layer.n_true_out, 16);
+    layer.activation = Activation(last ? mlp.output_activation : mlp.activation);
+    layer.weights_at = n_weights;
+    layer.gradient_at = gradient_floats_;
+    layer.outputs_at = d_rows_;
+    layer.by_input = arena.take<float>(layer.n_in * layer.n_out);
+    layer.by_output = arena.take<float>(layer.n_in * layer.n_out);
+    layer.biases = arena.take<float>(layer.n_out);
+    n_weights += layer.n_true_out * (layer.n_true_in + mlp.has_biases);
+    gradient_floats_ += layer.n_out * (layer.n_in + 1);
+    d_rows_ += kBlock * layer.n_out;
+    d_size_ = max<int64_t>(d_size_, kBlock * max(layer.n_in, layer.n_out));
+  }
+  row_floats_ = d_rows_ + 2 * d_size_;
+}
+
+void Network::pack() {
+  for (int l = 0; l < n_layers_; ++l) {
+    const Layer& layer = layers_[l];
+    const float* matrix = mlp_.weights + layer.weights_at;
+    std::fill_n(layer.by_output, layer.n_in * layer.n_out, 0.f);
+    copy_rows(layer.by_output, layer.n_in, matrix, layer.n_true_in, layer.n_true_out,
+              layer.n_true_in);
+    for (int out = 0; out < layer.n_out; ++out)
+      for (int in = 0; in < layer.n_in; ++in)
+        layer.by_input[in * layer.n_out + out] = layer.by_output[out * layer.n_in + in];
+    std::fill_n(layer.biases, layer.n_out, 0.f);
+    if (mlp_.has_biases)
+      std::copy_n(matrix + layer.n_true_in * layer.n_true_out, layer.n_true_out, layer.biases);
+  }
+}
+
+float* Network::forward(const float* inputs, int n, float* rows) const {
+  float* outputs = nullptr;
+  for (int l = 0; l < n_layers_; ++l, inputs = outputs) {
+    const Layer& layer = layers_[l];
+    outputs = rows + layer.outputs_at;
+    const Floats lowest = splat<Floats>(layer.activation == kRelu ? 0.f : -__builtin_inff());
+    matmul({inputs, layer.n_in, 1}, layer.by_input, n, layer.n_out, layer.n_true_in,
+           [=, biases = layer.biases, stride = layer.n_out](int row, int column, Floats sum) {
+             store(outputs + row * stride + column, max(lowest, sum + load(biases + column)));
+           });
+    activate(layer.activation, outputs, n * layer.n_out);
+  }
+  return outputs;
+}
+
+float* Network::backward(const float* inputs, int n, float* rows, float* gradient) const {
+  float *d_out = rows + d_rows_, *d_in = d_out + d_size_;
+  for (int l = n_layers_ - 1; l >= 0; --l, std::swap(d_out, d_in)) {
+    const Layer& layer = layers_[l];
+    const int n_in = layer.n_in, n_out = layer.n_out;
+    const float* in = l == 0 ? inputs : rows + layers_[l - 1].outputs_at;
+    through_activation(layer.activation, rows + layer.outputs_at, d_out, n * n_out);
+
+    float* d_matrix = gradient + layer.gradient_at;
+    matmul({d_out, 1, n_out}, in, layer.n_true_out, n_in, n, [=](int row, int column, Floats sum) {
+      store(d_matrix + row * n_in + column, load(d_matrix + row * n_in + column) + sum);
+    });
+    for (int column = 0; mlp_.has_biases && column < n_out; column += kLanes) {
+      float* d_biases = d_matrix + n_in * n_out + column;
+      Floats sum = load(d_biases);
+      for (int row = 0; row < n; ++row) sum += load(d_out + row * n_out + column);
+      store(d_biases, sum);
+    }
+    matmul({d_out, n_out, 1}, layer.by_output, n, n_in, layer.n_true_out,
+           [=](int row, int column, Floats sum) { store(d_in + row * n_in + column, sum); });
+  }
+  return d_out;
+}
+
+void Network::sum_gradients(const Host& host, Shares<float> gradients, int64_t n_tasks,
+                            float* d_weights) const {
+  if (n_tasks == 0) {
+    std::fill_n(d_weights, mlp_.n_weights, 0.f);
+    return;
+  }
+  float* total = gradients[0];
+  parallel_ranges(host, gradient_floats_, 1024, [&](int64_t begin, int64_t end, int) {
+    for (int64_t task = 1; task < n_tasks; ++task)
+      for (int64_t i = begin; i < end; i += kLanes)
+        store(total + i, load(total + i) + load(gradients[task] + i));
+  });
+  for (int l = 0; l < n_layers_; ++l) {
+    const Layer& layer = layers_[l];
+    const float* from = total + layer.gradient_at;
+    float* to = d_weights + layer.weights_at;
+    copy_rows(to, layer.n_true_in, from, layer.n_in, layer.n_true_out, layer.n_true_in);
+    if (mlp_.has_biases)
+      std::copy_n(from + layer.n_in * layer.n_out, layer.n_true_out,
+                  to + layer.n_true_in * layer.n_true_out);
+  }
+}
+
+NGP_KERNEL(MlpForward) {
+  Arena arena(host);
+  Network network(args.mlp, arena);
+  const int n_in = args.mlp.n_inputs, n_out = args.mlp.n_outputs, stride = network.input_stride();
+  const auto rows = arena.take_each<float>(host.n_threads, network.row_floats());
+  const auto buffers = arena.take_each<float>(host.n_threads, kBlock * stride);
+  if (!arena.fits()) return arena.bytes();
+  network.pack();
+  parallel_ranges(host, args.n_rows, 8 * kBlock, [&](int64_t begin, int64_t end, int thread) {
+    for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
+      const float* inputs = padded(args.inputs + first * n_in, n, n_in, buffers[thread], stride);
+      const float* outputs = network.forward(inputs, n, rows[thread]);
+      copy_rows(args.outputs + first * n_out, n_out, outputs, network.output_stride(), n, n_out);
+    });
+  });
+  return 0;
+}
+
+// Runs the forward pass again, which is cheaper than reading its activations back from memory.
+NGP_KERNEL(MlpBackward) {
+  Arena arena(host);
+  Network network(args.mlp, arena);
+  const int n_in = args.mlp.n_inputs, n_out = args.mlp.n_outputs, stride = network.input_stride();
+  const int64_t task_size = gradient_task_size(args.n_rows, 8 * kBlock);
+  const int64_t n_tasks = ceil_div(args.n_rows, task_size);
+  const auto rows = arena.take_each<float>(host.n_threads, network.row_floats());
+  const auto buffers = arena.take_each<float>(host.n_threads, kBlock * stride);
+  const auto gradients = arena.take_each<float>(n_tasks, network.gradient_floats());
+  if (!arena.fits()) return arena.bytes();
+  network.pack();
+  parallel_ranges(host, args.n_rows, task_size, [&](int64_t begin, int64_t end, int thread) {
+    float* gradient = gradients[begin / task_size];
+    std::fill_n(gradient, network.gradient_floats(), 0.f);
+    for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
+      const float* inputs = padded(args.inputs + first * n_in, n, n_in, buffers[thread], stride);
+      network.forward(inputs, n, rows[thread]);
+      float* d_outputs = network.d_outputs(rows[thread]);
+      std::fill_n(d_outputs, n * network.output_stride(), 0.f);
+      copy_rows(d_outputs, network.output_stride(), args.d_outputs + first * n_out, n_out, n, n_out);
+      const float* d_inputs = network.backward(inputs, n, rows[thread], gradient);
+      copy_rows(args.d_inputs + first * n_in, n_in, d_inputs, stride, n, n_in);
+    });
+  });
+  network.sum_gradients(host, gradients, n_tasks, args.d_weights);
+  return 0;
+}
+
+}  // namespace ngp

@@ -1,0 +1,67 @@
+"""Runs a kernel on torch's threads."""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ngp.cpu import library
+from ngp.native.marshal import Filled, Struct
+from ngp.native.memory import large_empty
+
+Host = Struct(
+    "Host",
+    parallel_for=ctypes.c_void_p,
+    n_threads=ctypes.c_int64,
+    scratch=ctypes.c_void_p,
+    scratch_bytes=ctypes.c_int64,
+)
+
+# Set by `ngp.ops.use_backend` to run a particular build.
+forced_isa: str | None = None
+
+
+class _Scratch(threading.local):
+    """Each calling thread's scratch memory, kept between launches so that its pages stay mapped."""
+
+    memory: Tensor | None = None
+
+    def __init__(self) -> None:
+        self.host = Host.ctype(parallel_for=_torch_parallel_for())
+
+    def grow(self, n_bytes: int) -> None:
+        self.host.scratch_bytes, self.memory = 0, None
+        self.memory = large_empty((n_bytes + n_bytes // 4,), torch.uint8)
+        self.host.scratch, self.host.scratch_bytes = self.memory.data_ptr(), len(self.memory)
+
+
+@cache
+def _torch_parallel_for() -> int | None:
+    name = "libtorch_cpu.dylib" if sys.platform == "darwin" else "libtorch_cpu.so"
+    path = Path(torch.__file__).parent / "lib" / name
+    function = ctypes.CDLL(str(path) if path.exists() else name).torch_parallel_for
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+@cache
+def _entry_point(isa: str, name: str) -> Callable[[Any, Any], int]:
+    function = library.load(isa)[f"ngp_{name}"]
+    function.restype = ctypes.c_int64
+    return function
+
+
+_scratch = _Scratch()
+
+
+def launch(args: Filled) -> None:
+    """Run the kernel that takes the struct `args`."""
+    kernel = _entry_point(forced_isa or library.default_isa(), type(args).__name__)
+    _scratch.host.n_threads = torch.get_num_threads()
+    while n_bytes := kernel(ctypes.byref(args), ctypes.byref(_scratch.host)):
+        _scratch.grow(n_bytes)

@@ -1,0 +1,87 @@
+"""The cube that holds a scene's subject, and the normalised frame that it defines."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ngp.errors import InputError, NgpWarning
+from ngp.geometry.cameras import Cameras
+
+__all__ = ["Bounds", "camera_rows", "find_focus"]
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Bounds:
+    """An axis-aligned cube in the dataset's frame. Fields see it as [-1, 1]^3.
+
+    Attributes:
+        center: [3] float64, stored detached.
+        radius: Half the cube's side.
+        contracted: Whether the scene goes on outside the cube, at a resolution that falls with
+            distance. Otherwise there is nothing outside.
+    """
+
+    center: Tensor
+    radius: float
+    contracted: bool
+
+    def __init__(
+        self, center: Tensor | list[float], radius: float | Tensor, contracted: bool = False
+    ) -> None:
+        center = torch.as_tensor(center, dtype=torch.float64).detach().cpu().clone()
+        radius = float(radius.detach() if isinstance(radius, Tensor) else radius)
+        if center.shape != (3,) or not center.isfinite().all():
+            raise InputError(f"center must be three finite numbers, got {center.tolist()}")
+        if not 0 < radius < math.inf:
+            raise InputError(f"radius must be positive and finite, got {radius}")
+        object.__setattr__(self, "center", center)
+        object.__setattr__(self, "radius", radius)
+        object.__setattr__(self, "contracted", bool(contracted))
+
+    def normalize(self, points: Tensor) -> Tensor:
+        """Dataset `points` [..., 3] in the normalised frame, as float64. Directions are unchanged."""
+        return (points.double() - self.center.to(points.device)) / self.radius
+
+    def denormalize(self, points: Tensor) -> Tensor:
+        """Normalised `points` [..., 3] in the dataset's frame, as float64."""
+        return points.double() * self.radius + self.center.to(points.device)
+
+
+def camera_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
+    """The cameras in the normalised frame, as [N, 24] float32 rows of the kernels' struct."""
+    rotations, centers = cameras.world_from_camera[:, :3, :3], bounds.normalize(cameras.centers)
+    poses = torch.cat([rotations, centers[..., None]], dim=-1).flatten(1)
+    rows = torch.cat([poses, cameras.intrinsics, cameras.distortion, cameras.sizes], dim=1)
+    return rows.detach().float()
+
+
+def find_focus(cameras: Cameras) -> tuple[Tensor, float]:
+    """The point [3] that the cameras look at, and their typical distance from it.
+
+    Views that never meet, because they are parallel or face outwards, get a point by their spread.
+    """
+    poses = cameras.world_from_camera.detach()
+    middle = poses[:, :3, 3].median(dim=0).values
+    centers, axes = poses[:, :3, 3] - middle, poses[:, :3, 2]
+    distances = centers.norm(dim=1)
+    spread = float(distances.quantile(0.75)) or float(distances.max())
+    if spread <= 1e-12 * float(middle.norm()):
+        message = "All photos were taken from one point, so there is no parallax to give depth."
+        warnings.warn(message, NgpWarning, stacklevel=2)
+        return middle + axes.mean(dim=0), 1.0
+
+    # Least squares on the distances to the viewing axes. A weak pull to a guess ahead of the
+    # cameras settles the depth when the axes are parallel. A stray camera has no say.
+    usual = distances <= 5 * spread
+    centers, axes = centers[usual], axes[usual]
+    guess = centers.mean(dim=0) + 4 * spread * axes.mean(dim=0)
+    identity, pull = torch.eye(3).to(axes), 1e-3
+    across = identity - axes[:, :, None] * axes[:, None]
+    target = (across @ centers[..., None]).mean(dim=0)[:, 0] + pull * guess
+    focus = torch.linalg.solve(across.mean(dim=0) + pull * identity, target)
+    if (((focus - centers) * axes).sum(dim=1) > 0).double().mean() < 0.5:
+        return middle + guess, 4 * spread
+    return middle + focus, float((focus - centers).norm(dim=1).median())

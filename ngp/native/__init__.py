@@ -1,0 +1,1 @@
+"""What every backend shares: the kernels' inputs, their binary form, and maths in `include/`."""

@@ -1,0 +1,307 @@
+// The binary contract between Python and the kernels: one argument struct per kernel.
+//
+// ngp/native/abi.py mirrors every struct and states each array's shape. Arrays are contiguous and
+// row-major. Pointers marked optional may be null.
+#pragma once
+
+#include "ngp/native/include/scalar.h"
+
+namespace ngp {
+
+enum Storage : int32_t { kFloat, kHalf };
+enum Activation : int32_t { kNone, kRelu, kLeakyRelu, kSigmoid, kTanh, kExp };
+
+// ---- Hash grid ----------------------------------------------------------------------------------
+
+struct Level {
+  int64_t resolution;  // cells along an axis
+  int64_t hash_mask;   // 0 where every vertex has an entry of its own
+  int64_t start;       // first entry in the table
+  int64_t n_entries;   // a multiple of 16
+};
+
+struct Grid {
+  int32_t n_dims;
+  int32_t n_features;  // of one level
+  int32_t n_levels;
+  int32_t storage;
+  int64_t n_entries;
+  const Level* levels;
+  void* table;
+};
+
+struct HashGridForward {
+  Grid grid;
+  int64_t n_points;
+  const float* points;  // clamped to the unit cube; NaN counts as 0
+  float* features;
+};
+
+struct HashGridBackward {
+  Grid grid;
+  int64_t n_points;
+  const float* points;
+  const float* d_features;
+  float* d_points;  // optional
+  float* d_table;   // optional
+};
+
+// ---- Adam ---------------------------------------------------------------------------------------
+
+struct AdamRule {
+  float rate;  // with the bias corrections folded in
+  float beta1;
+  float beta2;
+  float epsilon;
+  uint32_t seed;  // of the stochastic rounding to 16 bits
+};
+
+// Moments are float beside float values, and bfloat16 beside half values.
+struct AdamDense {
+  AdamRule rule;
+  int32_t storage;
+  int64_t n_values;
+  void* values;
+  void* means;
+  void* squares;
+  const float* gradient;
+};
+
+// The same update of a grid's table, with the gradient still in the form it left the network in.
+struct AdamFactored {
+  AdamRule rule;
+  Grid grid;
+  void* means;
+  void* squares;
+  int64_t n_points;
+  const float* points;
+  const float* d_features;
+};
+
+// ---- Spherical harmonics ------------------------------------------------------------------------
+
+struct SphericalHarmonicsForward {
+  int32_t degree;
+  int64_t n_directions;
+  const float* directions;
+  float* values;
+};
+
+struct SphericalHarmonicsBackward {
+  int32_t degree;
+  int64_t n_directions;
+  const float* directions;
+  const float* d_values;
+  float* d_directions;
+};
+
+// ---- MLP ----------------------------------------------------------------------------------------
+
+struct Mlp {
+  int32_t n_inputs;
+  int32_t n_outputs;
+  int32_t width;
+  int32_t n_hidden_layers;
+  int32_t activation;
+  int32_t output_activation;
+  int32_t has_biases;
+  int64_t n_weights;
+  const float* weights;  // layer after layer: the matrix as [outputs, inputs], then its biases
+};
+
+struct MlpForward {
+  Mlp mlp;
+  int64_t n_rows;
+  const float* inputs;
+  float* outputs;
+};
+
+struct MlpBackward {
+  Mlp mlp;
+  int64_t n_rows;
+  const float* inputs;
+  const float* d_outputs;
+  float* d_inputs;
+  float* d_weights;
+};
+
+// ---- Occupancy and marching ---------------------------------------------------------------------
+
+// Picks the cells whose density is looked at next. Runs twice: without `cells` it counts each
+// x-slab's picks into `slab_ends`; once those are summed up, it writes the picks.
+struct OccupancyProbes {
+  int32_t resolution;
+  uint32_t seed;
+  float occupied_share;  // chance of an occupied cell,
+  float border_share;    // of one that touches an occupied cell,
+  float empty_share;     // and of any other
+  const uint8_t* clearance;
+  int64_t* slab_ends;
+  int64_t n_probes;
+  int64_t* cells;  // optional
+  float* points;   // optional; a random place in the cell, in the unit cube
+};
+
+struct OccupancyClearance {
+  int32_t resolution;
+  int32_t reach;  // clearances are capped at this
+  const uint8_t* occupied;
+  uint8_t* clearance;  // Chebyshev distance, in cells, to the nearest occupied cell
+};
+
+struct Volume {
+  int32_t resolution;
+  int32_t contracted;
+  float step;
+  float near;
+  const uint8_t* clearance;
+  const float* box;  // rays are cut to it: lower corner, upper corner
+};
+
+struct Rays {
+  int64_t n_rays;
+  const float* origins;
+  const float* directions;  // unit length
+  const float* jitter;      // optional; in [0, 1), the middle of the step by default
+};
+
+// Runs twice: without `distances` it counts each ray's samples into `offsets[ray + 1]`; once those
+// are summed up, it writes the samples.
+struct March {
+  Volume volume;
+  Rays rays;
+  int64_t* offsets;
+  int64_t n_samples;
+  float* distances;  // optional
+  float* arcs;       // optional
+  float* points;     // optional; in the unit cube
+};
+
+// ---- Compositing --------------------------------------------------------------------------------
+
+struct Samples {
+  int64_t n_rays;
+  int64_t n_samples;
+  int32_t n_channels;
+  float min_transmittance;
+  const int64_t* offsets;
+  const float* thickness;  // density times step length
+  const float* values;
+  const float* distances;
+  const float* arcs;     // where the distortion loss places each sample,
+  const float* lengths;  // and how long it takes it to be
+};
+
+struct CompositeForward {
+  Samples samples;
+  float* values;
+  float* opacity;
+  float* depth;
+  float* distortion;
+};
+
+struct CompositeBackward {
+  Samples samples;
+  const float* d_values;
+  const float* d_opacity;
+  const float* d_depth;
+  const float* d_distortion;
+  float* d_sample_thickness;
+  float* d_sample_values;
+};
+
+// ---- The fused path -----------------------------------------------------------------------------
+
+struct Field {
+  Volume volume;
+  Grid grid;
+  Mlp sample_mlp;  // grid features -> 15 appearance features, then the log of the density
+  Mlp ray_mlp;     // 16 harmonics, then the ray's mean appearance features -> colour
+  float min_transmittance;
+  float min_alpha;       // fainter samples are dropped,
+  int32_t faint_period;  // except on every so-manyth ray; 0 for none
+  float revival;         // density that should rise has the gradient of at least this density
+};
+
+// What the backward pass needs of a forward pass. Each tile of rays writes its samples to a chain
+// of pages.
+struct Tape {
+  int64_t n_rays;
+  int64_t n_tiles;
+  int64_t n_pages;
+  int64_t page_floats;
+  float* rays;     // optional, like the next two: without them nothing is recorded
+  int64_t* tiles;  // per tile: its last page and its number of samples
+  float* pages;    // running out is no fault: `tiles` then tells how many are needed
+};
+
+struct TraceForward {
+  Field field;
+  Rays rays;
+  Tape tape;
+  float* color;  // premultiplied by opacity
+  float* opacity;
+  float* depth;
+  float* distortion;
+};
+
+struct TraceBackward {
+  Field field;
+  Rays rays;
+  Tape tape;
+  const float* d_color;
+  const float* d_opacity;
+  const float* d_depth;
+  const float* d_distortion;
+  int64_t n_samples;
+  float* points;  // these two are the table's gradient, factored
+  float* d_features;
+  float* d_sample_weights;
+  float* d_ray_weights;
+};
+
+// ---- Cameras ------------------------------------------------------------------------------------
+
+struct Camera {
+  float world_from_camera[3][4];
+  float fx, fy, cx, cy;
+  float distortion[6];  // k1, k2, k3, k4, p1, p2
+  float width, height;
+};
+
+// The fused path for every pixel of one camera.
+struct RenderFrame {
+  Field field;
+  int64_t height;
+  int64_t width;
+  const Camera* camera;
+  const float* background;
+  float* color;    // over the background
+  float* opacity;  // optional
+  float* depth;    // optional; along the ray
+};
+
+// Draws training pixels by rejection: a uniform pixel stands with its patch's error as the chance.
+struct DrawRays {
+  int64_t n_images;
+  int64_t n_pixels;
+  int64_t n_patches;
+  int64_t n_rays;
+  uint32_t seed;
+  int32_t patch_size;
+  float error_scale;  // chance = clamp(error * error_scale, min_chance, 1)
+  float min_chance;
+  const Camera* cameras;
+  const int64_t* starts;  // per image: its first pixel and its first patch
+  const uint8_t* pixels;  // RGBA, straight alpha
+  const float* errors;
+  float* origins;
+  float* directions;
+  float* jitter;
+  float* backgrounds;  // a random colour
+  float* targets;      // the pixel over that colour
+  float* chances;
+  int64_t* patches;
+};
+
+}  // namespace ngp

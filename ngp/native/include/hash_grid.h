@@ -1,0 +1,45 @@
+// Where a grid vertex lives in its level's table.
+//
+// The first coordinate is added to the hash of the others, not mixed into it. The two ends of a
+// cell's edge along that axis (a "pair") are then always neighbours in memory: one load and mostly
+// one cache line serve both, which halves the cost of a lookup. A hashed level has spare entries
+// past its mask for the last pair.
+#pragma once
+
+#include "ngp/native/include/abi.h"
+
+namespace ngp {
+
+// The first entry of each of a cell's 2^(D-1) pairs. Bit a-1 of a pair's number is its side on
+// axis a.
+template <int D, class Uint>
+NGP_INLINE void pair_entries(const Level& level, const Uint (&cell)[D],
+                             Uint (&pairs)[1 << (D - 1)]) {
+  constexpr uint32_t kPrimes[] = {1u, 2654435761u, 805459861u, 3674653429u};
+  const uint32_t mask = uint32_t(level.hash_mask);
+  uint32_t stride = 1;
+  pairs[0] = Uint{};
+  for (int axis = 1, n = 1; axis < D; ++axis, n *= 2) {
+    stride = mask ? kPrimes[axis] : stride * uint32_t(level.resolution + 1);
+    const Uint low = cell[axis] * stride, high = low + stride;
+    for (int pair = 0; pair < n; ++pair) {
+      pairs[pair + n] = mask ? pairs[pair] ^ high : pairs[pair] + high;
+      pairs[pair] = mask ? pairs[pair] ^ low : pairs[pair] + low;
+    }
+  }
+  for (Uint& pair : pairs) pair = (pair + cell[0]) & (mask ? mask : ~0u);
+}
+
+// The multilinear weight of each pair, from the point's place in its cell.
+template <int D, class T>
+NGP_INLINE void pair_weights(const T (&fraction)[D], T (&weights)[1 << (D - 1)]) {
+  weights[0] = splat<T>(1.f);
+  for (int axis = 1, n = 1; axis < D; ++axis, n *= 2) {
+    for (int pair = 0; pair < n; ++pair) {
+      weights[pair + n] = weights[pair] * fraction[axis];
+      weights[pair] -= weights[pair + n];
+    }
+  }
+}
+
+}  // namespace ngp

@@ -1,0 +1,191 @@
+"""The kernels' compound arguments. A kernel and its twin take the same ones."""
+
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from torch import Tensor
+
+ACTIVATIONS = ("none", "relu", "leaky_relu", "sigmoid", "tanh", "exp")
+
+# The fused path's constants, as in ngp/cpu/kernels/trace.h.
+N_APPEARANCE_FEATURES = 15
+HARMONICS_DEGREE = 4
+MAX_LOG_DENSITY = 15.0
+MIN_WEIGHT = 1e-4
+
+
+class Level(NamedTuple):
+    resolution: int  # cells along an axis
+    hash_mask: int  # 0 where every vertex has an entry of its own
+    start: int
+    n_entries: int
+
+
+class GridShape(NamedTuple):
+    """The sizes of a hash grid, from which the layout of its table follows."""
+
+    n_dims: int
+    n_features: int
+    log2_table_size: int
+    resolutions: tuple[int, ...]
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return _lay_out(self)
+
+    @property
+    def n_entries(self) -> int:
+        return self.levels[-1].start + self.levels[-1].n_entries
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.resolutions) * self.n_features
+
+
+@cache
+def _lay_out(shape: GridShape) -> tuple[Level, ...]:
+    levels, start, size = [], 0, 2**shape.log2_table_size
+    for resolution in shape.resolutions:
+        n_vertices = (resolution + 1) ** shape.n_dims
+        hashed = n_vertices > size
+        # The last hashed entry needs a neighbour to make a pair, and levels are whole vectors.
+        n_entries = -(-(size + 1 if hashed else n_vertices) // 16) * 16
+        levels.append(Level(resolution, size - 1 if hashed else 0, start, n_entries))
+        start += n_entries
+    return tuple(levels)
+
+
+class MlpShape(NamedTuple):
+    """The sizes of an MLP, from which the layout of its flat weights follows."""
+
+    n_inputs: int
+    n_outputs: int
+    width: int
+    n_hidden_layers: int
+    activation: str
+    output_activation: str
+    has_biases: bool
+
+    @property
+    def matrices(self) -> list[tuple[int, int]]:
+        """(inputs, outputs) of each layer."""
+        return list(pairwise([self.n_inputs, *[self.width] * self.n_hidden_layers, self.n_outputs]))
+
+    @property
+    def n_weights(self) -> int:
+        return sum((n_in + self.has_biases) * n_out for n_in, n_out in self.matrices)
+
+    def split(self, weights: Tensor) -> list[tuple[Tensor, Tensor | None]]:
+        """Views of flat `weights`: each layer's matrix [outputs, inputs] and biases."""
+        layers, at = [], 0
+        for n_in, n_out in self.matrices:
+            end = at + n_in * n_out
+            biases = weights[end : end + n_out] if self.has_biases else None
+            layers.append((weights[at:end].view(n_out, n_in), biases))
+            at = end + n_out * self.has_biases
+        return layers
+
+
+class AdamRule(NamedTuple):
+    rate: float  # with the bias corrections folded in
+    beta1: float
+    beta2: float
+    epsilon: float
+    seed: int  # of the stochastic rounding to 16 bits
+
+
+class Volume(NamedTuple):
+    """Where rays take samples."""
+
+    clearance: Tensor  # [G, G, G] uint8: cells to the nearest occupied one
+    box: Tensor  # [2, 3] float32: rays are cut to it
+    contracted: bool
+    step: float
+    near: float
+
+
+class Packing(NamedTuple):
+    """How packed samples make up rays."""
+
+    offsets: Tensor  # [R + 1] int64: ray r has the samples from offsets[r] to offsets[r + 1]
+    arcs: Tensor  # [S] where the distortion loss places each sample,
+    lengths: Tensor  # [S] and how long it takes it to be
+    min_transmittance: float
+
+
+class Sampling(NamedTuple):
+    """Which samples the fused path leaves out, and how it keeps pruned ones alive.
+
+    Attributes:
+        min_transmittance: A ray stops, and counts as opaque, once less light than this is left.
+        min_alpha: Fainter samples are dropped.
+        faint_period: Every so-manyth ray keeps its faint samples, so that they learn. 0 for none.
+        revival: Density that should rise gets the gradient of at least this density. Without
+            it, the gradient of exp() vanishes where a thin part was pruned, and it never returns.
+    """
+
+    min_transmittance: float = 1e-4
+    min_alpha: float = 0.0
+    faint_period: int = 0
+    revival: float = 0.0
+
+
+class FieldShape(NamedTuple):
+    """All of a radiance field but its three learned tensors."""
+
+    grid: GridShape
+    sample_mlp: MlpShape
+    ray_mlp: MlpShape
+    volume: Volume
+    sampling: Sampling
+
+
+class Tape(NamedTuple):
+    """What the fused forward pass leaves for its backward pass."""
+
+    rays: Tensor
+    tiles: Tensor
+    pages: Tensor
+
+
+class PixelPool(NamedTuple):
+    """The training pixels, and the error of each square patch of them."""
+
+    cameras: Tensor  # [N, 24] float32 rows of the struct Camera
+    starts: Tensor  # [N, 2] int64: each image's first pixel and first patch
+    pixels: Tensor  # [P, 4] uint8
+    errors: Tensor  # [n_patches] float32
+    patch_size: int
+
+
+class RayBatch(NamedTuple):
+    """R training rays.
+
+    Attributes:
+        origins: [R, 3].
+        directions: [R, 3], of unit length.
+        jitter: [R] in [0, 1), which shifts each ray's samples.
+        backgrounds: [R, 3] random colours, which force the field to learn opacity.
+        targets: [R, 3] the pixels over those colours.
+        chances: [R] how likely each ray was to be drawn, relative to the likeliest.
+        patches: [R] int64, the patch of pixels that each ray comes from.
+    """
+
+    origins: Tensor
+    directions: Tensor
+    jitter: Tensor
+    backgrounds: Tensor
+    targets: Tensor
+    chances: Tensor
+    patches: Tensor
+
+
+class Shot(NamedTuple):
+    """One picture to render."""
+
+    camera: Tensor  # [24] float32, the struct Camera
+    height: int
+    width: int
+    background: Tensor  # [3] float32
+    with_geometry: bool  # whether opacity and depth are wanted; if not, they come back empty

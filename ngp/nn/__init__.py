@@ -1,0 +1,12 @@
+"""Encodings, the fused MLP and their optimizer, as ordinary torch modules.
+
+Inputs may have any leading dimensions and floating dtype. A module's `dtype` is how its weights
+are stored; it computes and returns float32, or float64 (in plain torch) if that is its dtype.
+"""
+
+from ngp.nn.adam import SparseAdam
+from ngp.nn.hash_grid import HashGrid
+from ngp.nn.mlp import FusedMLP
+from ngp.nn.spherical_harmonics import SphericalHarmonics
+
+__all__ = ["FusedMLP", "HashGrid", "SparseAdam", "SphericalHarmonics"]

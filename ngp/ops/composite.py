@@ -1,0 +1,61 @@
+"""Compositing as a differentiable operation."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from ngp.cpu import composite as cpu
+from ngp.native.inputs import Packing
+from ngp.ops.library import register
+from ngp.ops.single_use import Gradients, SingleUse, Tensors
+from ngp.reference import composite as reference
+
+
+def _fake_forward(packing: Packing, thickness: Tensor, values: Tensor, _: Tensor) -> Tensors:
+    n = packing.offsets.shape[0] - 1
+    return values.new_empty(n, values.shape[1]), *(values.new_empty(n) for _ in range(3))
+
+
+def _fake_backward(packing: Packing, thickness: Tensor, values: Tensor, *_: Tensor) -> Tensors:
+    return thickness.new_empty(thickness.shape), values.new_empty(values.shape)
+
+
+_forward = register(cpu.composite, _fake_forward)
+_backward = register(cpu.composite_backward, _fake_backward)
+
+
+class Composite(SingleUse):
+    """Its spec is the minimum transmittance. The packing's tensors are inputs, so they are freed."""
+
+    title = "compositing"
+    argument_names = ("densities", "values", "distances", "offsets", "arcs", "lengths")
+
+    @classmethod
+    def has_kernels(cls, *inputs: Tensor) -> bool:
+        # The backward kernel differentiates by the first two alone.
+        return super().has_kernels(*inputs) and not any(x.requires_grad for x in inputs[2:])
+
+    @staticmethod
+    def twin(spec: float, *inputs: Tensor) -> Tensors:
+        return reference.composite(*_arguments(spec, inputs))
+
+    @staticmethod
+    def kernel(spec: float, *inputs: Tensor) -> Tensors:
+        return _forward(*_arguments(spec, inputs))
+
+    @staticmethod
+    def backward_kernel(
+        spec: float, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+    ) -> Gradients:
+        return *_backward(*_arguments(spec, saved), *d_outputs), None, None, None, None
+
+
+def _arguments(spec: float, inputs: Tensors) -> tuple[Packing, Tensor, Tensor, Tensor]:
+    thickness, values, distances, offsets, arcs, lengths = inputs
+    return Packing(offsets, arcs, lengths, spec), thickness, values, distances
+
+
+def composite(packing: Packing, thickness: Tensor, values: Tensor, distances: Tensor) -> Tensors:
+    """Each ray's weighted sums of `values` [S, C], of one and of `distances`, and its distortion."""
+    inputs = thickness, values, distances, packing.offsets, packing.arcs, packing.lengths
+    return Composite.run(packing.min_transmittance, *(x.contiguous() for x in inputs))

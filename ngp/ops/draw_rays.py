@@ -1,0 +1,25 @@
+"""A batch of training rays, drawn where the error is."""
+
+from torch import Tensor
+
+from ngp.cpu import draw_rays as cpu
+from ngp.native.inputs import PixelPool, RayBatch
+from ngp.ops.backend import is_native
+from ngp.ops.library import register
+from ngp.reference import draw_rays as reference
+
+
+def _fake(pool: PixelPool, n: int, *_: float) -> tuple[Tensor, ...]:
+    new = pool.cameras.new_empty
+    return new(n, 3), new(n, 3), new(n), new(n, 3), new(n, 3), new(n), pool.starts.new_empty(n)
+
+
+_draw_rays = register(cpu.draw_rays, _fake)
+
+
+def draw_rays(
+    pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
+) -> RayBatch:
+    """A pixel's chance goes as its patch's error times `error_scale`, within [min_chance, 1]."""
+    kernel = _draw_rays if is_native(pool.cameras) else reference.draw_rays
+    return RayBatch(*kernel(pool, n_rays, seed, error_scale, min_chance))

@@ -1,0 +1,104 @@
+"""The autograd Function that every differentiable operation is built on.
+
+Inputs and workspaces all go through `save_for_backward`, so backward frees them, and torch notices
+when an optimizer has changed a weight since. Either way a second backward gets a StaleGraphError.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ngp.ops import stale_graph
+from ngp.ops.backend import is_native
+
+Tensors = Sequence[Tensor]
+Gradients = Sequence[Tensor | None]
+
+
+class SingleUse(torch.autograd.Function):
+    """An operation on a constant `spec` and some tensors, with kernels and a twin.
+
+    The twin stands in where no kernel applies, which includes second derivatives.
+    """
+
+    title: ClassVar[str]
+    argument_names: ClassVar[tuple[str, ...]]
+
+    @staticmethod
+    def twin(spec: Any, *inputs: Any) -> Tensors:
+        raise NotImplementedError
+
+    @staticmethod
+    def kernel(spec: Any, *inputs: Any) -> Tensors:
+        raise NotImplementedError
+
+    @classmethod
+    def recording_kernel(cls, spec: Any, *inputs: Any) -> tuple[Tensors, Tensors]:
+        """The outputs, and the workspace that `backward_kernel` gets after the inputs."""
+        return cls.kernel(spec, *inputs), ()
+
+    @staticmethod
+    def backward_kernel(
+        spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+    ) -> Gradients:
+        raise NotImplementedError
+
+    @classmethod
+    def has_kernels(cls, *inputs: Any) -> bool:
+        return all(is_native(x) for x in inputs if x is not None)
+
+    @classmethod
+    def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
+        if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
+            stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
+            return cls.apply(spec, *inputs)
+        if cls.has_kernels(*inputs):
+            return cls.kernel(spec, *inputs)
+        return cls._twin_outputs(spec, inputs)
+
+    @classmethod
+    def forward(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
+        ctx.spec, ctx.native = spec, cls.has_kernels(*inputs)
+        ctx.origin = stale_graph.Origin.of_caller(cls.title)
+        if ctx.native:
+            outputs, workspace = cls.recording_kernel(spec, *inputs)
+        else:
+            outputs, workspace = cls._twin_outputs(spec, inputs), ()
+        ctx.save_for_backward(*inputs, *workspace)
+        return tuple(outputs)
+
+    @classmethod
+    def backward(cls, ctx: Any, *d_outputs: Tensor) -> Gradients:
+        saved, needed = stale_graph.saved_tensors(ctx), ctx.needs_input_grad[1:]
+        if ctx.native and not torch.is_grad_enabled():
+            contiguous = [d_output.contiguous() for d_output in d_outputs]
+            return None, *cls.backward_kernel(ctx.spec, saved, contiguous, needed)
+        return None, *cls._twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
+
+    @classmethod
+    def _twin_outputs(cls, spec: Any, inputs: Sequence[Any]) -> Tensors:
+        with torch.autocast(inputs[0].device.type, enabled=False):
+            return cls.twin(spec, *inputs)
+
+    @classmethod
+    def _twin_gradients(
+        cls, spec: Any, inputs: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+    ) -> Gradients:
+        create_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Aliases keep these derivatives partial when one input was computed from another.
+            inputs = [x.view_as(x) if need else x for x, need in zip(inputs, needed, strict=True)]
+            wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
+            outputs = cls._twin_outputs(spec, inputs)
+            live = [k for k, output in enumerate(outputs) if output.requires_grad]
+            found = torch.autograd.grad(
+                [outputs[k] for k in live],
+                wanted,
+                [d_outputs[k] for k in live],
+                create_graph=create_graph,
+                materialize_grads=True,
+            )
+        gradients = iter(found)
+        return [next(gradients) if need else None for need in needed]

@@ -1,0 +1,105 @@
+"""The fused march-encode-MLP-composite path as a differentiable operation."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ngp.cpu import trace as cpu
+from ngp.native import abi
+from ngp.native.inputs import FieldShape, Tape
+from ngp.ops.composite import composite
+from ngp.ops.factored_gradient import table_gradient
+from ngp.ops.hash_grid import hash_grid
+from ngp.ops.library import register, unknown_size
+from ngp.ops.march import march
+from ngp.ops.mlp import mlp
+from ngp.ops.single_use import Gradients, SingleUse, Tensors
+from ngp.ops.spherical_harmonics import spherical_harmonics
+from ngp.reference import trace as reference
+
+
+def _fake_forward(shape: FieldShape, origins: Tensor, *_: Tensor) -> Tensors:
+    n, new = origins.shape[0], origins.new_empty
+    return new(n, 3), new(n), new(n), new(n)
+
+
+def _fake_recorded(shape: FieldShape, origins: Tensor, *_: Tensor) -> Tensors:
+    n, new = origins.shape[0], origins.new_empty
+    tiles = new((n + abi.TAPE_TILE - 1) // abi.TAPE_TILE, 2, dtype=torch.int64)
+    tape = Tape(new(n, abi.TAPE_RAY_FLOATS), tiles, new(unknown_size(), unknown_size()))
+    return *_fake_forward(shape, origins), *tape
+
+
+def _fake_backward(shape: FieldShape, origins: Tensor, *_: Any) -> Tensors:
+    n, new = unknown_size(), origins.new_empty
+    d_weights = new(shape.sample_mlp.n_weights), new(shape.ray_mlp.n_weights)
+    return new(n, 3), new(n, shape.grid.n_outputs), *d_weights
+
+
+_forward = register(cpu.trace, _fake_forward)
+_recorded = register(cpu.trace_recorded, _fake_recorded)
+_backward = register(cpu.trace_backward, _fake_backward)
+
+
+class Trace(SingleUse):
+    title = "radiance field"
+    argument_names = ("origins", "directions", "jitter", "table", "sample_mlp", "ray_mlp")
+
+    @staticmethod
+    def twin(spec: Any, *inputs: Any) -> Tensors:
+        return reference.trace(spec[0], *inputs)
+
+    @staticmethod
+    def kernel(spec: Any, *inputs: Tensor) -> Tensors:
+        return _forward(spec[0], *inputs)
+
+    @classmethod
+    def recording_kernel(cls, spec: Any, *inputs: Tensor) -> tuple[Tensors, Tensors]:
+        results = _recorded(spec[0], *inputs)
+        return results[:4], results[4:]
+
+    @staticmethod
+    def backward_kernel(
+        spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+    ) -> Gradients:
+        (shape, sparse), (origins, directions, _, table, sample_mlp, ray_mlp, *tape) = spec, saved
+        points, d_features, *d_weights = _backward(
+            shape, origins, directions, table, sample_mlp, ray_mlp, Tape(*tape), *d_outputs
+        )
+        d_table = table_gradient(shape.grid, table, points, d_features, sparse) if needed[3] else None
+        return None, None, None, d_table, *d_weights
+
+
+def trace(
+    shape: FieldShape,
+    origins: Tensor,
+    directions: Tensor,
+    jitter: Tensor | None,
+    table: Tensor,
+    sample_weights: Tensor,
+    ray_weights: Tensor,
+    sparse_gradient: bool = False,
+    fused: bool = True,
+) -> Tensors:
+    """Premultiplied colour [R, 3], opacity, mean distance and distortion [R].
+
+    The fused kernels differentiate by the learned tensors alone. Rays that need gradients go
+    through the separate kernels, as all do without `fused`.
+    """
+    jitter = None if jitter is None else jitter.detach()
+    inputs = origins, directions, jitter, table, sample_weights, ray_weights
+    rays_move = torch.is_grad_enabled() and (origins.requires_grad or directions.requires_grad)
+    if fused and not rays_move:
+        return Trace.run((shape, sparse_gradient), *inputs)
+    parts = SimpleNamespace(
+        march=march,
+        hash_grid=partial(hash_grid, sparse_gradient=sparse_gradient),
+        mlp=mlp,
+        composite=composite,
+        spherical_harmonics=spherical_harmonics,
+    )
+    return reference.trace(shape, *inputs, parts)

@@ -1,0 +1,56 @@
+"""From packed samples back to rays."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ngp.errors import InputError
+from ngp.native.inputs import MIN_WEIGHT, Packing
+from ngp.ops import composite as ops
+from ngp.ops.checks import as_input
+from ngp.volume.march import Samples
+
+
+class Composited(NamedTuple):
+    """What R rays have gathered.
+
+    Attributes:
+        color: [R, C], premultiplied by opacity: add `(1 - opacity) * background`.
+        opacity: [R].
+        depth: [R], the mean distance along the ray of what it hit, and 0 if that is nothing.
+        distortion: [R], the loss of Mip-NeRF 360 that pulls a ray's weight together.
+    """
+
+    color: Tensor
+    opacity: Tensor
+    depth: Tensor
+    distortion: Tensor
+
+    def over(self, background: Tensor | float) -> Tensor:
+        """The colour [R, C] in front of a `background` that broadcasts to it."""
+        return self.color + (1 - self.opacity[:, None]) * background
+
+
+def composite(
+    samples: Samples, densities: Tensor, colors: Tensor, *, min_transmittance: float = 1e-4
+) -> Composited:
+    """Blend `colors` [S, C], which may be any values, by `densities` [S], front to back.
+
+    Both get gradients, as do the samples' distances, arcs and lengths. A ray stops once less light
+    than `min_transmittance` is left.
+    """
+    densities = as_input("densities", densities, samples.distances.shape, samples.distances)
+    n, offsets = len(densities), samples.offsets
+    colors = as_input("colors", colors, (n, None), densities)
+    distances, arcs, lengths = (
+        as_input(f"samples.{name}", getattr(samples, name), (n,), densities)
+        for name in ("distances", "arcs", "lengths")
+    )
+    if offsets.dtype != torch.int64 or offsets.ndim != 1 or not len(offsets):
+        raise InputError(f"samples.offsets must be int64 [R + 1], got {offsets!r}")
+    if offsets[0] != 0 or offsets[-1] != n or (offsets.diff() < 0).any():
+        raise InputError(f"samples.offsets must rise from 0 to the number of samples, {n}")
+    packing = Packing(offsets, arcs, lengths, min_transmittance)
+    color, opacity, depth, distortion = ops.composite(packing, densities * lengths, colors, distances)
+    return Composited(color, opacity, depth / opacity.clamp_min(MIN_WEIGHT), distortion)
