@@ -145,9 +145,9 @@ def _smooth_samples(values: Tensor, knots: Tensor, n_samples: int) -> Tensor:
     length = knots[-1].item()
     if length < 1e-9:
         return values[:1].expand(n_samples, -1)
-    # The ends are held for a while, so that the flight eases in and out.
-    sigma = min(max(length / len(knots) / 2, 0.1), length / 10)
-    margin = 2 * sigma
+    # Wide enough to round the corners, to hide a hand's shake, and to spread a turn over frames.
+    sigma = min(max(length / len(knots) / 2, 0.1, 4 * length / n_samples), length / 10)
+    margin = 2 * sigma  # The ends are held for this long, so that the flight eases in and out.
     fine = torch.linspace(-2 * margin, length + 2 * margin, _N_SMOOTHING_SAMPLES, dtype=knots.dtype)
     after = torch.searchsorted(knots, fine).clamp(1, len(knots) - 1)
     share = (fine - knots[after - 1]) / (knots[after] - knots[after - 1]).clamp(min=1e-12)
