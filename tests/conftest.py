@@ -11,6 +11,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
+from ngp.pipeline.training import train
+
 settings.register_profile(
     "quick",
     max_examples=50,
@@ -53,8 +55,6 @@ def sphere_copy(sphere_dataset, tmp_path):
 @pytest.fixture(scope="session")
 def sphere_run(sphere_dataset, tmp_path_factory):
     """A run folder, shared and so not to be changed, briefly trained on `sphere_dataset`."""
-    from ngp.pipeline.training import train  # Only the tests that ask for it need the kernels.
-
     folder = tmp_path_factory.mktemp("sphere_run")
     train(sphere_dataset, folder, steps=200, progress=False)
     return folder

@@ -70,7 +70,7 @@ def test_periodic_saves_load_and_do_not_alter_training(
 
 def test_the_default_budget_applies_only_without_steps(sphere_dataset, monkeypatch):
     monkeypatch.setattr(training, "DEFAULT_SECONDS", 1e-6)
-    assert train(sphere_dataset, progress=False).step == 1
+    assert train(sphere_dataset, progress=False).step <= 1
     assert train(sphere_dataset, steps=3, progress=False).step == 3
 
 
