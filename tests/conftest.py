@@ -11,7 +11,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from ngp.pipeline.training import train
+from ngp import load_dataset, train
+
+pytest_plugins = ["tests.kernel_fixtures"]
 
 settings.register_profile(
     "quick",
@@ -44,6 +46,12 @@ def sphere_dataset(tmp_path_factory):
     _write_split(folder, "train", n_views=16, first_azimuth=0.0)
     _write_split(folder, "test", n_views=3, first_azimuth=1.0)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_photos(sphere_dataset):
+    """The training photos of `sphere_dataset`."""
+    return load_dataset(sphere_dataset).train.load()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ngp.native.inputs import MlpShape
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATION_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "relu": torch.relu,
     "leaky_relu": functional.leaky_relu,
@@ -21,5 +21,5 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 def mlp(shape: MlpShape, inputs: Tensor, weights: Tensor) -> Tensor:
     *hidden, last = shape.split(weights.to(inputs.dtype))
     for layer in hidden:
-        inputs = _ACTIVATIONS[shape.activation](functional.linear(inputs, *layer))
-    return _ACTIVATIONS[shape.output_activation](functional.linear(inputs, *last))
+        inputs = ACTIVATION_FUNCTIONS[shape.activation](functional.linear(inputs, *layer))
+    return ACTIVATION_FUNCTIONS[shape.output_activation](functional.linear(inputs, *last))

@@ -1,0 +1,123 @@
+import copy
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import ngp
+from ngp.nn import HashGrid, SparseAdam
+from ngp.ops import use_backend
+
+DTYPES = st.sampled_from([torch.float32, torch.float16])
+
+
+def assert_same_state(backend, make_parameter_and_loss):
+    states = []
+    for name in ("reference", backend):
+        torch.manual_seed(1)
+        parameter, loss = make_parameter_and_loss()
+        optimizer = SparseAdam([parameter], lr=0.1)
+        with use_backend(name):
+            for _ in range(3):
+                optimizer.zero_grad()
+                loss().backward()
+                optimizer.step()
+        states.append(
+            [parameter, *(optimizer.state[parameter][k] for k in ("exp_avg", "exp_avg_sq"))]
+        )
+    for twin, kernel in zip(*states, strict=True):
+        if twin.dtype == torch.float32:
+            assert_close(kernel, twin, atol=1e-4, rtol=1e-4)
+        else:  # Both draw the same noise, so only a value at a rounding boundary may differ.
+            assert (kernel != twin).sum() <= 1 + 0.01 * twin.numel()
+            assert_close(kernel, twin, atol=5e-3, rtol=2**-6)
+
+
+@given(dtype=DTYPES, n=st.sampled_from([0, 1, 15, 17, 40000]))
+def test_the_dense_kernel_matches_the_twin(native_backend, dtype, n):
+    def make():
+        parameter = torch.nn.Parameter(torch.randn(n).to(dtype))
+        return parameter, lambda: (parameter * torch.randn(n).relu()).sum()
+
+    assert_same_state(native_backend, make)
+
+
+@given(
+    dtype=DTYPES,
+    n_dims=st.integers(2, 4),
+    n_features=st.sampled_from([1, 2, 4, 8]),
+    n=st.sampled_from([0, 1, 300]),
+)
+def test_the_factored_kernel_matches_the_twin(native_backend, dtype, n_dims, n_features, n):
+    def make():
+        sizes = {
+            "n_levels": 3,
+            "log2_table_size": 11,
+            "base_resolution": 4,
+            "finest_resolution": 64,
+        }
+        grid = HashGrid(n_dims, n_features=n_features, dtype=dtype, sparse_gradient=True, **sizes)
+        points, upstream = torch.rand(n, n_dims), torch.rand(n, grid.n_outputs)
+        # Made here, as the twin's own gradient by a half table would be rounded to half.
+        gradient = ngp.ops.factored_gradient.FactoredGradient.of
+        grid.table.register_hook(lambda _: gradient(grid.shape, grid.table, points, upstream))
+        return grid.table, lambda: grid.table.sum()
+
+    assert_same_state(native_backend, make)
+
+
+def test_it_is_adam_where_every_value_has_a_gradient(backend):
+    ours, theirs = (torch.nn.Parameter(torch.linspace(1, 2, 37)) for _ in range(2))
+    settings = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-15}
+    optimizers = SparseAdam([ours], **settings), torch.optim.Adam([theirs], **settings)
+    for _ in range(20):
+        for parameter, optimizer in zip((ours, theirs), optimizers, strict=True):
+            optimizer.zero_grad()
+            parameter.pow(3).sum().backward()
+            optimizer.step()
+    assert_close(ours, theirs)
+
+
+def test_zero_and_non_finite_gradients_change_nothing(backend):
+    parameter = torch.nn.Parameter(torch.ones(5))
+    optimizer = SparseAdam([parameter], lr=0.5)
+    parameter.grad = torch.ones(5)
+    optimizer.step()
+    parameter.grad = torch.tensor([0, math.nan, math.inf, 1e30, 1])
+    optimizer.step()
+    assert_close(parameter.data, torch.tensor([0.5, 0.5, 0.5, 0.5, 0]))
+    assert_close(optimizer.state[parameter]["exp_avg"][:4], torch.full((4,), 0.1))
+
+
+def test_updates_below_half_precision_add_up(backend):
+    parameter = torch.nn.Parameter(torch.ones(4096, dtype=torch.float16))
+    optimizer = SparseAdam([parameter], lr=1e-5)  # a fiftieth of the spacing of halves below 1
+    for _ in range(100):
+        parameter.grad = torch.ones_like(parameter)
+        optimizer.step()
+    assert 1 - parameter.detach().double().mean().item() == pytest.approx(1e-3, rel=0.05)
+
+
+def test_a_loaded_state_continues_the_same_run():
+    def run(parameter, optimizer):
+        parameter.grad = torch.full_like(parameter, 1e-5)  # its square is below any half
+        optimizer.step()
+
+    first = torch.nn.Parameter(torch.ones(100, dtype=torch.float16))
+    optimizer = SparseAdam([first])
+    run(first, optimizer)
+    second = copy.deepcopy(first)
+    resumed = SparseAdam([second])
+    resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    run(first, optimizer)
+    run(second, resumed)
+    assert torch.equal(first, second)
+
+
+@pytest.mark.parametrize("options", [{"lr": -1}, {"betas": (0.9, 1)}, {"eps": 0}])
+def test_a_bad_setting_is_refused_by_name(options):
+    with pytest.raises(ngp.InputError, match=next(iter(options))):
+        SparseAdam([torch.nn.Parameter(torch.ones(1))], **options)
