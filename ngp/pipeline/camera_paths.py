@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 from ngp.errors import InputError, NgpWarning
+from ngp.geometry.bounds import find_focus
 from ngp.geometry.cameras import Cameras
 from ngp.io.camera_path import load_camera_path
 from ngp.pipeline.flights import interpolate, orbit
@@ -34,7 +35,9 @@ def camera_path(
     if n_frames is not None and not 1 <= n_frames <= MAX_FRAMES:
         raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES}, not {n_frames}.")
     if isinstance(path, str) and path in _FLIGHTS:
-        return _FLIGHTS[path](scene.cameras, scene.bounds.center, n_frames)
+        # Aiming where the photos aim, not at the middle of the bounds, keeps their framing.
+        focus, _ = find_focus(scene.cameras)
+        return _FLIGHTS[path](scene.cameras, focus, n_frames)
 
     if path == "test":
         cameras = held_out_cameras(scene)

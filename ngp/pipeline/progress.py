@@ -46,6 +46,7 @@ class ProgressBar:
         self._live = self._enabled and (console.is_interactive or console.is_jupyter)
         self._interval = _BAR_INTERVAL if self._live else _LINE_INTERVAL
         self._done = 0.0
+        self._first: tuple[float, float] | None = None  # The time and share of the first update.
         self._began = self._drawn = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -63,9 +64,11 @@ class ProgressBar:
         """Record the share done, 0..1. Between drawings this only reads the clock."""
         self._done = min(done, 1.0)
         now = time.monotonic()
-        if now - self._drawn >= self._interval and 0 < done < 1:
+        # The pace counts from the first update, which may include time spent on setting up.
+        first_time, first_done = self._first = self._first or (now, done)
+        if now - self._drawn >= self._interval and first_done < done < 1:
             self._drawn = now
-            self._draw(f"{_clock((now - self._began) * (1 - done) / done)} left")
+            self._draw(f"{_clock((now - first_time) * (1 - done) / (done - first_done))} left")
 
     def _draw(self, timing: str) -> None:
         if not self._enabled:

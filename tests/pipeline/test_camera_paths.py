@@ -12,8 +12,8 @@ def test_flights_keep_the_subject_in_the_middle(scene, path):
     cameras = camera_path(scene, path, n_frames=7)
     pixels, depths = cameras.project([[0, 0, 0]])
     assert len(cameras) == 7
-    assert (pixels - torch.tensor([20, 16])).abs().max() < 3
-    assert (depths - 4).abs().max() < 0.3
+    assert (pixels - torch.tensor([20, 16])).abs().max() < 0.1
+    assert (depths - 4).abs().max() < 0.02
 
 
 def test_the_held_out_cameras_are_kept_exactly(scene, sphere_dataset):
