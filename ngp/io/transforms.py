@@ -13,7 +13,7 @@ import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.geometry.lens import distort, undistort
+from ngp.reference.lens import distort, undistort
 from ngp.io.calibration import CALIBRATION_KEYS, Calibration, declares_size, read_calibration
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
 from ngp.io.paths import PathResolver, exists, normalize_path
