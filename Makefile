@@ -6,15 +6,21 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
-NATIVE_SOURCES := $(shell find ngp -name '*.cpp' -o -name '*.h')
+NATIVE_SOURCES := $(shell find ngp tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test lint format install install-dev clean
+.PHONY: demo test test-foreign lint format install install-dev clean
 
 demo: install
 	$(BIN)/ngp demo --out runs/demo
 
 test: install-dev
 	$(BIN)/python -m pytest
+
+# The kernels' tests again: on Arm under emulation, and 16 lanes wide under AddressSanitizer.
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+test-foreign: install-dev
+	$(BIN)/python -m pytest --foreign neon
+	$(BIN)/python -m pytest --foreign wide
 
 lint: install-dev
 	$(BIN)/ruff check .

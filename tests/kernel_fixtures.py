@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from ngp.fields import FieldConfig, RadianceField
 from ngp.ops import backends, use_backend
+from tests.foreign.server import TARGETS, Server
 
 
 class TorchRandom:
@@ -27,13 +28,45 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=backends())
+def pytest_addoption(parser):
+    parser.addoption(
+        "--foreign",
+        choices=list(TARGETS),
+        help="run only the tests that take a backend, on this build of the kernels",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    foreign = metafunc.config.getoption("foreign")
+    for fixture, names in (("backend", backends()), ("native_backend", backends()[1:])):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, ["baseline"] if foreign else names, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("foreign"):
+        items[:] = [item for item in items if {"backend", "native_backend"} & {*item.fixturenames}]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def foreign_kernels(request, tmp_path_factory):
+    if not (target := request.config.getoption("foreign")):
+        yield
+        return
+    server = Server(TARGETS[target], tmp_path_factory.mktemp(target))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ngp.cpu.launch._entry_point", server.entry_point)
+        yield
+    server.close()
+
+
+@pytest.fixture
 def backend(request):
     with use_backend(request.param):
         yield request.param
 
 
-@pytest.fixture(params=backends()[1:])
+@pytest.fixture
 def native_backend(request):
     with use_backend(request.param):
         yield request.param

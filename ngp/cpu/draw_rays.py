@@ -19,7 +19,7 @@ def draw_rays(
         backgrounds=empty(n_rays, 3),
         targets=empty(n_rays, 3),
         chances=empty(n_rays),
-        patches=empty(n_rays, dtype=torch.int64),
+        slots=empty(n_rays, dtype=torch.int64),
     )
     launch(
         abi.DrawRays(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from ngp.errors import InputError
 from ngp.native.inputs import HARMONICS_DEGREE, N_APPEARANCE_FEATURES, FieldShape
 from ngp.nn import FusedMLP, HashGrid
-from ngp.ops.checks import check_integer
+from ngp.ops.checks import check_choice, check_integer
 from ngp.ops.trace import trace
 from ngp.reference.trace import density_from_log
 from ngp.volume import Composited, OccupancyGrid, Sampling
@@ -28,6 +28,16 @@ class FieldConfig:
     ray_width: int = 64
     n_ray_layers: int = 2
     half_table: bool = True
+
+    def __post_init__(self) -> None:
+        check_integer("n_levels", self.n_levels, 1, 128)
+        check_choice("n_features", self.n_features, (1, 2, 4, 8))
+        check_integer("log2_table_size", self.log2_table_size, 4, 28)
+        check_integer("base_resolution", self.base_resolution, 1, 2**24)
+        check_integer("finest_resolution", self.finest_resolution, self.base_resolution, 2**24)
+        check_integer("sample_width", self.sample_width, 16, 128)
+        check_integer("ray_width", self.ray_width, 16, 128)
+        check_integer("n_ray_layers", self.n_ray_layers, 0, 16)
 
 
 class RadianceField(nn.Module):

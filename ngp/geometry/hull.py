@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ngp.geometry.bounds import Bounds
 from ngp.geometry.cameras import Cameras
+
+_N_GROUPS = 4
 
 
 def cell_centers(bounds: Bounds, cells: Tensor, resolution: int) -> Tensor:
@@ -28,28 +29,50 @@ def carve(
     Returns:
         The cells [N, 3] as integers, and the share [N] of the cameras that have each in view.
     """
-    sums = [pad(mask.int().cumsum(0).cumsum(1), (1, 0, 1, 0)) for mask in masks]
-    octants = torch.ones(2, 2, 2).nonzero()
-    side = min(resolution, 16)
+    n_rows, n_columns = (max(mask.shape[axis] for mask in masks) for axis in (0, 1))
+    sums = torch.zeros(len(masks), n_rows + 1, n_columns + 1, dtype=torch.int32)
+    for table, mask in zip(sums, masks, strict=True):
+        table[1 : mask.shape[0] + 1, 1 : mask.shape[1] + 1] = mask
+    sums = sums.cumsum_(1).cumsum_(2)
+    # Most cells fall to the first few cameras, so these go in groups.
+    groups = [
+        (cameras[k::_N_GROUPS], sums[k::_N_GROUPS]) for k in range(min(_N_GROUPS, len(masks)))
+    ]
+
+    side = min(resolution, 8)
     cells = torch.ones(side, side, side).nonzero()
     while True:
         n_views = torch.zeros(len(cells))
-        for camera, table in zip(cameras, sums, strict=True):
-            pixels, depths = (x[0] for x in camera.project(cell_centers(bounds, cells, side)))
-            size, focal = camera.sizes[0], camera.intrinsics[0, :2].max()
+        for group, tables in groups:
             # A cell's corners are 1.73 half sides from its centre; the rest allows for perspective.
-            reach = 2 * bounds.radius / side
-            extent = (focal * reach / (depths - reach).clamp_min(1e-9 * reach))[:, None]
-            low, high = pixels - extent, pixels + extent
-            judged = (depths > reach) & ((low >= 0) & (high < size)).all(dim=1)
-            (left, top), (right, bottom) = (
-                (torch.where(judged[:, None], edge, 0) / patch_size).long().T for edge in (low, high)
-            )
-            n_covered = table[bottom + 1, right + 1] + table[top, left]
-            n_covered -= table[top, right + 1] + table[bottom + 1, left]
-            n_views += (depths > 0) & ((pixels >= 0) & (pixels < size)).all(dim=1)
-            kept = (~judged | (n_covered > 0)).nonzero()[:, 0]
-            cells, n_views = cells[kept], n_views[kept]
+            centers, reach = cell_centers(bounds, cells, side), 1.85 * bounds.radius / side
+            empty, in_view = _look(group, tables, patch_size, centers, reach)
+            kept = (~empty.any(dim=0)).nonzero()[:, 0]
+            cells, n_views = cells[kept], (n_views + in_view.sum(dim=0))[kept]
         if side == resolution:
             return cells, n_views / len(cameras)
-        cells, side = (2 * cells[:, None] + octants).flatten(0, 1), 2 * side
+        cells, side = (2 * cells[:, None] + torch.ones(2, 2, 2).nonzero()).flatten(0, 1), 2 * side
+
+
+def _look(
+    cameras: Cameras, sums: Tensor, patch_size: int, centers: Tensor, radius: float
+) -> tuple[Tensor, Tensor]:
+    """For each camera and ball: whether it is seen to be empty, and whether its centre is in view.
+
+    `sums` [N, rows + 1, columns + 1] are the masks' summed-area tables.
+    """
+    pixels, depths = cameras.project(centers)
+    x, y = (pixels / patch_size).float().permute(2, 0, 1).contiguous()
+    width, height = (cameras.sizes / patch_size).T[..., None]
+    focal = cameras.intrinsics[:, :2].amax(dim=1, keepdim=True).float() / patch_size
+    extent = focal / (depths / radius - 1).float().clamp_min(1e-6)
+    margin = torch.minimum(torch.minimum(x, width - x), torch.minimum(y, height - y))
+    judged = margin > extent
+    left, right, top, bottom = (
+        torch.where(judged, edge, 0).long()
+        for edge in (x - extent, x + extent + 1, y - extent, y + extent + 1)
+    )
+    flat, top, bottom = sums.flatten(1), top * sums.shape[2], bottom * sums.shape[2]
+    n_covered = flat.gather(1, bottom + right) - flat.gather(1, bottom + left)
+    n_covered += flat.gather(1, top + left) - flat.gather(1, top + right)
+    return judged & (n_covered == 0), (margin > 0) & (depths > 0)

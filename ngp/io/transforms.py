@@ -13,13 +13,13 @@ import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.reference.lens import distort, undistort
 from ngp.io.calibration import CALIBRATION_KEYS, Calibration, declares_size, read_calibration
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
 from ngp.io.paths import PathResolver, exists, normalize_path
 from ngp.io.poses import CONVENTIONS, Pose, likelier_convention, parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs, first_few
 from ngp.io.views import ImageFile, Views
+from ngp.reference.lens import distort, undistort
 
 __all__ = ["Transforms"]
 

@@ -38,6 +38,7 @@ Grid = Struct(
     n_dims=c_int32,
     n_features=c_int32,
     n_levels=c_int32,
+    n_active_levels=c_int32,
     storage=c_int32,
     n_entries=c_int64,
     levels=longs("n_levels", 4),
@@ -270,11 +271,37 @@ RenderFrame = Struct(
     opacity=floats("height", "width", optional=True),
     depth=floats("height", "width", optional=True),
 )
+Resize = Struct(
+    "Resize",
+    n_channels=c_int64,
+    from_height=c_int64,
+    from_width=c_int64,
+    height=c_int64,
+    width=c_int64,
+    picture=floats("from_height", "from_width", "n_channels"),
+    resized=floats("height", "width", "n_channels"),
+)
+PhotoLoss = Struct(
+    "PhotoLoss",
+    n_rays=c_int64,
+    knee=c_float,
+    distortion_weight=c_float,
+    color=floats("n_rays", 3),
+    opacity=floats("n_rays"),
+    distortion=floats("n_rays"),
+    backgrounds=floats("n_rays", 3),
+    targets=floats("n_rays", 3),
+    chances=floats("n_rays"),
+    loss=floats(),
+    errors=floats("n_rays"),
+    gradients=floats(lambda args: 5 * args.n_rays),
+)
 DrawRays = Struct(
     "DrawRays",
     n_images=c_int64,
     n_pixels=c_int64,
     n_patches=c_int64,
+    patch_stride=c_int64,
     n_rays=c_int64,
     seed=c_uint32,
     patch_size=c_int32,
@@ -290,5 +317,5 @@ DrawRays = Struct(
     backgrounds=floats("n_rays", 3),
     targets=floats("n_rays", 3),
     chances=floats("n_rays"),
-    patches=longs("n_rays"),
+    slots=longs("n_rays"),
 )

@@ -29,6 +29,7 @@ class GridShape(NamedTuple):
     n_features: int
     log2_table_size: int
     resolutions: tuple[int, ...]
+    n_active_levels: int  # the finer ones give zeros and learn nothing
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -155,7 +156,8 @@ class PixelPool(NamedTuple):
     cameras: Tensor  # [N, 24] float32 rows of the struct Camera
     starts: Tensor  # [N, 2] int64: each image's first pixel and first patch
     pixels: Tensor  # [P, 4] uint8
-    errors: Tensor  # [n_patches] float32
+    errors: Tensor  # [n_patches] float32, by slot
+    patch_stride: int  # slot k is patch k * patch_stride modulo n_patches
     patch_size: int
 
 
@@ -169,7 +171,7 @@ class RayBatch(NamedTuple):
         backgrounds: [R, 3] random colours, which force the field to learn opacity.
         targets: [R, 3] the pixels over those colours.
         chances: [R] how likely each ray was to be drawn, relative to the likeliest.
-        patches: [R] int64, the patch of pixels that each ray comes from.
+        slots: [R] int64, where the error of each ray's patch is kept.
     """
 
     origins: Tensor
@@ -178,7 +180,7 @@ class RayBatch(NamedTuple):
     backgrounds: Tensor
     targets: Tensor
     chances: Tensor
-    patches: Tensor
+    slots: Tensor
 
 
 class Shot(NamedTuple):

@@ -20,6 +20,7 @@ def grid(shape: GridShape, table: Tensor) -> Filled:
         n_dims=shape.n_dims,
         n_features=shape.n_features,
         n_levels=len(shape.resolutions),
+        n_active_levels=shape.n_active_levels,
         storage=abi.VALUE_DTYPES.index(table.dtype),
         n_entries=shape.n_entries,
         levels=_level_table(shape, table.device),

@@ -1,5 +1,6 @@
 """Adam for hash tables, of which a batch touches only a part."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,10 @@ class SparseAdam(torch.optim.Optimizer):
     stochastically, so updates below their precision still count on average. The rounding depends
     on the step number alone, so runs repeat exactly.
     """
+
+    # Torch wraps these two in a guard that imports its whole compiler, which takes over a second.
+    add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
+    zero_grad = inspect.unwrap(torch.optim.Optimizer.zero_grad)
 
     def __init__(
         self,

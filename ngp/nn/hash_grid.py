@@ -7,6 +7,7 @@ from ngp.errors import InputError
 from ngp.native.inputs import GridShape
 from ngp.native.memory import large_empty
 from ngp.ops.checks import as_rows, check_choice, check_integer, check_storage
+from ngp.ops.factored_gradient import FactoredGradient
 from ngp.ops.hash_grid import hash_grid
 
 _INITIAL_RANGE = 1e-4
@@ -60,6 +61,7 @@ class HashGrid(nn.Module):
             int(n_features),
             check_integer("log2_table_size", log2_table_size, 4, 28),
             tuple(round(base * growth**level) for level in range(n_levels)),
+            n_active_levels=n_levels,
         )
         self.sparse_gradient = sparse_gradient
         table = large_empty((self.shape.n_entries, self.shape.n_features), dtype)
@@ -70,6 +72,26 @@ class HashGrid(nn.Module):
     @property
     def n_outputs(self) -> int:
         return self.shape.n_outputs
+
+    @property
+    def n_active_levels(self) -> int:
+        """Levels past this many give zeros and cost nothing. Set it to train coarse to fine."""
+        return self.shape.n_active_levels
+
+    @n_active_levels.setter
+    def n_active_levels(self, n: int) -> None:
+        n = check_integer("n_active_levels", n, 1, len(self.shape.resolutions))
+        self.shape = self.shape._replace(n_active_levels=n)
+
+    @property
+    def n_gradient_points(self) -> int | None:
+        """How many points the table's factored gradient holds; None if it is absent or dense.
+
+        After backward through a radiance field, these are the samples that were trained.
+        """
+        gradient = self.table.grad
+        factors = gradient.factors() if isinstance(gradient, FactoredGradient) else None
+        return factors[1].shape[0] if factors else None
 
     def forward(self, points: Tensor) -> Tensor:
         if self.box is None:

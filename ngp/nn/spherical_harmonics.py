@@ -23,7 +23,9 @@ class SphericalHarmonics(nn.Module):
 
     def forward(self, directions: Tensor) -> Tensor:
         values = spherical_harmonics(self.degree, as_rows("directions", directions, 3, directions))
-        return values if directions.ndim == 2 else values.view(*directions.shape[:-1], self.n_outputs)
+        return (
+            values if directions.ndim == 2 else values.view(*directions.shape[:-1], self.n_outputs)
+        )
 
     def extra_repr(self) -> str:
         return f"degree={self.degree}"

@@ -39,4 +39,6 @@ def use_backend(name: str) -> Iterator[None]:
 
 def is_native(tensor: Tensor) -> bool:
     """Whether kernels exist for this tensor's device and dtype."""
-    return tensor.is_cpu and tensor.dtype not in (torch.float64, torch.bfloat16) and not _twins_forced
+    return (
+        tensor.is_cpu and tensor.dtype not in (torch.float64, torch.bfloat16) and not _twins_forced
+    )

@@ -35,7 +35,9 @@ def as_input(
     return tensor.to(dtype).contiguous()
 
 
-def as_rows(name: str, tensor: Tensor, width: int, like: Tensor, keep_double: bool = False) -> Tensor:
+def as_rows(
+    name: str, tensor: Tensor, width: int, like: Tensor, keep_double: bool = False
+) -> Tensor:
     """Like `as_input` for a `tensor` [..., width], with its leading dimensions flattened."""
     n_leading = max(0, tensor.ndim - 1) if isinstance(tensor, Tensor) else 0
     tensor = as_input(name, tensor, [*[None] * n_leading, width], like, keep_double)

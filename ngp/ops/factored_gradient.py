@@ -39,7 +39,9 @@ class FactoredGradient(Tensor):
     @staticmethod
     def __new__(cls: type["FactoredGradient"], contents: _Contents) -> "FactoredGradient":
         table = contents.table
-        self = Tensor._make_wrapper_subclass(cls, table.shape, dtype=table.dtype, device=table.device)
+        self = Tensor._make_wrapper_subclass(
+            cls, table.shape, dtype=table.dtype, device=table.device
+        )
         self._contents = contents
         return self
 

@@ -44,7 +44,9 @@ def register(
 
     gather = _gatherer(parameters)
     _LIBRARY.impl(name, lambda *flat: launcher(*gather(iter(flat))), "CPU")
-    torch.library.register_fake(f"ngp::{name}", lambda *flat: fake(*gather(iter(flat))), lib=_LIBRARY)
+    torch.library.register_fake(
+        f"ngp::{name}", lambda *flat: fake(*gather(iter(flat))), lib=_LIBRARY
+    )
     operator = getattr(torch.ops.ngp, name).default
 
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:

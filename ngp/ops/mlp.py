@@ -12,7 +12,8 @@ from ngp.reference import mlp as reference
 
 _forward = register(cpu.mlp, lambda shape, x, weights: x.new_empty(x.shape[0], shape.n_outputs))
 _backward = register(
-    cpu.mlp_backward, lambda shape, x, weights, _: (x.new_empty(x.shape), x.new_empty(weights.shape))
+    cpu.mlp_backward,
+    lambda shape, x, weights, _: (x.new_empty(x.shape), x.new_empty(weights.shape)),
 )
 
 

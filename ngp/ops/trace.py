@@ -70,7 +70,9 @@ class Trace(SingleUse):
         points, d_features, *d_weights = _backward(
             shape, origins, directions, table, sample_mlp, ray_mlp, Tape(*tape), *d_outputs
         )
-        d_table = table_gradient(shape.grid, table, points, d_features, sparse) if needed[3] else None
+        d_table = (
+            table_gradient(shape.grid, table, points, d_features, sparse) if needed[3] else None
+        )
         return None, None, None, d_table, *d_weights
 
 

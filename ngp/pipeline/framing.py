@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ngp.geometry.bounds import Bounds, find_focus
+from ngp.geometry.cameras import Cameras
 from ngp.geometry.hull import carve, cell_centers
 from ngp.io.photos import Photos
 
@@ -16,7 +17,6 @@ _HULL_RESOLUTION = 64
 _HULL_VIEWS = 32
 _MIN_EMPTY_SHARE = 0.05  # of the patches; with fewer, transparency is no silhouette
 _MIN_VIEW_SHARE = 0.5  # a cell that fewer cameras see may only have escaped the carving
-_MARGIN = 1.02
 # An unbounded scene's subject, as a part of the cameras' distance from it.
 _SUBJECT_SIZE = 0.6
 
@@ -50,16 +50,36 @@ def frame_scene(photos: Photos, covered: list[Tensor]) -> Framing:
     if 1 - np.mean([mask.numpy().mean() for mask in masks]) < _MIN_EMPTY_SHARE:
         return unbounded
 
-    search = Bounds(focus, distance)
-    cells, view_shares = carve(cameras, masks, PATCH_SIZE, search, _HULL_RESOLUTION)
-    cells = cells[view_shares >= _MIN_VIEW_SHARE]
-    if not len(cells) or cells.min() == 0 or cells.max() == _HULL_RESOLUTION - 1:
-        return unbounded
-    corners = torch.stack([cells.amin(dim=0) - 0.5, cells.amax(dim=0) + 0.5])
-    low, high = cell_centers(search, corners, _HULL_RESOLUTION)
-    bounds = Bounds((low + high) / 2, _MARGIN * (high - low).max() / 2)
+    # The first pass finds roughly where the object is, and the second looks closely there.
+    bounds = Bounds(focus, distance)
+    for side in (_HULL_RESOLUTION // 2, _HULL_RESOLUTION):
+        searched = bounds
+        cells, view_shares = carve(cameras, masks, PATCH_SIZE, searched, side)
+        seen = cells[view_shares >= _MIN_VIEW_SHARE]
+        if not len(seen):
+            return unbounded
+        if side < _HULL_RESOLUTION and (seen.min() == 0 or seen.max() == side - 1):
+            return unbounded
+        corners = torch.stack([seen.amin(dim=0) - 0.5, seen.amax(dim=0) + 0.5])
+        low, high = cell_centers(searched, corners, side)
+        bounds = Bounds((low + high) / 2, (high - low).max() / 2)
 
-    cells, _ = carve(cameras, masks, PATCH_SIZE, bounds, _HULL_RESOLUTION)
-    empty_cells = torch.ones((_HULL_RESOLUTION,) * 3, dtype=torch.bool)
-    empty_cells[cells.unbind(1)] = False
-    return Framing(bounds, empty_cells)
+    hull = torch.zeros(side, side, side, dtype=torch.bool)
+    hull[cells.unbind(1)] = True
+    return Framing(bounds, ~_reframed(hull, searched, bounds))
+
+
+def n_pixels_across(cameras: Cameras, bounds: Bounds) -> float:
+    """How many pixels one side of the subject's cube covers in a typical photo."""
+    distances = bounds.normalize(cameras.centers).norm(dim=1).clamp_min(1)
+    return float((2 * cameras.intrinsics[:, :2].mean(dim=1) / distances).detach().median())
+
+
+def _reframed(cells: Tensor, old: Bounds, new: Bounds) -> Tensor:
+    """A bool grid over `old` as one over the smaller `new`: true where it overlaps a true cell."""
+    side = len(cells)
+    edges = new.denormalize(torch.linspace(-1, 1, side + 1)[:, None].expand(-1, 3))
+    indices = ((old.normalize(edges) + 1) * side / 2).long().clamp(0, side - 1)
+    for axis, index in enumerate(indices.T):
+        cells = cells.index_select(axis, index[:-1]) | cells.index_select(axis, index[1:])
+    return cells

@@ -1,4 +1,7 @@
-"""Draws training rays, more of them where the picture is still wrong."""
+"""Draws training rays, more of them where the picture is still wrong, and scores their renders."""
+
+import math
+from itertools import count
 
 import numpy as np
 import torch
@@ -7,42 +10,86 @@ from torch import Tensor
 from ngp.geometry.bounds import Bounds, camera_rows
 from ngp.io.photos import Photos
 from ngp.native.inputs import PixelPool, RayBatch
+from ngp.ops.checks import as_input, check_integer
 from ngp.ops.draw_rays import draw_rays
-from ngp.pipeline.framing import PATCH_SIZE, covered_patches
-from ngp.pipeline.knobs import K
+from ngp.ops.photo_loss import photo_loss
+from ngp.pipeline.framing import PATCH_SIZE, covered_patches, frame_scene
+from ngp.volume import Composited, OccupancyGrid
+
+__all__ = ["RaySampler"]
+
+_FIRST_ERROR = 0.1  # of a patch that holds anything, until a ray has been there
+_ERROR_RENEWAL = 0.4  # the say that one ray has in its patch's error
+_ERROR_CAP = 1.75  # patches beyond this many times the batches' mean error are all equally likely
+_MIN_CHANCE = 0.02  # keeps an eye on patches that are already right
+_HUBER_KNEE = 0.2
 
 
 class RaySampler:
     """Keeps an error for each patch of 8 by 8 pixels, and draws pixels in proportion to it.
 
-    The cost of a batch does not depend on the number of photos, which are not copied.
+    The photos are not copied, and the cost of a batch does not depend on how many there are.
+
+    Attributes:
+        bounds: Those given, or else those found from the photos. Rays are in their frame.
+        psnr: A running estimate over all training pixels, from the batches scored by `loss`.
     """
 
-    def __init__(
-        self, photos: Photos, bounds: Bounds, *, seed: int = 0, covered: list[Tensor] | None = None
-    ) -> None:
-        covered = covered or covered_patches(photos)
+    def __init__(self, photos: Photos, bounds: Bounds | None = None, *, seed: int = 0) -> None:
+        covered = covered_patches(photos)
+        self.bounds, self._empty_cells = (bounds, None) if bounds else frame_scene(photos, covered)
         counts = torch.tensor([mask.numel() for mask in covered])
-        self._mean_error = 0.1
+        n_patches = int(counts.sum())
+        # Multiples of the golden ratio spread any run of slots evenly over the patches.
+        stride = next(k for k in count(round(0.618034 * n_patches)) if math.gcd(k, n_patches) == 1)
+        patches = torch.arange(n_patches).mul_(stride).remainder_(n_patches)
         self._pool = PixelPool(
-            cameras=camera_rows(photos.cameras, bounds),
+            cameras=camera_rows(photos.cameras, self.bounds),
             starts=torch.stack([photos.starts, counts.cumsum(0) - counts], dim=1),
             pixels=photos.pixels.contiguous(),
-            errors=torch.cat([mask.flatten() for mask in covered]).float() * K("err0", 0.1),
+            errors=torch.cat([mask.flatten() for mask in covered])[patches].float() * _FIRST_ERROR,
+            patch_stride=stride,
             patch_size=PATCH_SIZE,
         )
         self._errors = self._pool.errors.numpy()
+        self._mean_error, self._mean_square, self._n_scored = _FIRST_ERROR, 1.0, 0
         self._random = np.random.default_rng(seed)
 
-    def draw(self, n_rays: int) -> RayBatch:
-        """The next batch, in the normalised frame."""
-        seed = int(self._random.integers(2**32))
-        scale = 1 / (K("ceil", 3) * self._mean_error + 1e-6)
-        return draw_rays(self._pool, n_rays, seed, scale, K("floor", 0.03))
+    @property
+    def psnr(self) -> float:
+        return -10 * math.log10(max(self._mean_square, 1e-12))
 
-    def report(self, batch: RayBatch, errors: Tensor) -> None:
-        """Take note of the absolute `errors` [R] that the batch's rays came back with."""
-        patches, latest = batch.patches.numpy(), errors.detach().numpy()
-        former = self._errors[patches]
-        self._errors[patches] = former + K("emix", 0.4) * (latest - former)
-        self._mean_error += 0.05 * (float(latest.mean()) - self._mean_error)
+    def carve(self, grid: OccupancyGrid) -> None:
+        """Forbid the cells of a grid over the found bounds that silhouettes show to be empty."""
+        if (empty := self._empty_cells) is not None:
+            pooled = torch.nn.functional.adaptive_max_pool3d(
+                (~empty)[None].float(), grid.resolution
+            )
+            grid.forbid(pooled[0] == 0)
+
+    def draw(self, n_rays: int) -> RayBatch:
+        """The next batch: `origins`, `directions` and `jitter` to render, and what `loss` needs."""
+        n_rays = check_integer("n_rays", n_rays, 0, 2**31 - 1)
+        seed, scale = int(self._random.integers(2**32)), 1 / (_ERROR_CAP * self._mean_error + 1e-6)
+        return draw_rays(self._pool, n_rays, seed, scale, _MIN_CHANCE)
+
+    def loss(self, batch: RayBatch, rendered: Composited, distortion_weight: float = 0.0) -> Tensor:
+        """The Huber loss of a batch's render, plus its distortion. Also takes note of its errors."""
+        like = batch.targets
+        color = as_input("rendered.color", rendered.color, like.shape, like)
+        opacity = as_input("rendered.opacity", rendered.opacity, like.shape[:1], like)
+        distortion = as_input("rendered.distortion", rendered.distortion, like.shape[:1], like)
+        loss, errors = photo_loss(batch, color, opacity, distortion, _HUBER_KNEE, distortion_weight)
+        self._note(batch.slots.numpy(), batch.chances.numpy(), errors.numpy())
+        return loss
+
+    def _note(self, slots: np.ndarray, chances: np.ndarray, errors: np.ndarray) -> None:
+        total = float(errors.sum())
+        if not len(errors) or not math.isfinite(total):
+            return
+        former = self._errors[slots]
+        self._errors[slots] = former + _ERROR_RENEWAL * (errors - former)
+        self._mean_error += 0.05 * (total / len(errors) - self._mean_error)
+        self._n_scored += 1
+        mean_square = float((errors * errors / chances).sum() / (1 / chances).sum())
+        self._mean_square += max(0.05, 1 / self._n_scored) * (mean_square - self._mean_square)

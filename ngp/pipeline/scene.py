@@ -8,23 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ngp.errors import InputError
 from ngp.fields import FieldConfig, RadianceField
-from ngp.geometry.bounds import Bounds, camera_rows
-from ngp.geometry.cameras import Cameras
-from ngp.geometry.normals import normals_from_points
-from ngp.native.inputs import Shot
-from ngp.ops.checks import check_choice
-from ngp.ops.render_frame import render_frame
-from ngp.pipeline.knobs import K
-from ngp.volume import Sampling
+from ngp.geometry import Bounds, Cameras
+from ngp.pipeline.rendering import render
 
 __all__ = ["Scene"]
 
-MAX_SIDE = 16384
-
-_BACKGROUNDS = {"white": (1, 1, 1), "black": (0, 0, 0), "transparent": (0, 0, 0)}
-_SURFACE_OPACITY = 0.5  # a ray with less has no depth or normal
 _CAMERA_TENSORS = ("world_from_camera", "intrinsics", "sizes", "distortion")
 
 
@@ -67,33 +56,7 @@ class Scene:
             background: "white", "black", three numbers, or "transparent" for straight RGBA.
             preview: Give up some quality for speed.
         """
-        check_choice("output", output, ("color", "depth", "normal"))
-        width, height = _common_size(cameras)
-        transparent = isinstance(background, str) and background == "transparent"
-        backdrop, with_geometry = _background_color(background), transparent or output != "color"
-        shape = self.field.shape(Sampling(K("rmint", 0.02), K("rmina", 0.005)))
-        shape = shape._replace(volume=shape.volume._replace(step=shape.volume.step * K("rstep", 1.0)))
-        frames = []
-        for index, row in enumerate(camera_rows(cameras, self.bounds)):
-            shot = Shot(row, height, width, backdrop, with_geometry)
-            color, opacity, distance = render_frame(shape, *self.field.weights(), shot)
-            if output != "color":
-                frames.append(self._geometry(output, cameras[index], opacity, distance))
-            elif transparent:
-                straight = (color / opacity[..., None].clamp_min(1e-12)).clamp_(0, 1)
-                frames.append(torch.cat([straight, opacity[..., None].clamp(0, 1)], dim=-1))
-            else:
-                frames.append(color)
-        return frames[0][None] if len(frames) == 1 else torch.stack(frames)
-
-    @torch.no_grad()
-    def _geometry(self, output: str, camera: Cameras, opacity: Tensor, distance: Tensor) -> Tensor:
-        hit = opacity >= _SURFACE_OPACITY
-        offsets = camera.rays()[1][0].float() * distance[..., None]
-        if output == "normal":
-            return normals_from_points(offsets, hit)
-        depth = offsets @ camera.world_from_camera[0, :3, 2:3].float() * self.bounds.radius
-        return depth * hit[..., None]
+        return render(self.field, self.bounds, cameras, output, background, preview)
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The tensors and the JSON values that a checkpoint holds."""
@@ -109,6 +72,7 @@ class Scene:
         header = {
             "field": asdict(self.field.config),
             "resolutions": list(self.field.grid.shape.resolutions),
+            "n_active_levels": self.field.grid.n_active_levels,
             "occupancy_resolution": self.field.occupancy.resolution,
             "march_step": float(self.field.step),
             "near": float(self.field.near),
@@ -133,6 +97,9 @@ class Scene:
             near=header["near"],
             generator=torch.Generator(),
         )
+        if list(field.grid.shape.resolutions) != header["resolutions"]:
+            raise ValueError(f"its levels, {header['resolutions']}, do not follow from its sizes")
+        field.grid.n_active_levels = header["n_active_levels"]
         weights = {name: tensors[name] for name, _ in field.named_parameters()}
         field.load_state_dict(weights, strict=False)
         occupied = torch.from_numpy(np.unpackbits(tensors["occupancy.bits"].numpy()))
@@ -145,25 +112,3 @@ class Scene:
             float(header["seconds"]),
             dict(header["provenance"]),
         )
-
-
-def _common_size(cameras: Cameras) -> tuple[int, int]:
-    if not isinstance(cameras, Cameras):
-        raise TypeError(f"cameras must be ngp.Cameras, got {type(cameras).__name__}")
-    sizes = {(width, height) for width, height in cameras.sizes.tolist()}
-    if len(sizes) != 1:
-        raise InputError(f"render takes one or more cameras of one size, got {cameras}")
-    (size,) = sizes
-    if max(size) > MAX_SIDE:
-        raise InputError(f"A picture may have up to {MAX_SIDE} pixels a side, got {cameras}")
-    return size
-
-
-def _background_color(background: str | Sequence[float]) -> Tensor:
-    if isinstance(background, str):
-        check_choice("background", background, tuple(_BACKGROUNDS))
-        background = _BACKGROUNDS[background]
-    color = torch.as_tensor(background, dtype=torch.float32).detach().contiguous()
-    if color.shape != (3,) or not color.isfinite().all():
-        raise InputError(f"background must be a name or three numbers, got {background}")
-    return color

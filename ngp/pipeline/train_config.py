@@ -1,11 +1,72 @@
 """The settings of a training run."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import asdict, dataclass, field, replace
 
+from ngp.errors import InputError
 from ngp.fields import FieldConfig
+from ngp.ops.checks import check_choice, check_integer
+
+__all__ = ["ModelConfig", "TrainConfig"]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """Sizes of the field, as in `ngp.fields.FieldConfig`. Those left at None follow the budget."""
+
+    n_levels: int | None = None
+    n_features: int | None = None
+    log2_table_size: int | None = None
+    base_resolution: int | None = None
+    finest_resolution: int | None = None
+    sample_width: int | None = None
+    ray_width: int | None = None
+    n_ray_layers: int | None = None
+    half_table: bool | None = None
+
+    def __post_init__(self) -> None:
+        self.over(FieldConfig())
+
+    def over(self, defaults: FieldConfig) -> FieldConfig:
+        """`defaults`, with the sizes that are set here. An open resolution yields to a set one."""
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        base = self.base_resolution or min(
+            defaults.base_resolution, self.finest_resolution or 2**24
+        )
+        ends = {"base_resolution": base, "finest_resolution": max(base, defaults.finest_resolution)}
+        return replace(defaults, **ends | given)
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    model: FieldConfig = field(default_factory=FieldConfig)
-    learning_rate: float = 0.02
+    """Settings left at None follow the budget and the scene.
+
+    Attributes:
+        model: The sizes of the field.
+        learning_rate: The hash table's, at its peak. The networks' is a fixed part of it.
+        batch_size: Samples trained in a step, once the run is under way.
+        march_steps: Steps across the subject's cube at the end of the run.
+        occupancy_resolution: Of the occupancy grid at the end of the run: 32, 64, ... 512.
+        distortion_weight: Of the loss that pulls each ray's weight into one surface.
+    """
+
+    model: ModelConfig = field(default_factory=ModelConfig)
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    march_steps: int | None = None
+    occupancy_resolution: int | None = None
+    distortion_weight: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
+            raise InputError(f"learning_rate must be positive, got {self.learning_rate}")
+        if self.distortion_weight is not None and not 0 <= self.distortion_weight < math.inf:
+            raise InputError(
+                f"distortion_weight must not be negative, got {self.distortion_weight}"
+            )
+        if self.batch_size is not None:
+            check_integer("batch_size", self.batch_size, 256, 2**24)
+        if self.march_steps is not None:
+            check_integer("march_steps", self.march_steps, 8, 8192)
+        if self.occupancy_resolution is not None:
+            check_choice("occupancy_resolution", self.occupancy_resolution, (32, 64, 128, 256, 512))

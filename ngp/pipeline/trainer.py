@@ -1,94 +1,171 @@
-"""The training loop's one step."""
+"""Training, one step at a time."""
 
 import math
 import time
 
-import numpy as np
 import torch
 
-from ngp.fields import FieldConfig, RadianceField
+from ngp.errors import InputError, TrainingError
+from ngp.fields import RadianceField
 from ngp.io.photos import Photos
+from ngp.native.abi import TAPE_TILE
 from ngp.nn import SparseAdam
-from ngp.pipeline.framing import covered_patches, frame_scene
-from ngp.pipeline.knobs import K
+from ngp.pipeline.framing import n_pixels_across
+from ngp.pipeline.plan import effort_of, make_plan
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import TrainConfig
-from ngp.volume import Sampling
+
+__all__ = ["Trainer"]
+
+_NETWORK_RATE = 0.25  # as a part of the table's
+_NEAR = 0.3  # in an unbounded scene, where haze before a lens could explain its photo alone
+_MAX_BAD_STEPS = 20
 
 
 class Trainer:
-    def __init__(self, photos: Photos, *, seconds=None, steps=None, config=None, seed=0) -> None:
+    """Fits a scene to photos: `while not trainer.done: trainer.step()`.
+
+    Args:
+        seconds: The time budget, counted only inside the constructor and `step`.
+        steps: The step budget. Given both, the first one reached ends the run.
+
+    Attributes:
+        scene: The live scene, which may be rendered or saved between steps.
+        plan: The settings in use.
+        n_samples: How many samples have been trained.
+    """
+
+    def __init__(
+        self,
+        photos: Photos,
+        *,
+        seconds: float | None = None,
+        steps: int | None = None,
+        config: TrainConfig | None = None,
+        seed: int = 0,
+    ) -> None:
         began = time.perf_counter()
-        self.max_seconds, self.max_steps = seconds or math.inf, steps or math.inf
-        covered = covered_patches(photos)
-        bounds, empty_cells = frame_scene(photos, covered)
-        self.unbounded = bounds.contracted
-        self.field = RadianceField(
-            FieldConfig(n_levels=K("L", 8), n_features=K("F", 4), log2_table_size=K("T", 18), base_resolution=K("base", 16), finest_resolution=K("finest", 1024), sample_width=K("W", 32), ray_width=K("RW", 64), n_ray_layers=K("RL", 2), half_table=bool(K("half", 1))),
+        self._max_seconds = math.inf if seconds is None else seconds
+        self._max_steps = math.inf if steps is None else steps
+        if not 0 < min(self._max_seconds, self._max_steps) < math.inf:
+            raise InputError(
+                f"seconds or steps must be a positive limit, got {seconds} and {steps}"
+            )
+        effort = effort_of(self._max_seconds, self._max_steps, torch.get_num_threads())
+
+        self._sampler = RaySampler(photos, seed=seed)
+        bounds = self._sampler.bounds
+        detail = n_pixels_across(photos.cameras, bounds)
+        self.plan = make_plan(config or TrainConfig(), effort, detail, bounds.contracted)
+        field = RadianceField(
+            self.plan.model,
             contracted=bounds.contracted,
-            occupancy_resolution=64,
-            near=K("near", 0.3) if bounds.contracted else 0,
+            occupancy_resolution=min(64, self.plan.occupancy_resolution),
+            near=_NEAR if bounds.contracted else 0.0,
             generator=torch.Generator().manual_seed(seed),
         )
-        if empty_cells is not None:
-            self.field.occupancy.forbid(empty_cells)
-        self.sampler = RaySampler(photos, bounds, seed=seed, covered=covered)
-        table, *networks = self.field.weights()
-        self.optimizer = SparseAdam([{"params": [table], "betas": (K("b1", 0.9), K("b2", 0.99))}, {"params": networks}])
-        self.scene = Scene(self.field, bounds, photos.cameras)
-        self.n_steps = self.n_samples = self.n_rays = 0
-        self.per_ray, self.mse, self.next_update, self.t_occ = 32.0, 0.1, 32, 0
-        self.seconds = time.perf_counter() - began
+        self._sampler.carve(field.occupancy)
+        table, *networks = field.weights()
+        # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
+        groups = [{"params": [table], "betas": (0.0, 0.93)}, {"params": networks}]
+        self._optimizer = SparseAdam(groups)
+
+        self.scene = Scene(field, bounds, photos.cameras)
+        self.n_samples = 0
+        self._seed = seed
+        self._samples_per_ray = 32.0
+        self._next_update = 32
+        self._n_bad_steps = 0
+        self._follow_plan()
+        self.scene.seconds = time.perf_counter() - began
 
     @property
-    def progress(self):
-        return min(1, max(self.seconds / self.max_seconds, self.n_steps / self.max_steps))
+    def n_steps(self) -> int:
+        return self.scene.step
 
     @property
-    def done(self):
+    def seconds(self) -> float:
+        return self.scene.seconds
+
+    @property
+    def progress(self) -> float:
+        """The part of the budget that is spent, from 0 to 1."""
+        return min(1.0, max(self.seconds / self._max_seconds, self.n_steps / self._max_steps))
+
+    @property
+    def done(self) -> bool:
         return self.progress >= 1
 
     @property
-    def psnr(self):
-        return -10 * math.log10(self.mse)
+    def psnr(self) -> float:
+        """A running estimate on the training pixels."""
+        return self._sampler.psnr
 
     def step(self) -> None:
+        """Train on one batch.
+
+        Raises:
+            TrainingError: The loss has not been finite for many steps. Those were skipped.
+        """
         began = time.perf_counter()
-        field, step, p = self.field, self.n_steps, self.progress
-        final = K("march", 192 if self.unbounded else 384)
-        march = min(final * K("m0", 0.5) ** max(0, 1 - p / K("mp", 0.7)), 24 * 2 ** (step / K("ramp", 96)))
-        field.step = 2 / march
-        lr = K("lr", 0.025) * min(1, (step + 1) / 20) * (0.02 + 0.98 * min(1, (1 - p) / K("decay", 0.7)))
-        self.optimizer.param_groups[0]["lr"] = lr
-        self.optimizer.param_groups[1]["lr"] = lr * K("mlr", 0.3)
-        n = int(min(max(K("batch", 32768) * min(1, K("b0", 0.5) + p * K("bp", 1.0)) / self.per_ray, 256), 32768)) // 64 * 64
-        batch = self.sampler.draw(n)
-        sampling = Sampling(K("mint", 0.01), K("mina", 0.005), K("period", 16), K("revive", 0.15))
-        out = field(batch.origins, batch.directions, jitter=batch.jitter, sampling=sampling)
-        error = out.over(batch.backgrounds) - batch.targets
-        w = batch.chances ** -K("unbias", 0.5)
-        w = w / w.sum()
-        h = torch.nn.functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=K("huber", 0.1)).sum(1)
-        loss = ((h + K("dist", 0.01 if self.unbounded else 0.001) * min(1, step / 300) * out.distortion) * w).sum()
-        loss.backward()
-        n_samples = len(field.grid.table.grad.factors()[1])
-        self.optimizer.step()
-        field.zero_grad()
-        e2 = error.detach().square().mean(1)
-        self.sampler.report(batch, e2.sqrt())
-        self.mse += 0.02 * (float(e2.mean()) - self.mse)
-        self.per_ray += 0.2 * (n_samples / n - self.per_ray)
-        self.n_samples += n_samples
-        self.n_rays += n
-        self.n_steps += 1
-        if self.n_steps == self.next_update:
-            t = time.perf_counter()
-            occ = field.occupancy
-            if occ.resolution < K("G", 128) and march > occ.resolution * (2 if not self.unbounded else 1) * K("sub", 0.8):
-                occ.subdivide()
-            occ.update(field.density, threshold=min(1, step / 400) * K("thr", 0.3 if self.unbounded else 1.0), decay=K("odecay", 0.7), margin=int(not self.unbounded and p < K("grow", 0.6)), explore=K("explore", 1 / 32), seed=step)
-            self.next_update += min(K("every", 256), step // 3)
-            self.t_occ += time.perf_counter() - t
-        self.seconds += time.perf_counter() - began
-        self.scene.step, self.scene.seconds = self.n_steps, self.seconds
+        field, plan = self.scene.field, self.plan
+        self._follow_plan()
+        n_tiles = plan.batch_size_at(self.progress) / max(2, self._samples_per_ray) / TAPE_TILE
+        n_rays = TAPE_TILE * (int(n_tiles) + 1)
+        batch = self._sampler.draw(n_rays)
+        rendered = field(
+            batch.origins, batch.directions, jitter=batch.jitter, sampling=plan.sampling
+        )
+        loss = self._sampler.loss(batch, rendered, plan.distortion_weight_at(self.n_steps))
+        if self._is_finite(loss.item()):
+            loss.backward()
+            self._count_samples(n_rays)
+            self._optimizer.step()
+            for weights in field.weights():
+                weights.grad = None
+
+        self.scene.step += 1
+        if self.n_steps == self._next_update:
+            self._update_occupancy()
+        self.scene.seconds += time.perf_counter() - began
+
+    def _follow_plan(self) -> None:
+        field, step, progress = self.scene.field, self.n_steps, self.progress
+        field.step = self.plan.march_step_at(step, progress)
+        field.grid.n_active_levels = self.plan.n_levels_at(progress)
+        table_group, network_group = self._optimizer.param_groups
+        table_group["lr"] = self.plan.rate_at(step, progress)
+        network_group["lr"] = _NETWORK_RATE * table_group["lr"]
+
+    def _count_samples(self, n_rays: int) -> None:
+        # The twins' dense gradient does not tell, so there the batch keeps its rays.
+        if (n_samples := self.scene.field.grid.n_gradient_points) is not None:
+            self.n_samples += n_samples
+            self._samples_per_ray += 0.2 * (n_samples / n_rays - self._samples_per_ray)
+
+    def _is_finite(self, loss: float) -> bool:
+        self._n_bad_steps = 0 if math.isfinite(loss) else self._n_bad_steps + 1
+        if self._n_bad_steps >= _MAX_BAD_STEPS:
+            raise TrainingError(
+                f"The loss has not been finite since step {self.n_steps + 1 - _MAX_BAD_STEPS}. "
+                f"Train again with a learning_rate below {self.plan.learning_rate:.3g}."
+            )
+        return self._n_bad_steps == 0
+
+    def _update_occupancy(self) -> None:
+        field, grid = self.scene.field, self.scene.field.occupancy
+        cell_size = (4 if grid.contracted else 2) / grid.resolution
+        if grid.resolution < self.plan.occupancy_resolution and field.step < cell_size:
+            grid.subdivide()
+        # A surface that fills little of a large cell escapes many probes, so those are slow to empty.
+        fine = grid.resolution > 128
+        grid.update(
+            field.density,
+            threshold=self.plan.threshold_at(self.n_steps),
+            decay=0.35 if fine else 0.7,
+            margin=int(not grid.contracted and self.progress < 0.2),
+            explore=1 / 256 if fine else 1 / 32,
+            seed=self._seed * 1_000_003 + self.n_steps,
+        )
+        self._next_update += min(400, int(0.4 * self.n_steps))

@@ -20,7 +20,8 @@ def adam(rule: AdamRule, values: Tensor, means: Tensor, squares: Tensor, gradien
     noise = random_bits(rule.seed, torch.arange(values.numel(), device=values.device))
     high, low = (noise >> 16).view(values.shape), (noise & 0xFFFF).view(values.shape)
     for tensor, new, bits in ((values, value, high), (means, mean, low), (squares, square, low)):
-        tensor.copy_(torch.where(moved, _rounded(new, tensor.dtype, bits), tensor))
+        if tensor is not means or rule.beta1:
+            tensor.copy_(torch.where(moved, _rounded(new, tensor.dtype, bits), tensor))
 
 
 def adam_factored(

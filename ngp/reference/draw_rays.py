@@ -5,37 +5,43 @@ from torch import Tensor
 
 from ngp.native.inputs import PixelPool, RayBatch
 from ngp.reference.lens import pixel_directions
-from ngp.reference.random import random_below, random_bits, random_unit
+from ngp.reference.random import random_bits, random_unit, scale_below, scramble
 
-_MAX_TRIES = 64
+_RAYS_PER_SWEEP = 256
+_MAX_TRIES = 128 * _RAYS_PER_SWEEP
 
 
 def draw_rays(
     pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Try uniform pixels for each ray, until one stands with its patch's error as the chance."""
-    device, size = pool.pixels.device, pool.patch_size
-    rays = torch.arange(n_rays, device=device)
-    keys = random_bits(random_bits(seed, rays[:, None]), torch.arange(_MAX_TRIES).to(rays) + 1)
-    images = random_below(keys, 0, len(pool.cameras))
-    widths, heights = pool.cameras[:, -2:].long()[images].unbind(-1)
-    x, y = random_below(keys, 1, widths), random_below(keys, 2, heights)
-    pixels = pool.starts[images, 0] + y * widths + x
-    patches = pool.starts[images, 1] + y // size * -(-widths // size) + x // size
-    chances = (pool.errors[patches] * error_scale).nan_to_num(0).clamp(min_chance, 1)
-    stands = random_unit(keys, 3) < chances
-    stands[:, -1] = True
-    first = (rays, stands.byte().argmax(dim=1))
+    """Sweep the slots for patches that stand with their error as the chance; take a pixel of each."""
+    device, size, n_patches = pool.pixels.device, pool.patch_size, len(pool.errors)
+    sweep_keys = random_bits(seed, torch.arange(0, n_rays, _RAYS_PER_SWEEP, device=device))[:, None]
+    tries = torch.arange(_MAX_TRIES + _RAYS_PER_SWEEP, device=device)
+    slots = (scale_below(scramble(sweep_keys), n_patches) + tries) % n_patches
+    chances = (pool.errors[slots] * error_scale).nan_to_num(0).clamp(min_chance, 1)
+    stands = (random_unit(sweep_keys, tries + 1) < chances) | (tries >= _MAX_TRIES)
+    stands &= stands.cumsum(dim=1) <= _RAYS_PER_SWEEP
+    slots, chances = slots[stands][:n_rays], chances[stands][:n_rays]
+    keys = random_bits(~sweep_keys, tries[:_RAYS_PER_SWEEP]).view(-1, 1)[:n_rays]
 
-    cameras, key = pool.cameras[images[first]], keys[first]
-    rgba = pool.pixels[pixels[first]].float() / 255
-    backgrounds = random_unit(key[:, None], torch.arange(4, 7, device=device))
+    patches = slots * pool.patch_stride % n_patches
+    images = torch.searchsorted(pool.starts[:, 1].contiguous(), patches, right=True) - 1
+    cameras, (first_pixels, first_patches) = pool.cameras[images], pool.starts[images].T
+    sizes, in_image = cameras[:, -2:].long(), patches - first_patches
+    n_columns = -(-sizes[:, 0] // size)
+    corners = torch.stack([in_image % n_columns, in_image // n_columns], dim=1) * size
+    draws = torch.arange(8, device=device)
+    xy = corners + scale_below(random_bits(keys, draws[:2]), (sizes - corners).clamp_max(size))
+
+    rgba = pool.pixels[first_pixels + xy[:, 1] * sizes[:, 0] + xy[:, 0]].float() / 255
+    backgrounds = random_unit(keys, draws[4:7])
     return RayBatch(
         origins=cameras[:, 3:12:4].contiguous(),
-        directions=pixel_directions(cameras, torch.stack([x[first], y[first]], dim=1).float() + 0.5),
-        jitter=random_unit(key, 7),
+        directions=pixel_directions(cameras, xy.float() + 0.5),
+        jitter=random_unit(keys[:, 0], 7),
         backgrounds=backgrounds,
         targets=backgrounds.lerp(rgba[:, :3], rgba[:, 3:]),
-        chances=chances[first],
-        patches=patches[first],
+        chances=chances,
+        slots=slots,
     )

@@ -4,6 +4,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ngp.native.inputs import GridShape, Level
 
@@ -17,13 +18,13 @@ def hash_grid(shape: GridShape, points: Tensor, table: Tensor) -> Tensor:
     table = table.to(points.dtype)
     corners = torch.tensor(list(product((0, 1), repeat=shape.n_dims)), device=points.device)
     features = []
-    for level in shape.levels:
+    for level in shape.levels[: shape.n_active_levels]:
         scaled = points[:, None] * level.resolution
         cell = scaled.detach().long().clamp_max(level.resolution - 1)
         fraction = scaled - cell
         weights = torch.where(corners == 1, fraction, 1 - fraction).prod(dim=-1, keepdim=True)
         features.append((weights * table[_entries(level, cell + corners)]).sum(dim=1))
-    return torch.cat(features, dim=1)
+    return pad(torch.cat(features, dim=1), (0, shape.n_outputs - len(features) * shape.n_features))
 
 
 def _entries(level: Level, vertices: Tensor) -> Tensor:

@@ -1,16 +1,19 @@
 """The counter-based random numbers of native/include/random.h, as int64 tensors."""
 
+import torch
 from torch import Tensor
 
 _MASK = 0xFFFFFFFF
 
 
-def random_bits(key: Tensor | int, index: Tensor | int) -> Tensor:
-    x = (key + index * 0x9E3779B9) & _MASK
-    assert isinstance(x, Tensor)
+def scramble(x: Tensor) -> Tensor:
     x = ((x ^ (x >> 16)) * 0x85EBCA6B) & _MASK
     x = ((x ^ (x >> 13)) * 0xC2B2AE35) & _MASK
     return x ^ (x >> 16)
+
+
+def random_bits(key: Tensor | int, index: Tensor | int) -> Tensor:
+    return scramble(torch.as_tensor(key + index * 0x9E3779B9) & _MASK)
 
 
 def unit_from_bits(bits: Tensor) -> Tensor:
@@ -21,5 +24,5 @@ def random_unit(key: Tensor, index: Tensor | int) -> Tensor:
     return unit_from_bits(random_bits(key, index))
 
 
-def random_below(key: Tensor, index: int, limit: Tensor | int) -> Tensor:
-    return (random_bits(key, index) * limit) >> 32
+def scale_below(bits: Tensor, limit: Tensor | int) -> Tensor:
+    return (bits * limit >> 32) & _MASK

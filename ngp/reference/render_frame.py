@@ -25,4 +25,6 @@ def render_frame(
         for parts in zip(*chunks, strict=True)
     )
     color = color + (1 - opacity[..., None]) * shot.background
-    return (color, opacity, depth) if shot.with_geometry else (color, opacity[:0, :0], depth[:0, :0])
+    return (
+        (color, opacity, depth) if shot.with_geometry else (color, opacity[:0, :0], depth[:0, :0])
+    )

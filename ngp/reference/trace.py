@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softsign
 
 from ngp.native.inputs import HARMONICS_DEGREE, MAX_LOG_DENSITY, MIN_WEIGHT, FieldShape, Packing
 from ngp.reference.composite import composite
@@ -62,14 +63,16 @@ def trace(
     )
     points = follow_rays(points, origins, directions, offsets, distances, volume.contracted)
 
-    outputs = parts.mlp(shape.sample_mlp, parts.hash_grid(shape.grid, points, table), sample_weights)
+    outputs = parts.mlp(
+        shape.sample_mlp, parts.hash_grid(shape.grid, points, table), sample_weights
+    )
     thickness = volume.step * density_from_log(outputs[:, -1], sampling.revival)
     faint = 1 - torch.exp(-thickness) < sampling.min_alpha
     if sampling.faint_period:
         faint &= torch.repeat_interleave(offsets.diff()) % sampling.faint_period != 0
     packing = Packing(offsets, arcs, torch.full_like(arcs, volume.step), sampling.min_transmittance)
     features, weight, depth, distortion = parts.composite(
-        packing, torch.where(faint, 0, thickness), outputs[:, :-1], distances
+        packing, torch.where(faint, 0, thickness), softsign(outputs[:, :-1]), distances
     )
 
     divisor = weight.clamp_min(MIN_WEIGHT)

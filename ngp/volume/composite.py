@@ -52,5 +52,7 @@ def composite(
     if offsets[0] != 0 or offsets[-1] != n or (offsets.diff() < 0).any():
         raise InputError(f"samples.offsets must rise from 0 to the number of samples, {n}")
     packing = Packing(offsets, arcs, lengths, min_transmittance)
-    color, opacity, depth, distortion = ops.composite(packing, densities * lengths, colors, distances)
+    color, opacity, depth, distortion = ops.composite(
+        packing, densities * lengths, colors, distances
+    )
     return Composited(color, opacity, depth / opacity.clamp_min(MIN_WEIGHT), distortion)

@@ -56,7 +56,9 @@ def march(
         jitter: [R] in [0, 1), which shifts each ray's samples by that part of a step.
     """
     origins, directions, jitter = checked_rays(origins, directions, jitter, grid.box)
-    offsets, distances, arcs, points = ops.march(grid.volume(step, near), origins, directions, jitter)
+    offsets, distances, arcs, points = ops.march(
+        grid.volume(step, near), origins, directions, jitter
+    )
     points = follow_rays(points, origins, directions, offsets, distances, grid.contracted)
     return Samples(offsets, points, distances, arcs, torch.full_like(arcs, step))
 

@@ -14,7 +14,9 @@ from ngp.ops.occupancy import occupancy_clearance, occupancy_probes
 _REACH = 24  # the longest leap, in cells
 _FAR = 64.0  # where a contracted scene ends
 _FORBIDDEN = -1.0
-_PROBES_AT_ONCE = 1 << 16
+# However dense a cell was, it is remembered as at most this many thresholds, so it can soon empty.
+_MEMORY_CAP = 12
+_PROBES_AT_ONCE = 1 << 14
 _MIN_STEP = 2.0**-14  # keeps a ray's phase exact in float32
 
 
@@ -114,7 +116,8 @@ class OccupancyGrid(nn.Module):
             return
         probed = torch.cat([_probe(density_at, chunk) for chunk in points.split(_PROBES_AT_ONCE)])
         former = self.density.view(-1)[cells].float()
-        latest = torch.where(former < 0, former, torch.maximum(former * decay, probed))
+        remembered = former.clamp_max(_MEMORY_CAP * threshold) * decay
+        latest = torch.where(former < 0, former, torch.maximum(remembered, probed))
         self.density.view(-1)[cells] = latest.to(self.density.dtype)
         # NumPy sums in one order, whatever the number of threads.
         mean = float(probed.cpu().numpy().mean(dtype="float64"))

@@ -58,7 +58,7 @@ def test_the_fused_path_agrees_with_the_public_modules(backend, random_field, ra
     field, (origins, directions, _) = random_field(), random_rays(100)
     samples = march(origins, directions, field.occupancy, step=field.step)
     outputs = field.sample_mlp(field.grid(samples.points))
-    parts = composite(samples, outputs[:, -1].exp(), outputs[:, :-1])
+    parts = composite(samples, outputs[:, -1].exp(), torch.nn.functional.softsign(outputs[:, :-1]))
     features = parts.color / parts.opacity[:, None].clamp_min(1e-4)
     color = field.ray_mlp(torch.cat([ngp.nn.SphericalHarmonics(4)(directions), features], dim=1))
     assert parts.opacity.mean() > 0.3

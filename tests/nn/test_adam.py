@@ -14,12 +14,12 @@ from ngp.ops import use_backend
 DTYPES = st.sampled_from([torch.float32, torch.float16])
 
 
-def assert_same_state(backend, make_parameter_and_loss):
+def assert_same_state(backend, make_parameter_and_loss, beta1=0.9):
     states = []
     for name in ("reference", backend):
         torch.manual_seed(1)
         parameter, loss = make_parameter_and_loss()
-        optimizer = SparseAdam([parameter], lr=0.1)
+        optimizer = SparseAdam([parameter], lr=0.1, betas=(beta1, 0.99))
         with use_backend(name):
             for _ in range(3):
                 optimizer.zero_grad()
@@ -36,13 +36,13 @@ def assert_same_state(backend, make_parameter_and_loss):
             assert_close(kernel, twin, atol=5e-3, rtol=2**-6)
 
 
-@given(dtype=DTYPES, n=st.sampled_from([0, 1, 15, 17, 40000]))
-def test_the_dense_kernel_matches_the_twin(native_backend, dtype, n):
+@given(dtype=DTYPES, beta1=st.sampled_from([0.0, 0.9]), n=st.sampled_from([0, 1, 15, 17, 40000]))
+def test_the_dense_kernel_matches_the_twin(native_backend, dtype, beta1, n):
     def make():
         parameter = torch.nn.Parameter(torch.randn(n).to(dtype))
         return parameter, lambda: (parameter * torch.randn(n).relu()).sum()
 
-    assert_same_state(native_backend, make)
+    assert_same_state(native_backend, make, beta1)
 
 
 @given(

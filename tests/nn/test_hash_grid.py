@@ -22,11 +22,13 @@ def random_grid(n_dims=3, **options):
     n_dims=st.integers(2, 4),
     n_features=st.sampled_from([1, 2, 4, 8]),
     n_levels=st.integers(1, 5),
+    n_idle=st.integers(0, 1),
     dtype=st.sampled_from([torch.float32, torch.float16]),
     n=st.sampled_from([0, 1, 15, 49, 257, 1000]),
 )
-def test_kernels_match_the_twin(match_twin, n_dims, n_features, n_levels, dtype, n):
+def test_kernels_match_the_twin(match_twin, n_dims, n_features, n_levels, n_idle, dtype, n):
     grid = random_grid(n_dims, n_features=n_features, n_levels=n_levels, dtype=dtype)
+    grid.n_active_levels = max(1, n_levels - n_idle)
     points = (1.2 * torch.rand(n, n_dims) - 0.1).requires_grad_()
     match_twin(lambda: grid(points), points, grid.table)
 

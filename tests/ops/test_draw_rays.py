@@ -29,7 +29,7 @@ def pool_of(cameras, errors):
         for x in range(width)
     ]
     rows, starts = camera_rows(cameras, ngp.Bounds([0, 0, 0], 1)), torch.tensor([[0, 0], [260, 6]])
-    return PixelPool(rows, starts, torch.tensor(pixels, dtype=torch.uint8), errors, 8)
+    return PixelPool(rows, starts, torch.tensor(pixels, dtype=torch.uint8), errors, 5, 8)
 
 
 @given(
@@ -57,6 +57,6 @@ def test_each_ray_passes_through_the_centre_of_its_pixel(backend):
 def test_patches_are_drawn_in_proportion_to_their_error(backend):
     errors = torch.zeros(12)
     errors[0], errors[1] = 0.9, 0.3
-    counts = draw_rays(pool_of(two_cameras(), errors), 8000, 0, 1.0, 0.0).patches.bincount()
+    counts = draw_rays(pool_of(two_cameras(), errors), 8000, 0, 1.0, 0.0).slots.bincount()
     assert (counts[0] / counts[1]).item() == pytest.approx(3, rel=0.1)
-    assert counts[2:].sum() < 10  # rays that ran out of tries
+    assert len(counts) == 2

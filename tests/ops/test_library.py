@@ -32,7 +32,7 @@ def test_every_operator_has_a_true_schema_and_fake(random_field, random_rays, ti
         with torch.no_grad():
             field(origins, directions)
         ngp.Trainer(tiny_photos, steps=1).step()
-        ngp.Scene(field, bounds, tiny_photos.cameras).render(tiny_photos.cameras[0])
+        ngp.Scene(field, bounds, tiny_photos.cameras).render(tiny_photos.cameras[0], preview=True)
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("ngp::")}
     assert {func.name() for func in calls.arguments} == defined
     for func, arguments in calls.arguments.items():

@@ -18,18 +18,21 @@ struct Parameter {
     constexpr float kLargest = 1e18f;  // its square is still a float
     const Ints moved = (gradient != 0.f) & (abs(gradient) < kLargest);
     const Floats value = load_floats(values + at);
-    const Floats mean = load_floats(means + at), square = load_floats(squares + at);
+    const bool has_momentum = rule.beta1 != 0;  // without it, the means are never touched
+    const Floats mean = has_momentum ? load_floats(means + at) : Floats{};
+    const Floats square = load_floats(squares + at);
     const Floats new_mean = mean + (1 - rule.beta1) * (gradient - mean);
     const Floats new_square = square + (1 - rule.beta2) * (gradient * gradient - square);
     const Floats new_value = value - rule.rate * new_mean / (sqrt(new_square) + rule.epsilon);
     const Uints noise = random_bits(rule.seed, Uints(lane_numbers()) + uint32_t(index));
     store_rounded(values + at, moved ? new_value : value, noise >> 16);
-    store_rounded(means + at, moved ? new_mean : mean, noise & 0xFFFF);
+    if (has_momentum) store_rounded(means + at, moved ? new_mean : mean, noise & 0xFFFF);
     store_rounded(squares + at, moved ? new_square : square, noise & 0xFFFF);
   }
 
   void update_range(const AdamRule& rule, int64_t begin, int64_t end, const float* gradient) const {
-    for (; begin + kLanes <= end; begin += kLanes) update(rule, begin, begin, load(gradient + begin));
+    for (; begin + kLanes <= end; begin += kLanes)
+      update(rule, begin, begin, load(gradient + begin));
     if (const int n = end - begin) {
       Value last_values[kLanes] = {};
       Moment last_means[kLanes] = {}, last_squares[kLanes] = {};

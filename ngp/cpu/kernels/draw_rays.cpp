@@ -1,4 +1,5 @@
 // A batch of training rays, drawn where the error is.
+#include <algorithm>
 #include <cmath>
 
 #include "ngp/cpu/kernels/host.h"
@@ -8,30 +9,44 @@
 namespace ngp {
 namespace {
 
-// After this many rejections the last pixel stands.
-constexpr int kMaxTries = 64;
 constexpr int kRaysPerTask = 256;
+// After this many tries in a task every patch stands, so it ends whatever the errors are.
+constexpr int kMaxTries = 128 * kRaysPerTask;
 
 struct Pick {
   uint32_t image, x, y, key;
 };
 
-Pick pick_pixel(const DrawRays& args, int64_t ray) {
-  const uint32_t ray_key = random_bits(args.seed, uint32_t(ray)), size = args.patch_size;
-  for (uint32_t tries = 1;; ++tries) {
-    const uint32_t key = random_bits(ray_key, tries);
-    const uint32_t image = random_below(key, 0, args.n_images);
-    const uint32_t width = args.cameras[image].width, height = args.cameras[image].height;
-    const uint32_t x = random_below(key, 1, width), y = random_below(key, 2, height);
-    const int64_t patch =
-        args.starts[2 * image + 1] + y / size * ((width + size - 1) / size) + x / size;
-    const float chance = clamp(args.errors[patch] * args.error_scale, args.min_chance, 1.f);
-    if (random_unit(key, 3) < chance || tries == kMaxTries) {
-      args.patches[ray] = patch;
-      args.chances[ray] = chance;
-      return {image, x, y, key};
-    }
+// Sweeps the slots from a random one, and keeps the first `n` that stand.
+void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float* chances) {
+  int32_t slot = scale_below(scramble(key), args.n_patches);
+  for (int n_picked = 0, n_tries = 0; n_picked < n;) {
+    const int n_left = min<int64_t>(kLanes, args.n_patches - slot);
+    float last_errors[kLanes] = {};
+    if (n_left < kLanes) std::copy_n(args.errors + slot, n_left, last_errors);
+    const Floats errors = load(n_left < kLanes ? last_errors : args.errors + slot);
+    const Floats chance = clamp(errors * args.error_scale, args.min_chance, 1.f);
+    const Ints tries = lane_numbers() + n_tries;
+    const Floats dice = to_floats(Ints(random_bits(key, Uints(tries) + 1) >> 8)) * 0x1p-24f;
+    const Compactor stands(((dice < chance) | (tries >= kMaxTries)) & (lane_numbers() < n_left));
+    stands.store(slots + n_picked, lane_numbers() + slot);
+    stands.store(chances + n_picked, chance);
+    n_picked += stands.count();
+    n_tries += n_left;
+    slot = slot + n_left < args.n_patches ? slot + n_left : 0;
   }
+}
+
+Pick pick_pixel(const DrawRays& args, uint32_t key, int64_t patch) {
+  uint32_t image = 0;
+  for (uint32_t count = args.n_images; count > 1; count -= count / 2)
+    image += (args.starts[2 * (image + count / 2) + 1] <= patch) * (count / 2);
+  const uint32_t width = args.cameras[image].width, height = args.cameras[image].height;
+  const uint32_t size = args.patch_size, n_columns = (width + size - 1) / size;
+  const uint32_t in_image = patch - args.starts[2 * image + 1];
+  const uint32_t left = in_image % n_columns * size, top = in_image / n_columns * size;
+  return {image, left + scale_below(random_bits(key, 0u), min(size, width - left)),
+          top + scale_below(random_bits(key, 1u), min(size, height - top)), key};
 }
 
 const uint8_t* pixel_of(const DrawRays& args, const Pick& pick) {
@@ -59,12 +74,19 @@ void write_ray(const DrawRays& args, int64_t ray, const Pick& pick) {
 
 NGP_KERNEL(DrawRays) {
   parallel_ranges(host, args.n_rays, kRaysPerTask, [&](int64_t begin, int64_t end, int) {
+    const uint32_t key = random_bits(args.seed, uint32_t(begin));
+    int32_t slots[kRaysPerTask + kLanes];
+    float chances[kRaysPerTask + kLanes];
+    pick_slots(args, key, end - begin, slots, chances);
     // Every pixel is a cache miss, so all are asked for before the first is read.
     Pick picks[kRaysPerTask];
-    for (int64_t ray = begin; ray < end; ++ray) {
-      picks[ray - begin] = pick_pixel(args, ray);
-      __builtin_prefetch(pixel_of(args, picks[ray - begin]));
+    for (uint32_t i = 0; i < end - begin; ++i) {
+      args.slots[begin + i] = slots[i];
+      args.chances[begin + i] = chances[i];
+      picks[i] =
+          pick_pixel(args, random_bits(~key, i), slots[i] * args.patch_stride % args.n_patches);
     }
+    for (int i = 0; i < end - begin; ++i) __builtin_prefetch(pixel_of(args, picks[i]));
     for (int64_t ray = begin; ray < end; ++ray) write_ray(args, ray, picks[ray - begin]);
   });
   return 0;

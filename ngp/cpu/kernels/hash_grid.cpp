@@ -62,17 +62,28 @@ void transpose_points(const float* points, int n, float* coordinates, int64_t ax
       coordinates[axis * axis_stride + i] = i < n ? points[i * D + axis] : 0.f;
 }
 
-template <int D, int F, class T>
+// With `Prefetch`, one level's entries are on their way from memory while the one before is
+// blended.
+template <int D, int F, class T, bool Prefetch>
 void encode(const Grid& grid, const float* coordinates, int axis_stride, int n, float* features,
             int stride) {
-  Cells<D> cells;
-  for (int l = 0; l < grid.n_levels; ++l) {
-    const T* table = static_cast<const T*>(grid.table) + grid.levels[l].start * F;
-    cells.locate(grid.levels[l], coordinates, axis_stride, n);
+  const auto table_of = [&](int l) {
+    return opaque(static_cast<const T*>(grid.table) + grid.levels[l].start * F);
+  };
+  Cells<D> both[2];
+  both[0].locate(grid.levels[0], coordinates, axis_stride, n);
+  for (int l = grid.n_active_levels; l < grid.n_levels; ++l)
+    for (int i = 0; i < n; ++i) store(features + i * stride + l * F, Vector<float, F>{});
+  for (int l = 0; l < grid.n_active_levels; ++l) {
+    const int next = min(l + 1, grid.n_active_levels - 1);
+    const T *table = table_of(l), *next_table = table_of(next);
+    Cells<D>&cells = both[l % 2], &next_cells = both[next % 2];
+    if (next != l) next_cells.locate(grid.levels[next], coordinates, axis_stride, n);
     for (int i = 0; i < n; ++i) {
       Vector<float, 2 * F> edge = {};
 #pragma GCC unroll 8
       for (int pair = 0; pair < cells.kPairs; ++pair) {
+        if (Prefetch) __builtin_prefetch(next_table + size_t(next_cells.entries[pair][i]) * F);
         const T* values = table + size_t(cells.entries[pair][i]) * F;
         edge += cells.weights[pair][i] * load_floats<2 * F>(values);
       }
@@ -90,7 +101,7 @@ void differentiate(const Grid& grid, const float* points, int n, const float* d_
   transpose_points<D>(points, n, coordinates, kBlock);
   std::fill_n(d_points, n * D, 0.f);
   Cells<D> cells;
-  for (int l = 0; l < grid.n_levels; ++l) {
+  for (int l = 0; l < grid.n_active_levels; ++l) {
     const T* table = static_cast<const T*>(grid.table) + grid.levels[l].start * F;
     const float resolution = grid.levels[l].resolution;
     cells.locate(grid.levels[l], coordinates, kBlock, n);
@@ -134,6 +145,10 @@ void scatter(const Grid& grid, const Slice& slice, int64_t n_points, Shares<floa
   for_blocks(0, n_points, kBlock, [&](int64_t begin, int n) {
     cells.locate(level, coordinates[0] + begin, coordinates.stride, n);
     const float* d_level = d_features + begin * stride + slice.level * F;
+    if (whole_level && level.hash_mask)
+      for (int pair = 0; pair < cells.kPairs; ++pair)
+        for (int i = 0; i < n; ++i)
+          __builtin_prefetch(sums + size_t(cells.entries[pair][i] - first) * F, 1);
     const auto edge_gradient = [&](int i) {
       const auto whole = load<F>(d_level + i * stride), high = whole * cells.fractions[0][i];
       return join<F>(whole - high, high);
@@ -179,9 +194,11 @@ int64_t slice_size(const Level& level, int64_t n_slices) {
 
 }  // namespace
 
-Encoder encoder_for(const Grid& grid) {
+Encoder encoder_for(const Grid& grid, Access access) {
   return with_sizes(grid, [&](auto D, auto F) -> Encoder {
-    return grid.storage == kHalf ? encode<D, F, Half> : encode<D, F, float>;
+    if (access == Access::kCoherent)
+      return grid.storage == kHalf ? encode<D, F, Half, false> : encode<D, F, float, false>;
+    return grid.storage == kHalf ? encode<D, F, Half, true> : encode<D, F, float, true>;
   });
 }
 
@@ -190,7 +207,7 @@ TableGradient::TableGradient(const Grid& grid, int64_t n_points, const float* po
     : grid_(grid), n_points_(n_points), points_(points), d_features_(d_features), host_(host) {
   // Every slice of a level works out all of that level's indices again, so there are only as many
   // as keep the threads evenly busy.
-  n_slices_ = ceil_div(2 * host.n_threads, grid.n_levels);
+  n_slices_ = ceil_div(2 * host.n_threads, grid.n_active_levels);
   int64_t largest = 0;
   for (int l = 0; l < grid.n_levels; ++l)
     largest = max(largest, slice_size(grid.levels[l], n_slices_));
@@ -211,7 +228,7 @@ void TableGradient::prepare() {
 
 // The fine levels take longest, so they come first.
 Slice TableGradient::slice_of(int64_t task) const {
-  const int l = grid_.n_levels - 1 - task / n_slices_;
+  const int l = grid_.n_active_levels - 1 - task / n_slices_;
   const Level& level = grid_.levels[l];
   const int64_t size = slice_size(level, n_slices_), begin = task % n_slices_ * size;
   return {l, min(begin, level.n_entries), min(begin + size, level.n_entries)};
@@ -233,7 +250,7 @@ float* TableGradient::sum(const Slice& slice, int thread) {
 NGP_KERNEL(HashGridForward) {
   const Grid& grid = args.grid;
   const int width = grid.n_levels * grid.n_features;
-  const Encoder encoder = encoder_for(grid);
+  const Encoder encoder = encoder_for(grid, Access::kScattered);
   with_sizes(grid, [&](auto D, auto) {
     parallel_ranges(host, args.n_points, 16 * kBlock, [&](int64_t begin, int64_t end, int) {
       for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
@@ -252,6 +269,10 @@ NGP_KERNEL(HashGridBackward) {
     Arena arena(host);
     TableGradient gradient(grid, args.n_points, args.points, args.d_features, host, arena);
     if (!arena.fits()) return arena.bytes();
+    if (grid.n_active_levels < grid.n_levels) {
+      std::fill(args.d_table + grid.levels[grid.n_active_levels].start * grid.n_features,
+                args.d_table + grid.n_entries * grid.n_features, 0.f);
+    }
     gradient.for_each_slice([&](int64_t first, int64_t count, float* sums) {
       std::copy_n(sums, count, args.d_table + first);
       std::fill_n(sums, count, 0.f);

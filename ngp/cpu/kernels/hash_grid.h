@@ -12,7 +12,10 @@ namespace ngp {
 // point `i` is at coordinates[a * axis_stride + i], readable up to the next multiple of kLanes.
 using Encoder = void (*)(const Grid& grid, const float* coordinates, int axis_stride, int n,
                          float* features, int stride);
-Encoder encoder_for(const Grid& grid);
+
+// Whether the points of a block are neighbours, which find their entries in the cache.
+enum class Access { kCoherent, kScattered };
+Encoder encoder_for(const Grid& grid, Access access);
 
 // A run of one level's entries, whose gradient one thread sums.
 struct Slice {
@@ -29,12 +32,12 @@ class TableGradient {
   TableGradient(const Grid& grid, int64_t n_points, const float* points, const float* d_features,
                 const Host& host, Arena& arena);
 
-  // Calls consume(first, count, gradient) for runs of values that together make up the table.
+  // Calls consume(first, count, gradient) for runs of values that make up the active levels.
   // `consume` must leave `gradient` zeroed.
   template <class Consume>
   void for_each_slice(const Consume& consume) {
     prepare();
-    parallel_tasks(host_, grid_.n_levels * n_slices_, [&](int64_t task, int thread) {
+    parallel_tasks(host_, grid_.n_active_levels * n_slices_, [&](int64_t task, int thread) {
       const Slice slice = slice_of(task);
       if (slice.begin == slice.end) return;
       consume((grid_.levels[slice.level].start + slice.begin) * grid_.n_features,

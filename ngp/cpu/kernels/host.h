@@ -7,9 +7,9 @@
 #include "ngp/native/include/abi.h"
 
 // Defines an entry point. It returns 0, or, having done nothing, the scratch bytes that it needs.
-#define NGP_KERNEL(Args)                                                \
-  extern "C" __attribute__((visibility("default"))) int64_t ngp_##Args( \
-      const Args& args, const Host& host)
+#define NGP_KERNEL(Args)                                                                 \
+  extern "C" __attribute__((visibility("default"))) int64_t ngp_##Args(const Args& args, \
+                                                                       const Host& host)
 
 namespace ngp {
 

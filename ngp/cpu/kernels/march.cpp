@@ -67,25 +67,45 @@ template <bool Contracted>
 void Wavefront::advance(Queue& queue) {
   const int side = volume_.resolution, n_slots = n_live_;
   const float step = volume_.step, cell_size = scene_per_unit(Contracted) / side;
-  const uint8_t* clearances = volume_.clearance;
+  const auto read = [](const float (&rows)[3][kSlots], int slot, Floats(&vectors)[3]) {
+    for (int axis = 0; axis < 3; ++axis) vectors[axis] = load(rows[axis] + slot);
+  };
+
+  // The lookups have a loop to themselves, where nothing waits for them and their misses overlap.
+  alignas(64) float points[3][kSlots], offsets[kSlots];
+  alignas(64) int32_t cells[kSlots], clearances[kSlots];
+  for (int slot = 0; slot < n_slots; slot += kLanes) {
+    Floats nearest[3], direction[3], point[3];
+    read(nearest_, slot, nearest);
+    read(directions_, slot, direction);
+    const Floats arc = load(phases_ + slot) * step;
+    const Floats offset = Contracted ? reach_of(nearest) * offset_from_arc(arc) : arc;
+    for (int axis = 0; axis < 3; ++axis) point[axis] = nearest[axis] + offset * direction[axis];
+    to_unit_cube<Contracted>(point);
+    Ints cell = {};
+    for (int axis = 0; axis < 3; ++axis) {
+      cell = cell * side + min(truncate(point[axis] * float(side)), splat<Ints>(side - 1));
+      store(points[axis] + slot, point[axis]);
+    }
+    store(offsets + slot, offset);
+    store(cells + slot, cell);
+  }
+  const uint8_t* grid = volume_.clearance;
+  for (int slot = 0; slot < n_slots; slot += kLanes) {
+#pragma GCC unroll 16
+    for (int i = slot; i < slot + kLanes; ++i) clearances[i] = opaque<int32_t>(grid[cells[i]]);
+  }
+
   int n_live = 0, n_queued = queue.count;
   for (int slot = 0; slot < n_slots; slot += kLanes) {
     Floats nearest[3], direction[3], point[3];
-    for (int axis = 0; axis < 3; ++axis) {
-      nearest[axis] = load(nearest_[axis] + slot);
-      direction[axis] = load(directions_[axis] + slot);
-    }
+    read(nearest_, slot, nearest);
+    read(directions_, slot, direction);
+    read(points, slot, point);
     const Floats phase = load(phases_ + slot), last_phase = load(last_phases_ + slot);
-    const Floats approach = load(approaches_ + slot), arc = phase * step;
-    const Ints ray = load(rays_ + slot);
-    const Floats reach = Contracted ? reach_of(nearest) : Floats{};
-    const Floats offset = Contracted ? reach * offset_from_arc(arc) : arc;
-    for (int axis = 0; axis < 3; ++axis) point[axis] = nearest[axis] + offset * direction[axis];
-    to_unit_cube<Contracted>(point);
-
-    Ints cell = {};
-    for (const Floats& x : point) cell = cell * side + min(truncate(x * float(side)), Ints{} + side - 1);
-    const Ints clearance = gather_bytes(clearances, cell);
+    const Floats approach = load(approaches_ + slot), offset = load(offsets + slot);
+    const Floats arc = phase * step;
+    const Ints ray = load(rays_ + slot), clearance = load(clearances + slot);
     const Ints valid = (lane_numbers() + slot < n_slots) & (phase < last_phase);
 
     const Compactor found(valid & (clearance == 0));
@@ -97,7 +117,8 @@ void Wavefront::advance(Queue& queue) {
 
     // The clearance less one is a number of cells that are surely empty, in every direction.
     const Floats free = to_floats(max(clearance - 1, Ints{})) * cell_size / max_norm(direction);
-    const Floats free_arc = Contracted ? arc_from_offset((offset + free) / reach) - arc : free;
+    const Floats free_arc =
+        Contracted ? arc_from_offset((offset + free) / reach_of(nearest)) - arc : free;
     const Floats next_phase = phase + to_floats(truncate(free_arc * (1 / step)) + 1);
 
     const Compactor live(valid & (next_phase < last_phase));
@@ -138,7 +159,8 @@ NGP_KERNEL(March) {
         for (int axis = 0; axis < 3; ++axis) args.points[at * 3 + axis] = queue.points[axis][i];
       }
     }
-    for (int i = 0; !args.distances && i < tile.n_rays; ++i) args.offsets[begin + i + 1] = counts[i];
+    for (int i = 0; !args.distances && i < tile.n_rays; ++i)
+      args.offsets[begin + i + 1] = counts[i];
   });
   return 0;
 }

@@ -22,7 +22,8 @@ NGP_INLINE void matmul_tile(Strided a, const float* b, int n, int depth, int row
 #pragma GCC unroll 8
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
-      for (int c = 0; c < Columns; ++c) sums[r][c] += left[r * a.row_stride] * load(right + c * kLanes);
+      for (int c = 0; c < Columns; ++c)
+        sums[r][c] += left[r * a.row_stride] * load(right + c * kLanes);
     }
   }
 #pragma GCC unroll 8
@@ -36,7 +37,8 @@ template <int Rows, int Columns, class Finish>
 NGP_INLINE void matmul_panel(Strided a, const float* b, int m, int n, int depth, int column,
                              const Finish& finish) {
   int row = 0;
-  for (; row + Rows <= m; row += Rows) matmul_tile<Rows, Columns>(a, b, n, depth, row, column, finish);
+  for (; row + Rows <= m; row += Rows)
+    matmul_tile<Rows, Columns>(a, b, n, depth, row, column, finish);
   for (; row + 4 <= m; row += 4) matmul_tile<4, Columns>(a, b, n, depth, row, column, finish);
   for (; row + 2 <= m; row += 2) matmul_tile<2, Columns>(a, b, n, depth, row, column, finish);
   if (row < m) matmul_tile<1, Columns>(a, b, n, depth, row, column, finish);

@@ -196,7 +196,8 @@ NGP_KERNEL(MlpBackward) {
       network.forward(inputs, n, rows[thread]);
       float* d_outputs = network.d_outputs(rows[thread]);
       std::fill_n(d_outputs, n * network.output_stride(), 0.f);
-      copy_rows(d_outputs, network.output_stride(), args.d_outputs + first * n_out, n_out, n, n_out);
+      copy_rows(d_outputs, network.output_stride(), args.d_outputs + first * n_out, n_out, n,
+                n_out);
       const float* d_inputs = network.backward(inputs, n, rows[thread], gradient);
       copy_rows(args.d_inputs + first * n_in, n_in, d_inputs, stride, n, n_in);
     });

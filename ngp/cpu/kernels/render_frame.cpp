@@ -27,7 +27,7 @@ void aim(const Camera& camera, int left, int top, Tile& tile) {
 
 NGP_KERNEL(RenderFrame) {
   Arena arena(host);
-  Tracer tracer(args.field, host, arena);
+  Tracer tracer(args.field, Access::kCoherent, host, arena);
   if (!arena.fits()) return arena.bytes();
   tracer.pack();
   const int64_t n_columns = ceil_div(args.width, kSide);
@@ -46,7 +46,8 @@ NGP_KERNEL(RenderFrame) {
         for (int c = 0; c < 3; ++c) color[c] += opacity * (shades[c] - color[c]);
       }
     });
-    const int width = min<int>(kSide, args.width - left), height = min<int>(kSide, args.height - top);
+    const int width = min<int>(kSide, args.width - left),
+              height = min<int>(kSide, args.height - top);
     const int64_t corner = top * args.width + left;
     copy_rows(args.color + 3 * corner, 3 * args.width, colors[0], 3 * kSide, height, 3 * width);
     for (int y = 0; args.opacity && y < height; ++y) {

@@ -68,7 +68,7 @@ NGP_INLINE auto join(V low, V high, std::integer_sequence<int, Lane...>) {
   return __builtin_shufflevector(low, high, Lane...);
 #else
   const V halves[] = {low, high};
-  return bits_as<Vector<float, sizeof...(Lane)>>(halves);
+  return bits_as<Vector<float, sizeof...(Lane)> >(halves);
 #endif
 }
 
@@ -160,16 +160,12 @@ NGP_INLINE void store_rounded(Half* to, Floats value, Uints noise) {
 #endif
 }
 
-// Reads whole aligned words, so the array's length must be a multiple of four.
-NGP_INLINE Ints gather_bytes(const uint8_t* bytes, Ints index) {
-#if defined(__AVX512F__)
-  const Ints words = Ints(_mm512_i32gather_epi32(__m512i(index >> 2), bytes, 4));
-  return words >> ((index & 3) << 3) & 0xFF;
-#else
-  Ints values;
-  for (int lane = 0; lane < kLanes; ++lane) values[lane] = bytes[index[lane]];
-  return values;
-#endif
+// Hides where a value came from. The compiler then neither turns a scalar loop around it into slow
+// lane inserts, nor repeats the sum that made it inside a loop.
+template <class T>
+NGP_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 // ---- Masks --------------------------------------------------------------------------------------

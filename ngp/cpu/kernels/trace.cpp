@@ -10,14 +10,14 @@ namespace ngp {
 static_assert(sizeof(RayState) == 21 * sizeof(float));
 static_assert(sizeof(Page) == 448 * sizeof(float));
 
-Tracer::Tracer(const Field& field, const Host& host, Arena& arena)
+Tracer::Tracer(const Field& field, Access access, const Host& host, Arena& arena)
     : field(field),
       sample_mlp(field.sample_mlp, arena),
       ray_mlp(field.ray_mlp, arena),
       rows(arena.take_each<float>(host.n_threads,
                                   max(sample_mlp.row_floats(), ray_mlp.row_floats()))),
       host_(host),
-      encoder_(encoder_for(field.grid)),
+      encoder_(encoder_for(field.grid, access)),
       features_(arena.take_each<float>(host.n_threads, kBlock * sample_mlp.input_stride())) {}
 
 void Tracer::pack() {
@@ -68,10 +68,16 @@ void Tracer::gather(const Tile& tile, int64_t first_ray, RayState* states, Recor
         if (transmittance < min_transmittance) continue;
         const float w = state.sums.add(alphas[i], queue.distances[at], queue.arcs[at], step);
         for (int c = 0; c < kChannels; c += kLanes)
-          store(state.channels + c, load(state.channels + c) + w * load(outputs + i * kChannels + c));
+          store(state.channels + c,
+                load(state.channels + c) + w * squash(load(outputs + i * kChannels + c)));
         if (recorder) {
           recorder->add({{queue.points[0][at], queue.points[1][at], queue.points[2][at]},
-                         queue.distances[at], queue.arcs[at], transmittance, densities[i], alphas[i], ray},
+                         queue.distances[at],
+                         queue.arcs[at],
+                         transmittance,
+                         densities[i],
+                         alphas[i],
+                         ray},
                         features + i * stride);
         }
       }
@@ -101,7 +107,7 @@ void Tracer::ray_inputs(const Tile& tile, const RayState* states, const int32_t*
 
 NGP_KERNEL(TraceForward) {
   Arena arena(host);
-  Tracer tracer(args.field, host, arena);
+  Tracer tracer(args.field, Access::kScattered, host, arena);
   if (!arena.fits()) return arena.bytes();
   tracer.pack();
   const Tape& tape = args.tape;

@@ -18,6 +18,13 @@ constexpr float kMaxLogDensity = 15;  // keeps the density's gradient finite
 constexpr float kMinWeight = 1e-4f;   // the least that a ray's sums are divided by
 constexpr int kTapeTile = 64;         // rays in a tile that is recorded for backward
 
+// Appearance features are squashed into (-1, 1). Unbounded ones would let thin fog with huge
+// features pass for a surface, and the density would never sharpen.
+NGP_INLINE Floats squash(Floats x) { return x / (1.f + abs(x)); }
+NGP_INLINE Floats squash_slope(Floats squashed) {
+  return (1.f - abs(squashed)) * (1.f - abs(squashed));
+}
+
 // All that a ray has gathered. The tape keeps one for each ray.
 struct RayState {
   float channels[kChannels];
@@ -87,7 +94,7 @@ class Recorder {
 // A field with its networks packed and a workspace for each thread.
 class Tracer {
  public:
-  Tracer(const Field& field, const Host& host, Arena& arena);
+  Tracer(const Field& field, Access access, const Host& host, Arena& arena);
   void pack();  // once the arena fits
 
   // Marches the tile's rays to the end. `first_ray` numbers them for the field's faint_period.

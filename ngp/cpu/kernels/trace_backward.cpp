@@ -50,7 +50,8 @@ void through_shading(const TraceBackward& args, const Tracer& tracer, int64_t fi
         store(gradient.d_channels + c, d_sum);
         along_mean += d_sum * load(inputs + at + c);
       }
-      if (state.sums.weight > kMinWeight) gradient.adjoint.d_weight -= sum_lanes<kLanes>(along_mean);
+      if (state.sums.weight > kMinWeight)
+        gradient.adjoint.d_weight -= sum_lanes<kLanes>(along_mean);
     }
   });
 }
@@ -68,20 +69,24 @@ void through_page(const TraceBackward& args, const Tracer& tracer, Page& page, i
     Floats products = {};
     for (int c = 0; c < kChannels; c += kLanes) {
       const Floats d_channels = load(gradient.d_channels + c);
-      products += d_channels * load(outputs + i * kChannels + c);
-      store(d_outputs + i * kChannels + c, sample.transmittance * sample.alpha * d_channels);
+      const Floats squashed = squash(load(outputs + i * kChannels + c));
+      products += d_channels * squashed;
+      store(d_outputs + i * kChannels + c,
+            sample.transmittance * sample.alpha * d_channels * squash_slope(squashed));
     }
-    const float d_density =
-        step * gradient.adjoint.step_back(sample.transmittance, sample.alpha,
-                                          sum_lanes<kLanes>(products), sample.distance, sample.arc, step);
+    const float d_density = step * gradient.adjoint.step_back(sample.transmittance, sample.alpha,
+                                                              sum_lanes<kLanes>(products),
+                                                              sample.distance, sample.arc, step);
     // Of a falling and a rising density, only the latter gets the larger of the two slopes.
     d_outputs[i * kChannels + kDensityChannel] =
         min(d_density * sample.density, d_density * max(sample.density, revival));
     std::copy_n(sample.point, 3, args.points + (first + i) * 3);
   }
   const int width = args.field.sample_mlp.n_inputs;
-  const float* d_features = mlp.backward(page.features(), page.count, tracer.rows[thread], d_weights);
-  copy_rows(args.d_features + first * width, width, d_features, mlp.input_stride(), page.count, width);
+  const float* d_features =
+      mlp.backward(page.features(), page.count, tracer.rows[thread], d_weights);
+  copy_rows(args.d_features + first * width, width, d_features, mlp.input_stride(), page.count,
+            width);
 }
 
 }  // namespace
@@ -89,7 +94,7 @@ void through_page(const TraceBackward& args, const Tracer& tracer, Page& page, i
 NGP_KERNEL(TraceBackward) {
   const Tape& tape = args.tape;
   Arena arena(host);
-  Tracer tracer(args.field, host, arena);
+  Tracer tracer(args.field, Access::kScattered, host, arena);
   const int64_t task_size = gradient_task_size(tape.n_tiles, 1);
   const int64_t n_tasks = ceil_div(tape.n_tiles, task_size);
   const auto d_sample_mlp = arena.take_each<float>(n_tasks, tracer.sample_mlp.gradient_floats());

@@ -24,6 +24,7 @@ struct Grid {
   int32_t n_dims;
   int32_t n_features;  // of one level
   int32_t n_levels;
+  int32_t n_active_levels;  // the finer ones give zeros and learn nothing
   int32_t storage;
   int64_t n_entries;
   const Level* levels;
@@ -260,7 +261,7 @@ struct TraceBackward {
   float* d_ray_weights;
 };
 
-// ---- Cameras ------------------------------------------------------------------------------------
+// ---- Pictures -----------------------------------------------------------------------------------
 
 struct Camera {
   float world_from_camera[3][4];
@@ -281,11 +282,42 @@ struct RenderFrame {
   float* depth;    // optional; along the ray
 };
 
-// Draws training pixels by rejection: a uniform pixel stands with its patch's error as the chance.
+// Results are clamped to [0, 1].
+struct Resize {
+  int64_t n_channels;  // up to 4
+  int64_t from_height;
+  int64_t from_width;
+  int64_t height;
+  int64_t width;
+  const float* picture;
+  float* resized;
+};
+
+// The loss of a batch of training rays, with its gradient. Each ray adds a Huber loss on its colour
+// over its background, and its distortion, weighted by chance^(-1/4).
+struct PhotoLoss {
+  int64_t n_rays;
+  float knee;
+  float distortion_weight;
+  const float* color;
+  const float* opacity;
+  const float* distortion;
+  const float* backgrounds;
+  const float* targets;
+  const float* chances;
+  float* loss;       // the mean over the rays
+  float* errors;     // each ray's root mean square error
+  float* gradients;  // by color, then opacity, then distortion
+};
+
+// Draws training pixels by rejection: a patch stands with its error as the chance. Slot k holds the
+// error of patch k * patch_stride modulo n_patches, so that a sweep through neighbouring slots
+// reads memory in order and yet visits patches all over the photos.
 struct DrawRays {
   int64_t n_images;
   int64_t n_pixels;
   int64_t n_patches;
+  int64_t patch_stride;
   int64_t n_rays;
   uint32_t seed;
   int32_t patch_size;
@@ -301,7 +333,7 @@ struct DrawRays {
   float* backgrounds;  // a random colour
   float* targets;      // the pixel over that colour
   float* chances;
-  int64_t* patches;
+  int64_t* slots;
 };
 
 }  // namespace ngp

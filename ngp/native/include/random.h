@@ -23,8 +23,9 @@ NGP_INLINE float random_unit(uint32_t key, uint32_t index) {
   return float(random_bits(key, index) >> 8) * 0x1p-24f;
 }
 
-NGP_INLINE uint32_t random_below(uint32_t key, uint32_t index, uint32_t limit) {
-  return uint32_t(uint64_t(random_bits(key, index)) * limit >> 32);
+// Maps 32 random bits to an integer in [0, limit).
+NGP_INLINE uint32_t scale_below(uint32_t bits, uint32_t limit) {
+  return uint32_t(uint64_t(bits) * limit >> 32);
 }
 
 }  // namespace ngp

@@ -1,0 +1,69 @@
+// Bicubic enlargement of a picture, first along its rows and then between them.
+#include <cmath>
+
+#include "ngp/cpu/kernels/host.h"
+
+namespace ngp {
+namespace {
+
+// The four source pixels that make one result, under Keys' kernel with a = -3/4.
+struct Taps {
+  int32_t at[4];
+  float weights[4];
+
+  Taps(int64_t index, int64_t n_from, int64_t n_to) {
+    constexpr float a = -0.75f;
+    const double place = (index + 0.5) * n_from / n_to - 0.5, whole = std::floor(place);
+    for (int k = 0; k < 4; ++k) {
+      const float d = abs(whole + k - 1 - place);
+      at[k] = clamp(int64_t(whole) + k - 1, int64_t(0), n_from - 1);
+      weights[k] = d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (((d - 5) * d + 8) * d - 4);
+    }
+  }
+};
+
+}  // namespace
+
+NGP_KERNEL(Resize) {
+  constexpr int kRowsPerTask = 32;
+  const int64_t channels = args.n_channels;
+  const int64_t n_from = args.from_width * channels, n_to = args.width * channels;
+  Arena arena(host);
+  Taps* columns = arena.take<Taps>(args.width);
+  // A pixel moves as four floats whatever its size, so these lines have some to spare.
+  const auto lines = arena.take_each<float>(host.n_threads, n_from + 4);
+  const auto widened = arena.take_each<float>(4 * host.n_threads, n_to + 4);
+  if (!arena.fits()) return arena.bytes();
+  for (int64_t x = 0; x < args.width; ++x) columns[x] = Taps(x, args.from_width, args.width);
+
+  parallel_ranges(host, args.height, kRowsPerTask, [&](int64_t begin, int64_t end, int thread) {
+    // The last four widened rows, each in the place of its number modulo four.
+    int64_t held[4] = {-1, -1, -1, -1};
+    const auto widen = [&](int64_t y) {
+      float *line = lines[thread], *wide = widened[4 * thread + y % 4];
+      if (std::exchange(held[y % 4], y) == y) return wide;
+      std::memcpy(line, args.picture + y * n_from, n_from * sizeof(float));
+      for (int64_t x = 0; x < args.width; ++x) {
+        Vector<float, 4> pixel = {};
+        for (int k = 0; k < 4; ++k)
+          pixel += columns[x].weights[k] * load<4>(line + columns[x].at[k] * channels);
+        store(wide + x * channels, pixel);
+      }
+      return wide;
+    };
+    for (int64_t y = begin; y < end; ++y) {
+      const Taps taps(y, args.from_height, args.height);
+      const float* rows[4];
+      for (int k = 0; k < 4; ++k) rows[k] = widen(taps.at[k]);
+      float* __restrict to = args.resized + y * n_to;
+      for (int64_t i = 0; i < n_to; ++i) {
+        float sum = 0;
+        for (int k = 0; k < 4; ++k) sum += taps.weights[k] * rows[k][i];
+        to[i] = clamp(sum, 0.f, 1.f);
+      }
+    }
+  });
+  return 0;
+}
+
+}  // namespace ngp

@@ -1,0 +1,90 @@
+"""How the settings left open follow from the budget and the scene, and change as a run goes on."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ngp.fields import FieldConfig
+from ngp.pipeline.train_config import TrainConfig
+from ngp.volume import Sampling
+
+# A budget of effort 1, in either unit.
+_UNIT_CORE_SECONDS = 60
+_UNIT_STEPS = 1800
+_MAX_EFFORT = 100  # beyond this, a larger budget buys only more steps
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A `TrainConfig` with nothing left open, and the schedules that lead up to its values.
+
+    The schedules take the number of steps so far, and the `progress` through the budget, 0 to 1.
+    """
+
+    model: FieldConfig
+    learning_rate: float
+    batch_size: int
+    march_steps: int
+    occupancy_resolution: int
+    distortion_weight: float
+    sampling: Sampling
+    contracted: bool
+
+    def rate_at(self, step: int, progress: float) -> float:
+        warm_up, cool_down = min(1, (step + 1) / 20), min(1, (1 - progress) / 0.4)
+        return self.learning_rate * warm_up * (0.02 + 0.98 * cool_down)
+
+    def batch_size_at(self, progress: float) -> float:
+        """Batches start small: early on, many steps are worth more than exact ones."""
+        return self.batch_size * min(1, 0.25 + 1.25 * progress)
+
+    def march_step_at(self, step: int, progress: float) -> float:
+        """Steps start long: what is learned goes by the number of rays more than of samples."""
+        by_budget = self.march_steps * 0.3 ** max(0, 1 - progress / 0.9)
+        while_all_is_fog = 24 * 2 ** min(step / 96, 16)
+        return 2 / max(4, min(by_budget, while_all_is_fog))
+
+    def n_levels_at(self, progress: float) -> int:
+        """Without silhouettes the shape takes long to find, and till then fine levels only cost."""
+        share = min(1, 0.63 + 0.62 * progress) if self.contracted else 1
+        return max(1, int(share * self.model.n_levels))
+
+    def distortion_weight_at(self, step: int) -> float:
+        """The distortion loss waits for some structure: on the first fog it would build walls."""
+        return self.distortion_weight * min(1, step / 300)
+
+    def threshold_at(self, step: int) -> float:
+        """What is pruned stops learning, so pruning starts gently."""
+        return (1.5 if self.contracted else 3.0) * min(1, step / 400)
+
+
+def effort_of(seconds: float, steps: float, n_threads: int) -> float:
+    """The size of a budget, with 1 for half a minute on two cores. Either limit may be infinite."""
+    return min(seconds * n_threads / _UNIT_CORE_SECONDS, steps / _UNIT_STEPS, _MAX_EFFORT)
+
+
+def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contracted: bool) -> Plan:
+    """Settle what `config` leaves open, for a subject's cube that is `n_pixels_across` wide."""
+    # Detail finer than the budget can train, or than the photos hold, only costs time.
+    n_cells = max(32, min((900 if contracted else 700) * effort**0.2, 1.6 * n_pixels_across))
+    march_steps = config.march_steps or round(max(48, n_cells * (0.17 if contracted else 0.5)))
+    # A long run takes smaller steps and fewer shortcuts.
+    haste = min(1.4, effort**-0.25)
+    log2_surface_cells = round(2 * math.log2(n_cells)) + 1
+    model = FieldConfig(
+        log2_table_size=min(18 + (effort > 3) + (effort > 12), log2_surface_cells),
+        finest_resolution=round(n_cells * (2 if contracted else 1)),
+        sample_width=64 if contracted or effort > 3 else 32,
+    )
+    nearest_power = 2 ** round(math.log2(march_steps))
+    plan = Plan(
+        model=config.model.over(model),
+        learning_rate=0.05 * haste,
+        batch_size=round(min(40_000 * effort**0.3, 64 * n_cells**1.5)),
+        march_steps=march_steps,
+        occupancy_resolution=min(max(32, nearest_power), 128 if contracted else 256),
+        distortion_weight=(0.01 if contracted else 0.004) * min(1, haste),
+        sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, revival=0.1),
+        contracted=contracted,
+    )
+    given = {key: value for key, value in vars(config).items() if value is not None}
+    return replace(plan, **given | {"model": plan.model})

@@ -1,0 +1,105 @@
+"""Pictures of a field: colour, depth and normals, in full or as a preview."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ngp.errors import InputError
+from ngp.fields import RadianceField
+from ngp.geometry.bounds import Bounds, camera_rows
+from ngp.geometry.cameras import Cameras
+from ngp.geometry.normals import normals_from_points
+from ngp.native.inputs import Shot
+from ngp.ops.checks import check_choice
+from ngp.ops.render_frame import render_frame
+from ngp.ops.resize import resize
+from ngp.volume import Sampling
+
+MAX_SIDE = 16384
+
+_BACKGROUNDS = {"white": (1, 1, 1), "black": (0, 0, 0), "transparent": (0, 0, 0)}
+_SURFACE_OPACITY = 0.5  # a ray with less has no depth or normal
+
+
+class _Quality(NamedTuple):
+    step: float  # as a part of the field's own
+    sampling: Sampling
+    scale: float  # colour is traced at this part of the picture's side, and enlarged
+
+
+_FULL = _Quality(0.75, Sampling(min_transmittance=0.04, min_alpha=0.01), scale=1.0)
+_PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)
+
+
+@torch.no_grad()
+def render(
+    field: RadianceField,
+    bounds: Bounds,
+    cameras: Cameras,
+    output: str,
+    background: str | Sequence[float],
+    preview: bool,
+) -> Tensor:
+    """The body of `Scene.render`, which describes the arguments."""
+    check_choice("output", output, ("color", "depth", "normal"))
+    width, height = _common_size(cameras)
+    transparent = isinstance(background, str) and background == "transparent"
+    backdrop, with_geometry = _background_color(background), transparent or output != "color"
+
+    quality = _PREVIEW if preview else _FULL
+    shape = field.shape(quality.sampling)
+    shape = shape._replace(volume=shape.volume._replace(step=shape.volume.step * quality.step))
+    enlarged = output == "color" and quality.scale != 1
+    traced = [max(1, round(side * quality.scale)) if enlarged else side for side in (width, height)]
+
+    frames = []
+    for index, row in enumerate(
+        camera_rows(cameras.resized(*traced) if enlarged else cameras, bounds)
+    ):
+        shot = Shot(row, traced[1], traced[0], backdrop, with_geometry)
+        frame, opacity, distance = render_frame(shape, *field.weights(), shot)
+        if output != "color":
+            frame = _geometry(output, cameras[index], opacity, distance, bounds.radius)
+        elif transparent:
+            frame = torch.cat([frame, opacity[..., None].clamp_max(1)], dim=-1)
+        if enlarged:
+            frame = resize(frame, height, width)
+        if output == "color" and transparent:
+            color, alpha = frame[..., :3], frame[..., 3:]
+            color.div_(alpha.clamp_min(1e-12)).clamp_max_(1).mul_(alpha > 0)
+        frames.append(frame)
+    return frames[0][None] if len(frames) == 1 else torch.stack(frames)
+
+
+def _geometry(
+    output: str, camera: Cameras, opacity: Tensor, distance: Tensor, radius: float
+) -> Tensor:
+    hit = opacity >= _SURFACE_OPACITY
+    offsets = camera.rays()[1][0].to(distance) * distance[..., None]
+    if output == "normal":
+        return normals_from_points(offsets, hit)
+    return offsets @ camera.world_from_camera[0, :3, 2:3].to(distance) * (radius * hit[..., None])
+
+
+def _common_size(cameras: Cameras) -> tuple[int, int]:
+    if not isinstance(cameras, Cameras):
+        raise TypeError(f"cameras must be ngp.Cameras, got {type(cameras).__name__}")
+    sizes = {(width, height) for width, height in cameras.sizes.tolist()}
+    if len(sizes) != 1:
+        raise InputError(f"render takes one or more cameras of one size, got {cameras}")
+    (size,) = sizes
+    if max(size) > MAX_SIDE:
+        raise InputError(f"A picture may have up to {MAX_SIDE} pixels a side, got {cameras}")
+    return size
+
+
+def _background_color(background: str | Sequence[float]) -> Tensor:
+    if isinstance(background, str):
+        check_choice("background", background, tuple(_BACKGROUNDS))
+        background = _BACKGROUNDS[background]
+    color = torch.as_tensor(background, dtype=torch.float32).detach().contiguous()
+    if color.shape != (3,) or not color.isfinite().all():
+        raise InputError(f"background must be a name or three numbers, got {background}")
+    return color

@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import ngp
+from ngp.cpu import library
+
+
+def backend_under(isa):
+    code = "import ngp; print(ngp.ops.current_backend())"
+    environment = os.environ | {"NGP_ISA": isa}
+    return subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False
+    )
+
+
+def test_the_fastest_build_runs_unless_the_environment_names_one():
+    assert backend_under("").stdout.strip() == library.supported_isas()[-1]
+    assert backend_under("baseline").stdout.strip() == "baseline"
+    assert "NGP_ISA is 'mmx', but this CPU runs baseline" in backend_under("mmx").stderr
+
+
+def test_the_choice_agrees_with_torchs_own():
+    expected = {"AVX512": "avx512", "AVX2": "avx2"}.get(torch.backends.cpu.get_cpu_capability())
+    assert (expected or "baseline") in library.supported_isas()
+
+
+def test_a_missing_library_says_how_to_build_it():
+    with pytest.raises(ngp.NgpError, match="pip install"):
+        library.load("absent")
+
+
+def test_a_kernel_leaves_denormals_as_they_were(native_backend):
+    ngp.nn.FusedMLP(3, 3)(torch.rand(5000, 3))
+    assert (torch.full((100_000,), 1e-30) * 1e-10 > 0).all()
+
+
+def test_python_threads_do_not_share_scratch_memory():
+    mlps, x = [ngp.nn.FusedMLP(8, 3) for _ in range(4)], torch.rand(2000, 8)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda mlp: mlp(x), mlps * 10))
+    assert all(torch.equal(y, mlp(x)) for y, mlp in zip(found, mlps * 10, strict=True))

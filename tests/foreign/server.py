@@ -1,0 +1,72 @@
+"""Builds the kernels for a target that this process cannot load, and sends launches there."""
+
+import ctypes
+import os
+import struct
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+ROOT = Path(__file__).parents[2]
+FLAGS = "-std=c++17 -w -Wno-psabi -ffp-contract=fast -fno-math-errno -fno-strict-aliasing"
+
+
+class Target(NamedTuple):
+    compiler: str
+    runner: str = ""
+
+
+TARGETS = {
+    "neon": Target("aarch64-linux-gnu-g++ -O3", "qemu-aarch64 -L /usr/aarch64-linux-gnu"),
+    # AVX-512's lane logic for a CPU without it, with every memory access checked.
+    "wide": Target("g++ -O1 -DNGP_LANES=16 -fsanitize=address"),
+}
+
+
+class Server:
+    def __init__(self, target, folder):
+        compiler = [*target.compiler.split(), *FLAGS.split(), f"-I{ROOT}"]
+
+        def compile_one(source):
+            output = folder / f"{source.stem}.o"
+            subprocess.run([*compiler, "-c", source, "-o", output], check=True)
+            return output
+
+        sources = [*(ROOT / "ngp/cpu/kernels").glob("*.cpp"), Path(__file__).with_name("serve.cpp")]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_one, sources))
+        program = folder / "serve"
+        subprocess.run([*compiler, *objects, "-rdynamic", "-ldl", "-o", program], check=True)
+        self.process = subprocess.Popen(
+            [*target.runner.split(), program], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+    def entry_point(self, isa, name):
+        """Stands in for `ngp.cpu.launch._entry_point`."""
+        return lambda args, host: self._call(name, args._obj)
+
+    def close(self):
+        self.process.communicate()
+
+    def _call(self, name, args):
+        arrays = dict(_arrays(args, 0))
+        offsets = struct.pack(f"{len(arrays)}q", *arrays)
+        for blob in (f"ngp_{name}\0".encode(), bytes(args), offsets, *arrays.values()):
+            self.process.stdin.write(struct.pack("q", len(blob)) + bytes(blob))
+        self.process.stdin.flush()
+        for array in arrays.values():
+            assert self.process.stdout.readinto(array) == len(array), f"{name} crashed"
+        return 0
+
+
+def _arrays(filled, start):
+    """The offset of each pointer in a struct and the structs within it, and its tensor's bytes."""
+    for key, value in filled.kept_alive.items():
+        offset = start + getattr(type(filled), key).offset
+        if isinstance(value, ctypes.Structure):
+            yield from _arrays(value, offset)
+        elif isinstance(value, torch.Tensor) and value.data_ptr():
+            yield offset, (ctypes.c_char * value.nbytes).from_address(value.data_ptr())
