@@ -72,6 +72,8 @@ def _look(
         torch.where(judged, edge, 0).long()
         for edge in (x - extent, x + extent + 1, y - extent, y + extent + 1)
     )
+    # Rounding may carry an edge that just fits one patch past the table.
+    right, bottom = right.clamp_max_(sums.shape[2] - 1), bottom.clamp_max_(sums.shape[1] - 1)
     flat, top, bottom = sums.flatten(1), top * sums.shape[2], bottom * sums.shape[2]
     n_covered = flat.gather(1, bottom + right) - flat.gather(1, bottom + left)
     n_covered += flat.gather(1, top + left) - flat.gather(1, top + right)

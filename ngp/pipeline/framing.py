@@ -15,7 +15,9 @@ PATCH_SIZE = 8
 
 _HULL_RESOLUTION = 64
 _HULL_VIEWS = 32
-_MIN_EMPTY_SHARE = 0.05  # of the patches; with fewer, transparency is no silhouette
+# Transparency that fails these is a cut-out sky or a frame, not the outline of an object.
+_MIN_EMPTY_SHARE = 0.25  # of the pixels
+_MIN_EMPTY_BORDER_SHARE = 0.6
 _MIN_VIEW_SHARE = 0.5  # a cell that fewer cameras see may only have escaped the carving
 # An unbounded scene's subject, as a part of the cameras' distance from it.
 _SUBJECT_SIZE = 0.6
@@ -47,7 +49,7 @@ def frame_scene(photos: Photos, covered: list[Tensor]) -> Framing:
     unbounded = Framing(Bounds(focus, _SUBJECT_SIZE * distance, contracted=True), None)
     views = np.unique(np.linspace(0, len(photos) - 1, _HULL_VIEWS).astype(int)).tolist()
     cameras, masks = photos.cameras[views], [covered[view] for view in views]
-    if 1 - np.mean([mask.numpy().mean() for mask in masks]) < _MIN_EMPTY_SHARE:
+    if not _shows_silhouettes([photos.image(view).numpy()[..., 3] for view in views]):
         return unbounded
 
     # The first pass finds roughly where the object is, and the second looks closely there.
@@ -73,6 +75,13 @@ def n_pixels_across(cameras: Cameras, bounds: Bounds) -> float:
     """How many pixels one side of the subject's cube covers in a typical photo."""
     distances = bounds.normalize(cameras.centers).norm(dim=1).clamp_min(1)
     return float((2 * cameras.intrinsics[:, :2].mean(dim=1) / distances).detach().median())
+
+
+def _shows_silhouettes(alphas: list[np.ndarray]) -> bool:
+    empty = [(alpha[2::5, 2::5] == 0).mean() if min(alpha.shape) > 2 else 0 for alpha in alphas]
+    borders = [np.concatenate([alpha[0], alpha[-1], alpha[:, 0], alpha[:, -1]]) for alpha in alphas]
+    empty_border = (np.concatenate(borders) == 0).mean()
+    return bool(np.mean(empty) >= _MIN_EMPTY_SHARE and empty_border >= _MIN_EMPTY_BORDER_SHARE)
 
 
 def _reframed(cells: Tensor, old: Bounds, new: Bounds) -> Tensor:
