@@ -47,7 +47,7 @@ class RadianceField(nn.Module):
     composited, and a second MLP turns a ray's mean features and its direction into a colour. That
     network runs once for each ray rather than for each sample, so it costs little.
 
-    Train it with `ngp.nn.SparseAdam`, and call `field.occupancy.update(field.density)` now and then.
+    Train it with `ngp.nn.SparseAdam`, and now and then call `occupancy.update(field.density)`.
 
     Attributes:
         grid, sample_mlp, ray_mlp: What is learned.
@@ -135,8 +135,9 @@ class RadianceField(nn.Module):
         expected = 3, grid.n_outputs, N_APPEARANCE_FEATURES + 1, "none", n_ray_inputs, 3
         if found != expected or self.grid.box is not None:
             raise InputError(
-                "a field needs a grid with no box, and (grid dimensions, sample MLP inputs, outputs "
-                f"and output activation, ray MLP inputs and outputs) = {expected}, got {found}"
+                "a field needs a grid with no box, and (grid dimensions, sample MLP inputs, "
+                f"outputs and output activation, ray MLP inputs and outputs) = {expected}, "
+                f"got {found}"
             )
         volume = self.occupancy.volume(self.step, self.near)
         return FieldShape(grid, sample_mlp, ray_mlp, volume, sampling)

@@ -42,7 +42,7 @@ class Bounds:
         object.__setattr__(self, "contracted", bool(contracted))
 
     def normalize(self, points: Tensor) -> Tensor:
-        """Dataset `points` [..., 3] in the normalised frame, as float64. Directions are unchanged."""
+        """Dataset `points` [..., 3] in the normalised frame, as float64. Its axes are the same."""
         return (points.double() - self.center.to(points.device)) / self.radius
 
     def denormalize(self, points: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ _backward = register(cpu.composite_backward, _fake_backward)
 
 
 class Composite(SingleUse):
-    """Its spec is the minimum transmittance. The packing's tensors are inputs, so they are freed."""
+    """Its spec is the minimum transmittance. The packing's tensors are inputs, to be freed."""
 
     title = "compositing"
     argument_names = ("densities", "values", "distances", "offsets", "arcs", "lengths")
@@ -56,6 +56,6 @@ def _arguments(spec: float, inputs: Tensors) -> tuple[Packing, Tensor, Tensor, T
 
 
 def composite(packing: Packing, thickness: Tensor, values: Tensor, distances: Tensor) -> Tensors:
-    """Each ray's weighted sums of `values` [S, C], of one and of `distances`, and its distortion."""
+    """Each ray's weighted sums of `values` [S, C], of 1 and of `distances`, and its distortion."""
     inputs = thickness, values, distances, packing.offsets, packing.arcs, packing.lengths
     return Composite.run(packing.min_transmittance, *(x.contiguous() for x in inputs))

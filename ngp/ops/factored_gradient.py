@@ -72,7 +72,7 @@ class FactoredGradient(Tensor):
         assert contents.dense is not None
         return contents.dense
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"FactoredGradient(shape={list(self.shape)}, dtype={self.dtype})"
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -43,7 +43,8 @@ def register(
     _LIBRARY.define(f"{name}({arguments}) -> ({', '.join(['Tensor'] * n_results)})")
 
     gather = _gatherer(parameters)
-    _LIBRARY.impl(name, lambda *flat: launcher(*gather(iter(flat))), "CPU")
+    run: Callable[..., _R] = launcher
+    _LIBRARY.impl(name, lambda *flat: run(*gather(iter(flat))), "CPU")
     torch.library.register_fake(
         f"ngp::{name}", lambda *flat: fake(*gather(iter(flat))), lib=_LIBRARY
     )

@@ -46,7 +46,7 @@ class Origin(NamedTuple):
 
 def saved_tensors(ctx: Any) -> tuple[Tensor, ...]:
     """`ctx.saved_tensors` in a backward pass, with an error that says what to do."""
-    mark = torch.autograd._get_sequence_nr()
+    mark = torch._C._autograd._get_sequence_nr()
     if not _backward_marks or _backward_marks[-1] != mark:
         _backward_marks.append(mark)
     try:

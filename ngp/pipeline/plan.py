@@ -87,4 +87,5 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
         contracted=contracted,
     )
     given = {key: value for key, value in vars(config).items() if value is not None}
-    return replace(plan, **given | {"model": plan.model})
+    given["model"] = plan.model
+    return replace(plan, **given)

@@ -13,7 +13,7 @@ from ngp.native.inputs import PixelPool, RayBatch
 from ngp.ops.checks import as_input, check_integer
 from ngp.ops.draw_rays import draw_rays
 from ngp.ops.photo_loss import photo_loss
-from ngp.pipeline.framing import PATCH_SIZE, covered_patches, frame_scene
+from ngp.pipeline.framing import PATCH_SIZE, Framing, covered_patches, frame_scene
 from ngp.volume import Composited, OccupancyGrid
 
 __all__ = ["RaySampler"]
@@ -37,7 +37,8 @@ class RaySampler:
 
     def __init__(self, photos: Photos, bounds: Bounds | None = None, *, seed: int = 0) -> None:
         covered = covered_patches(photos)
-        self.bounds, self._empty_cells = (bounds, None) if bounds else frame_scene(photos, covered)
+        framing = Framing(bounds, None) if bounds else frame_scene(photos, covered)
+        self.bounds, self._empty_cells = framing.bounds, framing.empty_cells
         counts = torch.tensor([mask.numel() for mask in covered])
         n_patches = int(counts.sum())
         # Multiples of the golden ratio spread any run of slots evenly over the patches.
@@ -74,7 +75,7 @@ class RaySampler:
         return draw_rays(self._pool, n_rays, seed, scale, _MIN_CHANCE)
 
     def loss(self, batch: RayBatch, rendered: Composited, distortion_weight: float = 0.0) -> Tensor:
-        """The Huber loss of a batch's render, plus its distortion. Also takes note of its errors."""
+        """The Huber loss of a batch's render, plus its distortion. Also notes its errors."""
         like = batch.targets
         color = as_input("rendered.color", rendered.color, like.shape, like)
         opacity = as_input("rendered.opacity", rendered.opacity, like.shape[:1], like)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from ngp.errors import InputError
 from ngp.fields import FieldConfig
@@ -34,7 +35,8 @@ class ModelConfig:
             defaults.base_resolution, self.finest_resolution or 2**24
         )
         ends = {"base_resolution": base, "finest_resolution": max(base, defaults.finest_resolution)}
-        return replace(defaults, **ends | given)
+        sizes: dict[str, Any] = ends | given
+        return replace(defaults, **sizes)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Any
 
 import torch
 
@@ -68,8 +69,8 @@ class Trainer:
         self._sampler.carve(field.occupancy)
         table, *networks = field.weights()
         # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
-        groups = [{"params": [table], "betas": (0.0, 0.93)}, {"params": networks}]
-        self._optimizer = SparseAdam(groups)
+        table_group: dict[str, Any] = {"params": [table], "betas": (0.0, 0.93)}
+        self._optimizer = SparseAdam([table_group, {"params": networks}])
 
         self.scene = Scene(field, bounds, photos.cameras)
         self.n_samples = 0
@@ -158,7 +159,7 @@ class Trainer:
         cell_size = (4 if grid.contracted else 2) / grid.resolution
         if grid.resolution < self.plan.occupancy_resolution and field.step < cell_size:
             grid.subdivide()
-        # A surface that fills little of a large cell escapes many probes, so those are slow to empty.
+        # A surface that fills little of a large cell escapes many probes, so those empty slowly.
         fine = grid.resolution > 128
         grid.update(
             field.density,

@@ -12,7 +12,7 @@ _MAX_THICKNESS = 1e3
 def composite(
     packing: Packing, thickness: Tensor, values: Tensor, distances: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each ray's weighted sums of `values` [S, C], of one and of `distances`, and its distortion."""
+    """Each ray's weighted sums of `values` [S, C], of 1 and of `distances`, and its distortion."""
     counts = packing.offsets.diff()
     longest = int(counts.max()) if len(counts) else 0
     present = torch.arange(longest, device=counts.device) < counts[:, None]

@@ -14,7 +14,7 @@ _MAX_TRIES = 128 * _RAYS_PER_SWEEP
 def draw_rays(
     pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Sweep the slots for patches that stand with their error as the chance; take a pixel of each."""
+    """Sweep the slots, keep each patch with its error as the chance, and take a pixel of it."""
     device, size, n_patches = pool.pixels.device, pool.patch_size, len(pool.errors)
     sweep_keys = random_bits(seed, torch.arange(0, n_rays, _RAYS_PER_SWEEP, device=device))[:, None]
     tries = torch.arange(_MAX_TRIES + _RAYS_PER_SWEEP, device=device)

@@ -26,7 +26,7 @@ def distort(xy: Tensor, distortion: Tensor) -> Tensor:
 
     Leading dimensions broadcast, and both arguments get gradients.
     """
-    return torch.stack(_distort(*xy.unbind(-1), distortion), dim=-1)
+    return torch.stack(_distort(xy[..., 0], xy[..., 1], distortion), dim=-1)
 
 
 def distort_unfolded(xy: Tensor, distortion: Tensor) -> Tensor:
