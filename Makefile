@@ -6,7 +6,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
-NATIVE_SOURCES := $(shell find ngp tests -name '*.cpp' -o -name '*.h')
+NATIVE_SOURCES := $(shell find ngp scripts tests -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-foreign lint format install install-dev clean
 

@@ -10,7 +10,7 @@ from ngp.native.memory import empty
 
 
 def draw_rays(
-    pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
+    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_chance: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     batch = RayBatch(
         origins=empty(n_rays, 3),
@@ -28,6 +28,7 @@ def draw_rays(
             n_patches=pool.errors.shape[0],
             n_rays=n_rays,
             seed=seed,
+            footprint=footprint,
             error_scale=error_scale,
             min_chance=min_chance,
             **pool._asdict(),

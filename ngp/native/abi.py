@@ -62,7 +62,13 @@ HashGridBackward = Struct(
 )
 
 AdamRule = Struct(
-    "AdamRule", rate=c_float, beta1=c_float, beta2=c_float, epsilon=c_float, seed=c_uint32
+    "AdamRule",
+    rate=c_float,
+    beta1=c_float,
+    beta2=c_float,
+    epsilon=c_float,
+    decay=c_float,
+    seed=c_uint32,
 )
 _moments = Array(lambda args: MOMENT_DTYPES[args.storage], "n_values")
 AdamDense = Struct(
@@ -305,6 +311,7 @@ DrawRays = Struct(
     n_rays=c_int64,
     seed=c_uint32,
     patch_size=c_int32,
+    footprint=c_int32,
     error_scale=c_float,
     min_chance=c_float,
     cameras=floats("n_images", CAMERA_FLOATS),

@@ -93,6 +93,7 @@ class AdamRule(NamedTuple):
     beta1: float
     beta2: float
     epsilon: float
+    decay: float  # the part of itself that a value loses when it moves
     seed: int  # of the stochastic rounding to 16 bits
 
 

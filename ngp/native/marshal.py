@@ -39,7 +39,7 @@ class Array:
             raise TypeError(f"{name} must be {dtype}, got {tensor.dtype}")
         if tensor.shape != shape:
             raise ValueError(f"{name} must have shape {list(shape)}, got {list(tensor.shape)}")
-        if tensor.device.type != device:
+        if not (tensor.is_cpu if device == "cpu" else tensor.device.type == device):
             raise ValueError(f"{name} must be on the device '{device}', got '{tensor.device}'")
         if not tensor.is_contiguous():
             raise ValueError(f"{name} must be contiguous, got strides {tensor.stride()}")

@@ -24,6 +24,8 @@ class SparseAdam(torch.optim.Optimizer):
     A float16 parameter needs no float32 copy: it and its bfloat16 moments are rounded
     stochastically, so updates below their precision still count on average. The rounding depends
     on the step number alone, so runs repeat exactly.
+
+    `weight_decay` is decoupled, as in AdamW, and like the rest applies only to values that move.
     """
 
     # Torch wraps these two in a guard that imports its whole compiler, which takes over a second.
@@ -36,6 +38,7 @@ class SparseAdam(torch.optim.Optimizer):
         lr: float = 1e-2,
         betas: tuple[float, float] = (0.9, 0.99),
         eps: float = 1e-15,
+        weight_decay: float = 0.0,
     ) -> None:
         if not 0 <= lr < math.inf:
             raise InputError(f"lr must be finite and not negative, got {lr}")
@@ -43,13 +46,18 @@ class SparseAdam(torch.optim.Optimizer):
             raise InputError(f"betas must be two numbers in [0, 1), got {betas}")
         if not eps > 0:
             raise InputError(f"eps must be positive, got {eps}")
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps})
+        if not 0 <= weight_decay < math.inf:
+            raise InputError(f"weight_decay must be finite and not negative, got {weight_decay}")
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            beta1, beta2 = group["betas"]
+            lr, (beta1, beta2) = float(group["lr"]), group["betas"]
+            decay = lr * group["weight_decay"]
             for parameter in group["params"]:
                 if (gradient := parameter.grad) is None:
                     continue
@@ -57,8 +65,8 @@ class SparseAdam(torch.optim.Optimizer):
                 if not state:
                     state.update({key: _new_moment(parameter) for key in _MOMENTS}, step=0)
                 step = state["step"] = state["step"] + 1
-                rate = float(group["lr"]) * math.sqrt(1 - beta2**step) / (1 - beta1**step)
-                rule = AdamRule(rate, beta1, beta2, group["eps"], step * 0x2545F491 % 2**32)
+                rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
+                rule = AdamRule(rate, beta1, beta2, group["eps"], decay, step % 2**32)
                 adam(rule, parameter, state["exp_avg"], state["exp_avg_sq"], gradient)
         return loss
 

@@ -18,8 +18,11 @@ _draw_rays = register(cpu.draw_rays, _fake)
 
 
 def draw_rays(
-    pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
+    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_chance: float
 ) -> RayBatch:
-    """A pixel's chance goes as its patch's error times `error_scale`, within [min_chance, 1]."""
+    """A pixel's chance goes as its patch's error times `error_scale`, within [min_chance, 1].
+
+    Its ray stands for the square of `footprint` pixels a side around it, moved to fit the photo.
+    """
     kernel = _draw_rays if is_native(pool.cameras) else reference.draw_rays
-    return RayBatch(*kernel(pool, n_rays, seed, error_scale, min_chance))
+    return RayBatch(*kernel(pool, n_rays, seed, footprint, error_scale, min_chance))

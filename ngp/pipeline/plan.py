@@ -25,7 +25,10 @@ class Plan:
     batch_size: int
     march_steps: int
     occupancy_resolution: int
+    occupancy_period: int  # steps between updates, once the run is under way
     distortion_weight: float
+    table_decay: float
+    network_decay: float
     sampling: Sampling
     contracted: bool
 
@@ -42,6 +45,15 @@ class Plan:
         by_budget = self.march_steps * 0.3 ** max(0, 1 - progress / 0.9)
         while_all_is_fog = 24 * 2 ** min(step / 96, 16)
         return 2 / max(4, min(by_budget, while_all_is_fog))
+
+    def footprint_at(self, n_pixels_per_ray: float) -> int:
+        """Until rays have covered the photos, fine detail is only noise, so targets are blurred."""
+        return min(6, max(1, round(0.4 * math.sqrt(n_pixels_per_ray))))
+
+    def occupancy_resolution_at(self, step: int, progress: float) -> float:
+        """Cells shrink with the march's step. Probing them is dear until the first fog is gone."""
+        n_steps_across = (4 if self.contracted else 2) / self.march_step_at(step, progress)
+        return min(self.occupancy_resolution, n_steps_across, 64 * 2 ** (step // 300))
 
     def n_levels_at(self, progress: float) -> int:
         """Without silhouettes the shape takes long to find, and till then fine levels only cost."""
@@ -81,8 +93,11 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
         learning_rate=0.05 * haste,
         batch_size=round(min(40_000 * effort**0.3, 64 * n_cells**1.5)),
         march_steps=march_steps,
-        occupancy_resolution=min(max(32, nearest_power), 128 if contracted else 256),
-        distortion_weight=(0.01 if contracted else 0.004) * min(1, haste),
+        occupancy_resolution=min(max(32, nearest_power), 128 if contracted and effort < 3 else 256),
+        occupancy_period=round(400 * max(1, effort) ** 0.3),
+        distortion_weight=(0.015 if contracted else 0.004) * min(1, haste),
+        table_decay=0.02,
+        network_decay=0.1,
         sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, revival=0.1),
         contracted=contracted,
     )

@@ -32,6 +32,7 @@ class RaySampler:
 
     Attributes:
         bounds: Those given, or else those found from the photos. Rays are in their frame.
+        n_pixels: About how many pixels are not transparent.
         psnr: A running estimate over all training pixels, from the batches scored by `loss`.
     """
 
@@ -41,6 +42,7 @@ class RaySampler:
         self.bounds, self._empty_cells = framing.bounds, framing.empty_cells
         counts = torch.tensor([mask.numel() for mask in covered])
         n_patches = int(counts.sum())
+        self.n_pixels = PATCH_SIZE**2 * sum(int(mask.sum()) for mask in covered)
         # Multiples of the golden ratio spread any run of slots evenly over the patches.
         stride = next(k for k in count(round(0.618034 * n_patches)) if math.gcd(k, n_patches) == 1)
         patches = torch.arange(n_patches).mul_(stride).remainder_(n_patches)
@@ -68,11 +70,15 @@ class RaySampler:
             )
             grid.forbid(pooled[0] == 0)
 
-    def draw(self, n_rays: int) -> RayBatch:
-        """The next batch: `origins`, `directions` and `jitter` to render, and what `loss` needs."""
+    def draw(self, n_rays: int, *, footprint: int = 1) -> RayBatch:
+        """The next batch: `origins`, `directions` and `jitter` to render, and what `loss` needs.
+
+        Each ray's target is the mean of a square of pixels, `footprint` a side, around it.
+        """
+        footprint = check_integer("footprint", footprint, 1, 64)
         n_rays = check_integer("n_rays", n_rays, 0, 2**31 - 1)
         seed, scale = int(self._random.integers(2**32)), 1 / (_ERROR_CAP * self._mean_error + 1e-6)
-        return draw_rays(self._pool, n_rays, seed, scale, _MIN_CHANCE)
+        return draw_rays(self._pool, n_rays, seed, footprint, scale, _MIN_CHANCE)
 
     def loss(self, batch: RayBatch, rendered: Composited, distortion_weight: float = 0.0) -> Tensor:
         """The Huber loss of a batch's render, plus its distortion. Also notes its errors."""

@@ -29,7 +29,7 @@ class _Quality(NamedTuple):
     scale: float  # colour is traced at this part of the picture's side, and enlarged
 
 
-_FULL = _Quality(0.75, Sampling(min_transmittance=0.04, min_alpha=0.01), scale=1.0)
+_FULL = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
 _PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)
 
 

@@ -69,12 +69,16 @@ class Trainer:
         self._sampler.carve(field.occupancy)
         table, *networks = field.weights()
         # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
-        table_group: dict[str, Any] = {"params": [table], "betas": (0.0, 0.93)}
-        self._optimizer = SparseAdam([table_group, {"params": networks}])
+        groups: list[dict[str, Any]] = [
+            {"params": [table], "betas": (0.0, 0.93), "weight_decay": self.plan.table_decay},
+            {"params": networks, "weight_decay": self.plan.network_decay},
+        ]
+        self._optimizer = SparseAdam(groups)
 
         self.scene = Scene(field, bounds, photos.cameras)
         self.n_samples = 0
         self._seed = seed
+        self._n_rays = 0
         self._samples_per_ray = 32.0
         self._next_update = 32
         self._n_bad_steps = 0
@@ -114,17 +118,23 @@ class Trainer:
         self._follow_plan()
         n_tiles = plan.batch_size_at(self.progress) / max(2, self._samples_per_ray) / TAPE_TILE
         n_rays = TAPE_TILE * (int(n_tiles) + 1)
-        batch = self._sampler.draw(n_rays)
+        self._n_rays += n_rays
+        footprint = plan.footprint_at(self._sampler.n_pixels / self._n_rays)
+        batch = self._sampler.draw(n_rays, footprint=footprint)
         rendered = field(
             batch.origins, batch.directions, jitter=batch.jitter, sampling=plan.sampling
         )
         loss = self._sampler.loss(batch, rendered, plan.distortion_weight_at(self.n_steps))
         if self._is_finite(loss.item()):
-            loss.backward()
+            # Not backward(): it would alias the factored gradient, and that makes torch import all
+            # of torch.distributed, which takes half a second.
+            weights = field.weights()
+            for tensor, gradient in zip(weights, torch.autograd.grad(loss, weights), strict=True):
+                tensor.grad = gradient
             self._count_samples(n_rays)
             self._optimizer.step()
-            for weights in field.weights():
-                weights.grad = None
+            for tensor in weights:
+                tensor.grad = None
 
         self.scene.step += 1
         if self.n_steps == self._next_update:
@@ -156,8 +166,7 @@ class Trainer:
 
     def _update_occupancy(self) -> None:
         field, grid = self.scene.field, self.scene.field.occupancy
-        cell_size = (4 if grid.contracted else 2) / grid.resolution
-        if grid.resolution < self.plan.occupancy_resolution and field.step < cell_size:
+        if grid.resolution < self.plan.occupancy_resolution_at(self.n_steps, self.progress):
             grid.subdivide()
         # A surface that fills little of a large cell escapes many probes, so those empty slowly.
         fine = grid.resolution > 128
@@ -169,4 +178,4 @@ class Trainer:
             explore=1 / 256 if fine else 1 / 32,
             seed=self._seed * 1_000_003 + self.n_steps,
         )
-        self._next_update += min(400, int(0.4 * self.n_steps))
+        self._next_update += min(self.plan.occupancy_period, int(0.4 * self.n_steps))

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ngp.native.inputs import AdamRule, GridShape
 from ngp.reference.hash_grid import hash_grid_d_table
-from ngp.reference.random import random_bits
+from ngp.reference.random import GOLDEN, scramble
 
 _LARGEST_GRADIENT = 1e18  # its square is still a float32
 
@@ -15,9 +15,11 @@ def adam(rule: AdamRule, values: Tensor, means: Tensor, squares: Tensor, gradien
     moved = (gradient != 0) & (gradient.abs() < _LARGEST_GRADIENT)
     mean = means.to(gradient.dtype).lerp(gradient, 1 - rule.beta1)
     square = squares.to(gradient.dtype).lerp(gradient * gradient, 1 - rule.beta2)
-    value = values.to(gradient.dtype) - rule.rate * mean / (square.sqrt() + rule.epsilon)
+    kept = (1 - rule.decay) * values.to(gradient.dtype)
+    value = kept - rule.rate * mean / (square.sqrt() + rule.epsilon)
 
-    noise = random_bits(rule.seed, torch.arange(values.numel(), device=values.device))
+    indices = torch.arange(values.numel(), device=values.device)
+    noise = (indices * GOLDEN + scramble(indices.new_tensor(rule.seed))) % 2**32
     high, low = (noise >> 16).view(values.shape), (noise & 0xFFFF).view(values.shape)
     for tensor, new, bits in ((values, value, high), (means, mean, low), (squares, square, low)):
         if tensor is not means or rule.beta1:

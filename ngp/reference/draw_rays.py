@@ -12,7 +12,7 @@ _MAX_TRIES = 128 * _RAYS_PER_SWEEP
 
 
 def draw_rays(
-    pool: PixelPool, n_rays: int, seed: int, error_scale: float, min_chance: float
+    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_chance: float
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Sweep the slots, keep each patch with its error as the chance, and take a pixel of it."""
     device, size, n_patches = pool.pixels.device, pool.patch_size, len(pool.errors)
@@ -34,14 +34,22 @@ def draw_rays(
     draws = torch.arange(8, device=device)
     xy = corners + scale_below(random_bits(keys, draws[:2]), (sizes - corners).clamp_max(size))
 
-    rgba = pool.pixels[first_pixels + xy[:, 1] * sizes[:, 0] + xy[:, 0]].float() / 255
+    sides = sizes.amin(dim=1, keepdim=True).clamp_max(footprint)
+    xy = (xy - sides // 2).clamp_min(0).minimum(sizes - sides)
+    rows, columns = torch.cartesian_prod(*[torch.arange(footprint, device=device)] * 2).T
+    inside = (rows < sides) & (columns < sides)
+    places = (xy[:, 1:] + rows) * sizes[:, :1] + xy[:, :1] + columns
+    rgba = pool.pixels[(first_pixels[:, None] + places) * inside].float() / 255
+    shares = rgba[..., 3] * inside / sides**2
+    color, alpha = (shares[..., None] * rgba[..., :3]).sum(dim=1), shares.sum(dim=1, keepdim=True)
+
     backgrounds = random_unit(keys, draws[4:7])
     return RayBatch(
         origins=cameras[:, 3:12:4].contiguous(),
-        directions=pixel_directions(cameras, xy.float() + 0.5),
+        directions=pixel_directions(cameras, xy + 0.5 * sides),
         jitter=random_unit(keys[:, 0], 7),
         backgrounds=backgrounds,
-        targets=backgrounds.lerp(rgba[:, :3], rgba[:, 3:]),
+        targets=color + (1 - alpha) * backgrounds,
         chances=chances,
         slots=slots,
     )

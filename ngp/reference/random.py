@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+GOLDEN = 0x9E3779B9
 _MASK = 0xFFFFFFFF
 
 
@@ -13,7 +14,7 @@ def scramble(x: Tensor) -> Tensor:
 
 
 def random_bits(key: Tensor | int, index: Tensor | int) -> Tensor:
-    return scramble(torch.as_tensor(key + index * 0x9E3779B9) & _MASK)
+    return scramble(torch.as_tensor(key + index * GOLDEN) & _MASK)
 
 
 def unit_from_bits(bits: Tensor) -> Tensor:

@@ -143,7 +143,9 @@ def ray_cases(peaks: Peaks, n: int) -> Iterator[Case]:
     densities, colors = torch.rand(n), torch.rand(n, 3)
     n_bytes = colors.nbytes + 4 * densities.nbytes
     limit = peaks.stream(n_bytes)
-    yield Case("Composite", n, n_bytes, limit, lambda: ngp.volume.composite(samples, densities, colors))
+    yield Case(
+        "Composite", n, n_bytes, limit, lambda: ngp.volume.composite(samples, densities, colors)
+    )
 
     table, sample_weights, ray_weights = field.weights()
     flops = 2 * (n * len(sample_weights) + len(directions) * len(ray_weights))

@@ -52,7 +52,9 @@ def more_photos(photos: Photos, n_steps: int) -> str:
     for n in (1, 10):
         before = resident_bytes()
         cameras = ngp.Cameras.concatenate([photos.cameras] * n)
-        trainer = ngp.Trainer(Photos.from_pixels(cameras, photos.pixels.repeat(n, 1)), steps=n_steps)
+        trainer = ngp.Trainer(
+            Photos.from_pixels(cameras, photos.pixels.repeat(n, 1)), steps=n_steps
+        )
         set_ups.append(trainer.seconds)
         trainer.step()
         trainers.append(trainer)

@@ -19,7 +19,7 @@ def assert_same_state(backend, make_parameter_and_loss, beta1=0.9):
     for name in ("reference", backend):
         torch.manual_seed(1)
         parameter, loss = make_parameter_and_loss()
-        optimizer = SparseAdam([parameter], lr=0.1, betas=(beta1, 0.99))
+        optimizer = SparseAdam([parameter], lr=0.1, betas=(beta1, 0.99), weight_decay=0.3)
         with use_backend(name):
             for _ in range(3):
                 optimizer.zero_grad()
@@ -121,3 +121,12 @@ def test_a_loaded_state_continues_the_same_run():
 def test_a_bad_setting_is_refused_by_name(options):
     with pytest.raises(ngp.InputError, match=next(iter(options))):
         SparseAdam([torch.nn.Parameter(torch.ones(1))], **options)
+
+
+def test_weight_decay_is_adamws_where_a_value_moves_and_nothing_elsewhere(backend):
+    ours, theirs = (torch.nn.Parameter(torch.ones(20)) for _ in range(2))
+    ours.grad = theirs.grad = torch.arange(20.0)
+    SparseAdam([ours], lr=0.1, weight_decay=0.5).step()
+    torch.optim.AdamW([theirs], lr=0.1, weight_decay=0.5).step()
+    assert_close(ours[1:], theirs[1:])
+    assert ours[0] == 1

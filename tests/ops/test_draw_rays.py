@@ -35,20 +35,22 @@ def pool_of(cameras, errors):
 @given(
     n=st.sampled_from([0, 1, 300]),
     seed=st.integers(0, 2**32 - 1),
+    footprint=st.sampled_from([1, 2, 5, 10]),
     scale=st.sampled_from([0.0, 1.0]),
 )
-def test_the_kernel_matches_the_twin(native_backend, n, seed, scale):
+def test_the_kernel_matches_the_twin(native_backend, n, seed, footprint, scale):
     pool = pool_of(two_cameras(), torch.rand(12))
     pool.pixels[:, 3] = torch.randint(256, (len(pool.pixels),))
-    found = draw_rays(pool, n, seed, scale, 0.01)
+    found = draw_rays(pool, n, seed, footprint, scale, 0.01)
     with use_backend("reference"):
-        assert_close(found, draw_rays(pool, n, seed, scale, 0.01))
+        assert_close(found, draw_rays(pool, n, seed, footprint, scale, 0.01))
 
 
-def test_each_ray_passes_through_the_centre_of_its_pixel(backend):
+@pytest.mark.parametrize("footprint", [1, 2, 5, 10])
+def test_each_ray_passes_through_the_centre_of_its_pixels(backend, footprint):
     cameras = two_cameras()
-    batch = draw_rays(pool_of(cameras, torch.ones(12)), 200, 0, 1.0, 0.0)
-    x, y, image = (255 * batch.targets).round().T
+    batch = draw_rays(pool_of(cameras, torch.ones(12)), 200, 0, footprint, 1.0, 0.0)
+    x, y, image = (510 * batch.targets).round().T / 2
     pixels, _ = cameras.project(batch.origins + batch.directions)
     found = pixels[image.long(), torch.arange(200)].float()
     assert_close(found, torch.stack([x, y], dim=1) + 0.5, atol=1e-4, rtol=0)
@@ -57,6 +59,6 @@ def test_each_ray_passes_through_the_centre_of_its_pixel(backend):
 def test_patches_are_drawn_in_proportion_to_their_error(backend):
     errors = torch.zeros(12)
     errors[0], errors[1] = 0.9, 0.3
-    counts = draw_rays(pool_of(two_cameras(), errors), 8000, 0, 1.0, 0.0).slots.bincount()
+    counts = draw_rays(pool_of(two_cameras(), errors), 8000, 0, 1, 1.0, 0.0).slots.bincount()
     assert (counts[0] / counts[1]).item() == pytest.approx(3, rel=0.1)
     assert len(counts) == 2

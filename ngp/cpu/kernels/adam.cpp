@@ -7,32 +7,35 @@
 namespace ngp {
 namespace {
 
-template <class Value, class Moment>
+// The methods work on a copy of it, which no store can alias, so its members stay in registers.
+template <class Value, class Moment, bool HasMomentum>
 struct Parameter {
+  AdamRule rule;
   Value* values;
-  Moment* means;
+  Moment* means;  // never touched without momentum
   Moment* squares;
 
   // Updates the vector at `at`. Its rounding noise is that of position `index`.
-  NGP_INLINE void update(const AdamRule& rule, int64_t at, int64_t index, Floats gradient) const {
+  NGP_INLINE void update(int64_t at, int64_t index, Floats gradient) const {
     constexpr float kLargest = 1e18f;  // its square is still a float
     const Ints moved = (gradient != 0.f) & (abs(gradient) < kLargest);
     const Floats value = load_floats(values + at);
-    const bool has_momentum = rule.beta1 != 0;  // without it, the means are never touched
-    const Floats mean = has_momentum ? load_floats(means + at) : Floats{};
+    const Floats mean = HasMomentum ? load_floats(means + at) : Floats{};
     const Floats square = load_floats(squares + at);
-    const Floats new_mean = mean + (1 - rule.beta1) * (gradient - mean);
+    const Floats new_mean = HasMomentum ? mean + (1 - rule.beta1) * (gradient - mean) : gradient;
     const Floats new_square = square + (1 - rule.beta2) * (gradient * gradient - square);
-    const Floats new_value = value - rule.rate * new_mean / (sqrt(new_square) + rule.epsilon);
-    const Uints noise = random_bits(rule.seed, Uints(lane_numbers()) + uint32_t(index));
+    const Floats new_value =
+        (1 - rule.decay) * value - rule.rate * new_mean / (sqrt(new_square) + rule.epsilon);
+    // One value's noise has to be random from step to step, but may depend on its neighbours'.
+    const Uints noise = Uints(lane_numbers()) * kGolden + (uint32_t(index) * kGolden + rule.seed);
     store_rounded(values + at, moved ? new_value : value, noise >> 16);
-    if (has_momentum) store_rounded(means + at, moved ? new_mean : mean, noise & 0xFFFF);
+    if (HasMomentum) store_rounded(means + at, moved ? new_mean : mean, noise & 0xFFFF);
     store_rounded(squares + at, moved ? new_square : square, noise & 0xFFFF);
   }
 
-  void update_range(const AdamRule& rule, int64_t begin, int64_t end, const float* gradient) const {
-    for (; begin + kLanes <= end; begin += kLanes)
-      update(rule, begin, begin, load(gradient + begin));
+  void update_range(int64_t begin, int64_t end, const float* gradient) const {
+    for (const Parameter copy = *this; begin + kLanes <= end; begin += kLanes)
+      copy.update(begin, begin, load(gradient + begin));
     if (const int n = end - begin) {
       Value last_values[kLanes] = {};
       Moment last_means[kLanes] = {}, last_squares[kLanes] = {};
@@ -41,7 +44,7 @@ struct Parameter {
       std::copy_n(means + begin, n, last_means);
       std::copy_n(squares + begin, n, last_squares);
       std::copy_n(gradient + begin, n, last_gradient);
-      Parameter{last_values, last_means, last_squares}.update(rule, 0, begin, load(last_gradient));
+      Parameter{rule, last_values, last_means, last_squares}.update(0, begin, load(last_gradient));
       std::copy_n(last_values, n, values + begin);
       std::copy_n(last_means, n, means + begin);
       std::copy_n(last_squares, n, squares + begin);
@@ -49,39 +52,50 @@ struct Parameter {
   }
 
   // Visits only vectors with a gradient, and zeroes it. Listing them first avoids a branch that
-  // cannot be predicted, and tells what to prefetch.
-  void update_touched(const AdamRule rule, int64_t first, int64_t count, float* gradient) const {
-    constexpr int kChunk = 256;
-    for_blocks(0, count, kChunk * kLanes, [&](int64_t begin, int n) {
-      int touched[kChunk], n_touched = 0;
+  // cannot be predicted.
+  void update_touched(int64_t first, int64_t count, float* gradient) const {
+    constexpr int kChunk = 128 * kLanes;
+    const Parameter copy = *this;
+    for (int64_t begin = 0; begin < count; begin += kChunk) {
+      const int n = min<int64_t>(kChunk, count - begin);
+      int touched[kChunk / kLanes], n_touched = 0;
       for (int i = 0; i < n; i += kLanes) {
         touched[n_touched] = i;
         n_touched += lane_bits(load(gradient + begin + i) != 0.f) != 0;
       }
       for (int k = 0; k < n_touched; ++k) {
         const int64_t at = begin + touched[k];
-        update(rule, first + at, first + at, load(gradient + at));
+        __builtin_prefetch(gradient + at + kChunk);
+        copy.update(first + at, first + at, load(gradient + at));
         store(gradient + at, Floats{});
       }
-    });
+    }
   }
 };
 
-template <class Body>
-void with_parameter(int32_t storage, void* values, void* means, void* squares, const Body& body) {
-  if (storage == kHalf) {
-    body(Parameter<Half, BFloat16>{(Half*)values, (BFloat16*)means, (BFloat16*)squares});
-  } else {
-    body(Parameter<float, float>{(float*)values, (float*)means, (float*)squares});
-  }
+// Calls body(parameter) with the arrays' types, and whether there is momentum, in its type.
+template <class Args, class Body>
+void with_parameter(const Args& args, int32_t storage, void* values, const Body& body) {
+  AdamRule rule = args.rule;
+  rule.seed = scramble(rule.seed);
+  const auto with_types = [&](auto* typed_values, auto* means) {
+    using Value = std::remove_pointer_t<decltype(typed_values)>;
+    using Moment = std::remove_pointer_t<decltype(means)>;
+    Moment* squares = static_cast<Moment*>(args.squares);
+    if (rule.beta1 == 0)
+      return body(Parameter<Value, Moment, false>{rule, typed_values, means, squares});
+    body(Parameter<Value, Moment, true>{rule, typed_values, means, squares});
+  };
+  if (storage == kHalf) return with_types((Half*)values, (BFloat16*)args.means);
+  with_types((float*)values, (float*)args.means);
 }
 
 }  // namespace
 
 NGP_KERNEL(AdamDense) {
-  with_parameter(args.storage, args.values, args.means, args.squares, [&](auto parameter) {
+  with_parameter(args, args.storage, args.values, [&](auto parameter) {
     parallel_ranges(host, args.n_values, 1 << 15, [&](int64_t begin, int64_t end, int) {
-      parameter.update_range(args.rule, begin, end, args.gradient);
+      parameter.update_range(begin, end, args.gradient);
     });
   });
   return 0;
@@ -91,9 +105,9 @@ NGP_KERNEL(AdamFactored) {
   Arena arena(host);
   TableGradient gradient(args.grid, args.n_points, args.points, args.d_features, host, arena);
   if (!arena.fits()) return arena.bytes();
-  with_parameter(args.grid.storage, args.grid.table, args.means, args.squares, [&](auto parameter) {
+  with_parameter(args, args.grid.storage, args.grid.table, [&](auto parameter) {
     gradient.for_each_slice([&](int64_t first, int64_t count, float* sums) {
-      parameter.update_touched(args.rule, first, count, sums);
+      parameter.update_touched(first, count, sums);
     });
   });
   return 0;

@@ -117,7 +117,8 @@ float* Network::backward(const float* inputs, int n, float* rows, float* gradien
     const Layer& layer = layers_[l];
     const int n_in = layer.n_in, n_out = layer.n_out;
     const float* in = l == 0 ? inputs : rows + layers_[l - 1].outputs_at;
-    through_activation(layer.activation, rows + layer.outputs_at, d_out, n * n_out);
+    const bool masked = l < n_layers_ - 1 && layer.activation == kRelu;
+    if (!masked) through_activation(layer.activation, rows + layer.outputs_at, d_out, n * n_out);
 
     float* d_matrix = gradient + layer.gradient_at;
     matmul({d_out, 1, n_out}, in, layer.n_true_out, n_in, n, [=](int row, int column, Floats sum) {
@@ -129,8 +130,14 @@ float* Network::backward(const float* inputs, int n, float* rows, float* gradien
       for (int row = 0; row < n; ++row) sum += load(d_out + row * n_out + column);
       store(d_biases, sum);
     }
+    // A ReLU before this layer masks the product as it leaves the registers.
+    const bool keep_all = l == 0 || layers_[l - 1].activation != kRelu;
+    const Ints kept = splat<Ints>(-int(keep_all));
     matmul({d_out, n_out, 1}, layer.by_output, n, n_in, layer.n_true_out,
-           [=](int row, int column, Floats sum) { store(d_in + row * n_in + column, sum); });
+           [=](int row, int column, Floats sum) {
+             const int at = row * n_in + column;
+             store(d_in + at, Ints(sum) & (kept | (load(in + at) > 0.f)));
+           });
   }
   return d_out;
 }

@@ -54,6 +54,7 @@ struct AdamRule {
   float beta1;
   float beta2;
   float epsilon;
+  float decay;    // the part of itself that a value loses when it moves
   uint32_t seed;  // of the stochastic rounding to 16 bits
 };
 
@@ -321,6 +322,7 @@ struct DrawRays {
   int64_t n_rays;
   uint32_t seed;
   int32_t patch_size;
+  int32_t footprint;  // a ray stands for a square of pixels with this side
   float error_scale;  // chance = clamp(error * error_scale, min_chance, 1)
   float min_chance;
   const Camera* cameras;
@@ -331,7 +333,7 @@ struct DrawRays {
   float* directions;
   float* jitter;
   float* backgrounds;  // a random colour
-  float* targets;      // the pixel over that colour
+  float* targets;      // the footprint's mean over that colour
   float* chances;
   int64_t* slots;
 };

@@ -5,6 +5,8 @@
 
 namespace ngp {
 
+constexpr uint32_t kGolden = 0x9E3779B9u;  // 2^32 divided by the golden ratio
+
 // The finalizer of MurmurHash3 (public domain).
 template <class Uint>
 NGP_INLINE Uint scramble(Uint x) {
@@ -16,7 +18,7 @@ NGP_INLINE Uint scramble(Uint x) {
 // Number `index` of the stream named by `key`. A result serves as the key of a stream of its own.
 template <class Uint>
 NGP_INLINE Uint random_bits(uint32_t key, Uint index) {
-  return scramble(key + index * 0x9E3779B9u);
+  return scramble(key + index * kGolden);
 }
 
 NGP_INLINE float random_unit(uint32_t key, uint32_t index) {
