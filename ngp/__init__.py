@@ -21,7 +21,7 @@ from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.scene import Scene
-from ngp.pipeline.train_config import TrainConfig
+from ngp.pipeline.train_config import ModelConfig, TrainConfig
 from ngp.pipeline.trainer import Trainer
 from ngp.pipeline.training import train
 
@@ -35,6 +35,7 @@ __all__ = [
     "Cameras",
     "Dataset",
     "InputError",
+    "ModelConfig",
     "NgpError",
     "NgpWarning",
     "RaySampler",

@@ -17,7 +17,10 @@ from ngp.volume.march import checked_rays
 
 @dataclass(frozen=True)
 class FieldConfig:
-    """The sizes of a `RadianceField`. The first five are those of its `HashGrid`."""
+    """The sizes of a `RadianceField`. The first five are those of its `HashGrid`.
+
+    A half table is faster, but only `ngp.nn.SparseAdam` can train it.
+    """
 
     n_levels: int = 8
     n_features: int = 4
@@ -27,7 +30,7 @@ class FieldConfig:
     sample_width: int = 32
     ray_width: int = 64
     n_ray_layers: int = 2
-    half_table: bool = True
+    half_table: bool = False
 
     def __post_init__(self) -> None:
         check_integer("n_levels", self.n_levels, 1, 128)
@@ -122,6 +125,17 @@ class RadianceField(nn.Module):
     def weights(self) -> tuple[Tensor, Tensor, Tensor]:
         """The learned tensors, in the order that the kernels take them."""
         return self.grid.table, self.sample_mlp.weights, self.ray_mlp.weights
+
+    def get_extra_state(self) -> Tensor:
+        settings = self.step, self.near, self.occupancy.contracted, self.grid.n_active_levels
+        return torch.tensor(settings, dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.step, self.near, contracted, n_active_levels = state.tolist()
+        self.occupancy.contracted, self.grid.n_active_levels = (
+            bool(contracted),
+            int(n_active_levels),
+        )
 
     def shape(self, sampling: Sampling) -> FieldShape:
         """Everything else that the kernels need."""

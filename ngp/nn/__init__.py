@@ -2,6 +2,7 @@
 
 Inputs may have any leading dimensions and floating dtype. A module's `dtype` is how its weights
 are stored; it computes and returns float32, or float64 (in plain torch) if that is its dtype.
+Float16 weights get float32 gradients, and need `SparseAdam`.
 """
 
 from ngp.nn.adam import SparseAdam

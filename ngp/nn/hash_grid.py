@@ -1,5 +1,8 @@
 """The multiresolution hash encoding of Mueller et al. (2022)."""
 
+from collections.abc import Callable
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -103,6 +106,14 @@ class HashGrid(nn.Module):
             rows = as_rows("points", (rows - low) / (high - low), self.shape.n_dims, self.table)
         features = hash_grid(self.shape, rows, self.table, self.sparse_gradient)
         return features if points.ndim == 2 else features.view(*points.shape[:-1], self.n_outputs)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # The box follows the module to a device, but a cast would round it.
+        box = self.box
+        super()._apply(fn, recurse)
+        if box is not None and self.box is not None and self.box.dtype != box.dtype:
+            self.box = box.to(self.box.device)
+        return self
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value}" for key, value in self.shape._asdict().items())

@@ -40,7 +40,7 @@ class FactoredGradient(Tensor):
     def __new__(cls: type["FactoredGradient"], contents: _Contents) -> "FactoredGradient":
         table = contents.table
         self = Tensor._make_wrapper_subclass(
-            cls, table.shape, dtype=table.dtype, device=table.device
+            cls, table.shape, dtype=torch.float32, device=table.device
         )
         self._contents = contents
         return self
@@ -67,8 +67,8 @@ class FactoredGradient(Tensor):
         contents = self._contents
         if factors := self.factors():
             shape, points, d_features = factors
-            dense = hash_grid_d_table(shape, points, contents.table, d_features)
-            contents.dense, contents.terms = dense.to(self.dtype), []
+            contents.dense = hash_grid_d_table(shape, points, contents.table, d_features)
+            contents.terms = []
         assert contents.dense is not None
         return contents.dense
 

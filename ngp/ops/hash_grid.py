@@ -49,6 +49,5 @@ def hash_grid(
     shape: GridShape, points: Tensor, table: Tensor, sparse_gradient: bool = False
 ) -> Tensor:
     """Features [N, L * F] of `points` [N, D] in the unit cube. Both tensors get gradients."""
-    return HashGridEncoding.run((shape, sparse_gradient), points.contiguous(), table.contiguous())[
-        0
-    ]
+    spec = shape, sparse_gradient
+    return HashGridEncoding.run(spec, points.contiguous(), table.contiguous())[0]

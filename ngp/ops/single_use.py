@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ngp.ops import stale_graph
 from ngp.ops.backend import is_native
+from ngp.ops.checks import compute_dtype
 
 Tensors = Sequence[Tensor]
 Gradients = Sequence[Tensor | None]
@@ -53,6 +54,7 @@ class SingleUse(torch.autograd.Function):
     def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
             stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
+            _widen_gradients(inputs)
             return cls.apply(spec, *inputs)
         if cls.has_kernels(*inputs):
             return cls.kernel(spec, *inputs)
@@ -89,7 +91,10 @@ class SingleUse(torch.autograd.Function):
         create_graph = torch.is_grad_enabled()
         with torch.enable_grad():
             # Aliases keep these derivatives partial when one input was computed from another.
-            inputs = [x.view_as(x) if need else x for x, need in zip(inputs, needed, strict=True)]
+            inputs = [
+                x.view_as(x).to(compute_dtype(x)) if need else x
+                for x, need in zip(inputs, needed, strict=True)
+            ]
             wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
             outputs = cls._twin_outputs(spec, inputs)
             live = [k for k, output in enumerate(outputs) if output.requires_grad]
@@ -102,3 +107,13 @@ class SingleUse(torch.autograd.Function):
             )
         gradients = iter(found)
         return [next(gradients) if need else None for need in needed]
+
+
+def _widen_gradients(inputs: Sequence[Tensor | None]) -> None:
+    """Float16 parameters get float32 gradients: those of a mean loss mostly underflow float16.
+
+    It is set here, as copying, pickling or casting a module loses it.
+    """
+    for x in inputs:
+        if isinstance(x, torch.nn.Parameter) and x.dtype == torch.float16 and x.grad is None:
+            x.grad_dtype = torch.float32

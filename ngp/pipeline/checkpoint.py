@@ -10,9 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ngp.errors import InputError
+from ngp.errors import InputError, TrainingError
 from ngp.io.atomic import write_atomically
 from ngp.pipeline.scene import Scene
+from ngp.pipeline.scene_state import from_state, to_state
 
 __all__ = ["CHECKPOINT_NAME", "FORMAT_VERSION", "is_run", "load", "save"]
 
@@ -24,8 +25,17 @@ _REPLACE = "Restore it from a copy, or train again."
 
 
 def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
-    """Write `scene` atomically to a .safetensors file, or into a run folder; return the file."""
-    tensors, header = scene.state()
+    """Write `scene` atomically to a .safetensors file, or into a run folder; return the file.
+
+    Raises:
+        TrainingError: Its weights are not finite. An earlier file stays as it is.
+    """
+    if not all(weights.isfinite().all() for weights in scene.field.weights()):
+        raise TrainingError(
+            f"The weights are not finite, so {path} was not written. "
+            "Train again with a lower learning_rate."
+        )
+    tensors, header = to_state(scene)
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     header_text = json.dumps(header)
     metadata = {
@@ -66,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> Scene:
     if metadata.get("crc32") != _checksum(tensors, header_text):
         raise InputError(f"{file} is damaged: its checksum does not match. {_REPLACE}")
     try:
-        return Scene.from_state(tensors, json.loads(header_text))
+        return from_state(tensors, json.loads(header_text))
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} does not describe a scene ({error!r}). {_REPLACE}") from error
 

@@ -1,10 +1,10 @@
 """How the settings left open follow from the budget and the scene, and change as a run goes on."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from ngp.fields import FieldConfig
-from ngp.pipeline.train_config import TrainConfig
+from ngp.pipeline.train_config import ModelConfig, TrainConfig
 from ngp.volume import Sampling
 
 # A budget of effort 1, in either unit.
@@ -32,6 +32,11 @@ class Plan:
     sampling: Sampling
     contracted: bool
 
+    def as_config(self) -> TrainConfig:
+        settings = {key: getattr(self, key) for key in vars(TrainConfig())}
+        settings["model"] = ModelConfig(**asdict(self.model))
+        return TrainConfig(**settings)
+
     def rate_at(self, step: int, progress: float) -> float:
         warm_up, cool_down = min(1, (step + 1) / 20), min(1, (1 - progress) / 0.4)
         return self.learning_rate * warm_up * (0.02 + 0.98 * cool_down)
@@ -47,8 +52,8 @@ class Plan:
         return 2 / max(4, min(by_budget, while_all_is_fog))
 
     def footprint_at(self, n_pixels_per_ray: float) -> int:
-        """Until rays have covered the photos, fine detail is only noise, so targets are blurred."""
-        return min(6, max(1, round(0.4 * math.sqrt(n_pixels_per_ray))))
+        """Until rays have covered a whole room, its detail is noise, so targets are blurred."""
+        return min(6, max(1, round(0.4 * math.sqrt(n_pixels_per_ray)))) if self.contracted else 1
 
     def occupancy_resolution_at(self, step: int, progress: float) -> float:
         """Cells shrink with the march's step. Probing them is dear until the first fog is gone."""
@@ -78,25 +83,27 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
     """Settle what `config` leaves open, for a subject's cube that is `n_pixels_across` wide."""
     # Detail finer than the budget can train, or than the photos hold, only costs time.
     n_cells = max(32, min((900 if contracted else 700) * effort**0.2, 1.6 * n_pixels_across))
-    march_steps = config.march_steps or round(max(48, n_cells * (0.17 if contracted else 0.5)))
     # A long run takes smaller steps and fewer shortcuts.
     haste = min(1.4, effort**-0.25)
+    steps_per_cell = (0.17 if contracted else 0.5) * haste**-0.35
+    march_steps = config.march_steps or round(max(48, n_cells * steps_per_cell))
     log2_surface_cells = round(2 * math.log2(n_cells)) + 1
     model = FieldConfig(
         log2_table_size=min(18 + (effort > 3) + (effort > 12), log2_surface_cells),
         finest_resolution=round(n_cells * (2 if contracted else 1)),
         sample_width=64 if contracted or effort > 3 else 32,
+        half_table=True,
     )
     nearest_power = 2 ** round(math.log2(march_steps))
     plan = Plan(
         model=config.model.over(model),
         learning_rate=0.05 * haste,
-        batch_size=round(min(40_000 * effort**0.3, 64 * n_cells**1.5)),
+        batch_size=round(max(256, min(40_000 * effort**0.3, 64 * n_cells**1.5))),
         march_steps=march_steps,
         occupancy_resolution=min(max(32, nearest_power), 128 if contracted and effort < 3 else 256),
         occupancy_period=round(400 * max(1, effort) ** 0.3),
-        distortion_weight=(0.015 if contracted else 0.004) * min(1, haste),
-        table_decay=0.02,
+        distortion_weight=(0.015 if contracted else 0.004) * min(1, haste) ** 0.7,
+        table_decay=0.02 * min(1, haste) ** 2,
         network_decay=0.1,
         sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, revival=0.1),
         contracted=contracted,

@@ -35,6 +35,11 @@ def claim_run_folder(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
             f"{folder} already holds a run. Choose another folder, or replace it with --overwrite "
             "(in Python: overwrite=True)."
         )
+    if not overwrite and os.path.lexists(folder / PREVIEW_NAME):
+        raise InputError(
+            f"Training would replace {folder / PREVIEW_NAME}. Choose another folder, or allow it "
+            "with --overwrite (in Python: overwrite=True)."
+        )
     for name in (CHECKPOINT_NAME, PREVIEW_NAME):
         check_writable(folder / name)
     return folder
@@ -43,8 +48,12 @@ def claim_run_folder(path: str | os.PathLike[str], *, overwrite: bool) -> Path:
 class RunWriter:
     """Saves a scene into `folder`, with a picture of one view's photo beside its render."""
 
-    def __init__(self, folder: Path, views: Views | Photos) -> None:
+    def __init__(self, folder: Path, held_out: Views, trained: Photos) -> None:
         self._folder = folder
+        try:
+            views = held_out.select([0]).load() if held_out else trained
+        except InputError:  # A damaged photo that is not trained on need not stop training.
+            views = trained
         self._camera = thumbnail_camera(views.cameras[0], _PREVIEW_SIDE)
         width, height = self._camera.sizes[0].tolist()
         photo = photo_picture(views.image(0), "white").permute(2, 0, 1)

@@ -48,7 +48,8 @@ class TrainConfig:
         learning_rate: The hash table's, at its peak. The networks' is a fixed part of it.
         batch_size: Samples trained in a step, once the run is under way.
         march_steps: Steps across the subject's cube at the end of the run.
-        occupancy_resolution: Of the occupancy grid at the end of the run: 32, 64, ... 512.
+        occupancy_resolution: 32, 64, ... 512. The grid is refined up to this, as long as its
+            cells stay larger than half a step.
         distortion_weight: Of the loss that pulls each ray's weight into one surface.
     """
 
@@ -60,6 +61,8 @@ class TrainConfig:
     distortion_weight: float | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.model, ModelConfig):
+            raise TypeError(f"model must be ngp.ModelConfig, got {type(self.model).__name__}")
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"learning_rate must be positive, got {self.learning_rate}")
         if self.distortion_weight is not None and not 0 <= self.distortion_weight < math.inf:

@@ -33,7 +33,7 @@ class Trainer:
 
     Attributes:
         scene: The live scene, which may be rendered or saved between steps.
-        plan: The settings in use.
+        config: The settings in use, with none left open.
         n_samples: How many samples have been trained.
     """
 
@@ -58,11 +58,12 @@ class Trainer:
         self._sampler = RaySampler(photos, seed=seed)
         bounds = self._sampler.bounds
         detail = n_pixels_across(photos.cameras, bounds)
-        self.plan = make_plan(config or TrainConfig(), effort, detail, bounds.contracted)
+        self._plan = make_plan(config or TrainConfig(), effort, detail, bounds.contracted)
+        self.config = self._plan.as_config()
         field = RadianceField(
-            self.plan.model,
+            self._plan.model,
             contracted=bounds.contracted,
-            occupancy_resolution=min(64, self.plan.occupancy_resolution),
+            occupancy_resolution=min(64, self._plan.occupancy_resolution),
             near=_NEAR if bounds.contracted else 0.0,
             generator=torch.Generator().manual_seed(seed),
         )
@@ -70,8 +71,8 @@ class Trainer:
         table, *networks = field.weights()
         # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
         groups: list[dict[str, Any]] = [
-            {"params": [table], "betas": (0.0, 0.93), "weight_decay": self.plan.table_decay},
-            {"params": networks, "weight_decay": self.plan.network_decay},
+            {"params": [table], "betas": (0.0, 0.93), "weight_decay": self._plan.table_decay},
+            {"params": networks, "weight_decay": self._plan.network_decay},
         ]
         self._optimizer = SparseAdam(groups)
 
@@ -100,13 +101,14 @@ class Trainer:
 
     @property
     def done(self) -> bool:
-        return self.progress >= 1
+        return self.progress >= 1 and self.n_steps > 0
 
     @property
     def psnr(self) -> float:
         """A running estimate on the training pixels."""
         return self._sampler.psnr
 
+    @torch.enable_grad()
     def step(self) -> None:
         """Train on one batch.
 
@@ -114,7 +116,7 @@ class Trainer:
             TrainingError: The loss has not been finite for many steps. Those were skipped.
         """
         began = time.perf_counter()
-        field, plan = self.scene.field, self.plan
+        field, plan = self.scene.field, self._plan
         self._follow_plan()
         n_tiles = plan.batch_size_at(self.progress) / max(2, self._samples_per_ray) / TAPE_TILE
         n_rays = TAPE_TILE * (int(n_tiles) + 1)
@@ -143,10 +145,10 @@ class Trainer:
 
     def _follow_plan(self) -> None:
         field, step, progress = self.scene.field, self.n_steps, self.progress
-        field.step = self.plan.march_step_at(step, progress)
-        field.grid.n_active_levels = self.plan.n_levels_at(progress)
+        field.step = self._plan.march_step_at(step, progress)
+        field.grid.n_active_levels = self._plan.n_levels_at(progress)
         table_group, network_group = self._optimizer.param_groups
-        table_group["lr"] = self.plan.rate_at(step, progress)
+        table_group["lr"] = self._plan.rate_at(step, progress)
         network_group["lr"] = _NETWORK_RATE * table_group["lr"]
 
     def _count_samples(self, n_rays: int) -> None:
@@ -160,22 +162,22 @@ class Trainer:
         if self._n_bad_steps >= _MAX_BAD_STEPS:
             raise TrainingError(
                 f"The loss has not been finite since step {self.n_steps + 1 - _MAX_BAD_STEPS}. "
-                f"Train again with a learning_rate below {self.plan.learning_rate:.3g}."
+                f"Train again with a learning_rate below {self._plan.learning_rate:.3g}."
             )
         return self._n_bad_steps == 0
 
     def _update_occupancy(self) -> None:
         field, grid = self.scene.field, self.scene.field.occupancy
-        if grid.resolution < self.plan.occupancy_resolution_at(self.n_steps, self.progress):
+        if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, self.progress):
             grid.subdivide()
         # A surface that fills little of a large cell escapes many probes, so those empty slowly.
         fine = grid.resolution > 128
         grid.update(
             field.density,
-            threshold=self.plan.threshold_at(self.n_steps),
+            threshold=self._plan.threshold_at(self.n_steps),
             decay=0.35 if fine else 0.7,
             margin=int(not grid.contracted and self.progress < 0.2),
             explore=1 / 256 if fine else 1 / 32,
             seed=self._seed * 1_000_003 + self.n_steps,
         )
-        self._next_update += min(self.plan.occupancy_period, int(0.4 * self.n_steps))
+        self._next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))

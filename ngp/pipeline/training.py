@@ -63,11 +63,13 @@ def train(
     folder = None if out is None else claim_run_folder(out, overwrite=overwrite)
     if not isinstance(dataset, Dataset):
         dataset = load_dataset(dataset)
+    if folder and folder.resolve() == dataset.source.resolve():
+        raise InputError(f"{folder} is the dataset's own folder. Give the run one of its own.")
 
     photos = dataset.train.load()
     trainer = Trainer(photos, seconds=seconds, steps=steps, config=config, seed=int(seed))
-    trainer.scene.provenance.update(describe_run(dataset, config, int(seed)))
-    writer = None if folder is None else RunWriter(folder, dataset.test or photos)
+    trainer.scene.provenance.update(describe_run(dataset, trainer.config, int(seed)))
+    writer = None if folder is None else RunWriter(folder, dataset.test, photos)
 
     def status() -> str:
         return f"step {trainer.n_steps}, PSNR {trainer.psnr:.2f} dB"

@@ -14,6 +14,7 @@ from ngp.ops.occupancy import occupancy_clearance, occupancy_probes
 _REACH = 24  # the longest leap, in cells
 _FAR = 64.0  # where a contracted scene ends
 _FORBIDDEN = -1.0
+_MAX_DENSITY = 1e30
 # However dense a cell was, it is remembered as at most this many thresholds, so it can soon empty.
 _MEMORY_CAP = 12
 _PROBES_AT_ONCE = 1 << 14
@@ -55,6 +56,19 @@ class OccupancyGrid(nn.Module):
     def occupied(self) -> Tensor:
         """[G, G, G] bool. To change it, use `set_occupied`."""
         return self.clearance == 0
+
+    @property
+    def forbidden(self) -> Tensor:
+        """[G, G, G] bool. To add to it, use `forbid`."""
+        return self.density < 0
+
+    def restore(self, occupied: Tensor, forbidden: Tensor) -> None:
+        """Take over two stored masks. Occupied cells then last a few updates, as dense ones do."""
+        self.set_occupied(occupied)
+        self._check_mask("forbidden", forbidden)
+        self.density.zero_().masked_fill_(occupied, _MAX_DENSITY).masked_fill_(
+            forbidden, _FORBIDDEN
+        )
 
     def set_occupied(self, occupied: Tensor, *, margin: int = 0) -> None:
         """Occupy the cells of `occupied` [G, G, G] bool, and those within `margin` cells of one."""
@@ -142,11 +156,11 @@ class OccupancyGrid(nn.Module):
             )
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        # The stored grid may have been subdivided since it was made like this one.
+        # Grids are subdivided as they train, so the stored one may have any resolution.
         stored = state_dict.get(prefix + "clearance")
-        if stored is not None and stored.ndim == 3:
-            while len(stored) > self.resolution:
-                self.subdivide()
+        if stored is not None and stored.ndim == 3 and len(stored) != self.resolution:
+            fitting = OccupancyGrid(len(stored)).to(self.clearance.device)
+            self.density, self.clearance = fitting.density, fitting.clearance
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
@@ -157,4 +171,4 @@ def _probe(density_at: Callable[[Tensor], Tensor], points: Tensor) -> Tensor:
             f"density_at must return shape [{len(points)}] for {len(points)} points, "
             f"got {list(density.shape)}"
         )
-    return density.flatten().float().nan_to_num(0).clamp(0, 1e30)
+    return density.flatten().float().nan_to_num(0).clamp(0, _MAX_DENSITY)

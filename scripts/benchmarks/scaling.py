@@ -69,7 +69,7 @@ def more_photos(photos: Photos, n_steps: int) -> str:
 
 
 def own_loop(dataset: ngp.Dataset, photos: Photos, n_steps: int) -> str:
-    """The example is one function and cannot take turns, so the trainer runs before and after it."""
+    """The example cannot take turns, so the trainer runs before and after it."""
     first, second = (ngp.Trainer(photos, steps=n_steps) for _ in range(2))
     take_turns([(first, torch.get_num_threads())])
     _, own_rate = runpy.run_path(str(OWN_LOOP))["train"](dataset, n_steps)

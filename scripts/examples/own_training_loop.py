@@ -14,7 +14,8 @@ def train(dataset: ngp.Dataset, n_steps: int) -> tuple[ngp.Scene, float]:
     photos = dataset.train.load()
     sampler = ngp.RaySampler(photos)
     unbounded = sampler.bounds.contracted
-    field = ngp.fields.RadianceField(contracted=unbounded, near=0.3 if unbounded else 0.0)
+    config = ngp.fields.FieldConfig(half_table=True)
+    field = ngp.fields.RadianceField(config, contracted=unbounded, near=0.3 if unbounded else 0.0)
     sampler.carve(field.occupancy)
     table, *networks = field.parameters()
     optimizer = ngp.nn.SparseAdam([{"params": [table], "betas": (0.0, 0.9)}, {"params": networks}])

@@ -123,3 +123,22 @@ def test_a_replaced_part_that_does_not_fit_is_refused(random_field, random_rays)
     field.sample_mlp = ngp.nn.FusedMLP(field.grid.n_outputs, 4)
     with pytest.raises(ngp.InputError, match="a field needs"):
         field(*random_rays(1)[:2])
+
+
+def test_a_state_dict_holds_all_that_shapes_a_render(random_field, random_rays):
+    field, other, (origins, directions, _) = random_field(True), random_field(), random_rays(20)
+    field.step, field.near, field.grid.n_active_levels = 0.1, 0.2, 5
+    other.occupancy.subdivide()
+    other.load_state_dict(field.state_dict())
+    assert_close(other(origins, directions), field(origins, directions), atol=0, rtol=0)
+
+
+def test_the_default_field_trains_with_a_stock_optimizer(random_rays):
+    field, (origins, directions, _) = ngp.fields.RadianceField(step=0.1), random_rays(50)
+    optimizer, losses = torch.optim.Adam(field.parameters(), lr=0.01), []
+    for _ in range(3):
+        optimizer.zero_grad()
+        losses.append(field(origins, directions).color.square().mean())
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0]

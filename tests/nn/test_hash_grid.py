@@ -113,3 +113,8 @@ def test_a_copy_and_a_state_dict_give_the_same_features():
 def test_a_bad_setting_is_refused_by_name(options):
     with pytest.raises(ngp.InputError, match=next(iter(options))):
         HashGrid(**options)
+
+
+def test_casting_the_module_leaves_its_box_exact():
+    box = [[3000, 0, 0], [3001, 1, 1]]
+    assert HashGrid(log2_table_size=8, box=box).half().box.tolist() == box

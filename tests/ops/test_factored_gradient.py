@@ -65,3 +65,13 @@ def test_a_gradient_by_the_points_alone_leaves_the_table_without_one(grids):
     points = torch.rand(4, 3, requires_grad=True)
     torch.autograd.grad(grids[0](points).sum(), points)
     assert grids[0].table.grad is None
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_half_tables_small_gradients_survive_copying_and_clipping(sparse):
+    made = HashGrid(n_levels=3, log2_table_size=8, dtype=torch.float16, sparse_gradient=sparse)
+    grid, before = copy.deepcopy(made), made.table.detach().clone()
+    (1e-9 * grid(torch.rand(4000, 3)).sum()).backward()
+    torch.nn.utils.clip_grad_norm_(grid.parameters(), 1e9)
+    SparseAdam(grid.parameters()).step()
+    assert (grid.table != before).float().mean() > 0.9

@@ -7,8 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ngp.errors import InputError
+from ngp.errors import InputError, TrainingError
+from ngp.nn import FusedMLP, HashGrid
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, is_run, load, save
+from ngp.pipeline.scene_state import to_state
 from ngp.pipeline.training import train
 
 
@@ -82,13 +84,10 @@ def test_a_newer_format_asks_for_an_upgrade(file):
         load(file)
 
 
-def test_a_state_that_does_not_fit_is_refused(file):
-    class NotAScene:
-        def state(self):
-            return {"weight": torch.zeros(3)}, {}
-
+def test_a_state_that_does_not_fit_is_refused(scene, file, monkeypatch):
+    monkeypatch.setattr("ngp.pipeline.checkpoint.to_state", lambda _: ({"x": torch.zeros(3)}, {}))
     with pytest.raises(InputError, match="does not describe a scene"):
-        load(save(NotAScene(), file))
+        load(save(scene, file))
 
 
 @given(place=st.floats(0, 1, exclude_max=True), flipped_bits=st.integers(1, 255))
@@ -105,8 +104,35 @@ def test_a_changed_header_byte_is_refused_or_harmless(scene, file, place, flippe
 
         flip()
         try:
-            assert load(file).state()[1] == scene.state()[1]
+            assert to_state(load(file))[1] == to_state(scene)[1]
         except InputError as error:
             assert str(file) in str(error)
         finally:
             flip()
+
+
+def test_replaced_parts_come_back_as_they_were(file):
+    scene = load(file)
+    scene.field.grid = HashGrid(n_levels=4, n_features=8, log2_table_size=9)
+    scene.field.ray_mlp = FusedMLP(31, 3, width=48, activation="tanh", bias=True, dtype=torch.half)
+    loaded = load(save(scene, file))
+    assert torch.equal(loaded.render(scene.cameras[0]), scene.render(scene.cameras[0]))
+
+
+def test_a_loaded_occupancy_grid_updates_like_the_live_one(sphere_dataset, tmp_path):
+    live = train(sphere_dataset, tmp_path, steps=60, progress=False).field
+    loaded = load(tmp_path).field
+    assert live.occupancy.forbidden.any()
+    assert torch.equal(loaded.occupancy.forbidden, live.occupancy.forbidden)
+    loaded.occupancy.update(lambda points: torch.zeros(len(points)))
+    assert (
+        loaded.occupancy.occupied >= (live.occupancy.occupied & ~live.occupancy.forbidden)
+    ).all()
+
+
+def test_weights_that_are_not_finite_do_not_replace_a_checkpoint(file):
+    scene, before = load(file), file.read_bytes()
+    scene.field.grid.table.data[5] = torch.inf
+    with pytest.raises(TrainingError, match="not finite"):
+        save(scene, file)
+    assert file.read_bytes() == before

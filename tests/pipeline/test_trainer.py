@@ -6,6 +6,7 @@ import torch
 import ngp
 from ngp.io.photos import Photos
 from ngp.pipeline.plan import effort_of, make_plan
+from ngp.pipeline.scene_state import to_state
 from ngp.pipeline.train_config import ModelConfig
 
 
@@ -29,7 +30,7 @@ def test_the_weights_do_not_depend_on_the_number_of_threads(tiny_photos, threads
     for n in (1, 2, 6):
         threads(n)
         scene = run(photos, steps=50).scene
-        states.append(scene.state()[0])
+        states.append(to_state(scene)[0])
     assert scene.bounds.contracted == unbounded
     assert all(torch.equal(state[key], states[0][key]) for state in states for key in state)
 
@@ -79,7 +80,8 @@ def test_settings_that_are_given_win(tiny_photos):
     field = trainer.scene.field
     assert (field.grid.shape.resolutions, field.grid.table.dtype) == ((12,) * 3, torch.float32)
     assert (field.step, field.occupancy.resolution) == (0.2, 32)
-    assert trainer.plan.distortion_weight == 0
+    assert trainer.config.distortion_weight == 0
+    assert None not in (*vars(trainer.config).values(), *vars(trainer.config.model).values())
 
 
 @pytest.mark.parametrize(
@@ -109,3 +111,9 @@ def test_a_real_capture_trains_unbounded_through_its_lens(shared_data):
     scene = ngp.train(dataset, steps=600, progress=False)
     assert scene.bounds.contracted
     assert ngp.evaluate(scene, dataset, progress=False).psnr > 26
+
+
+def test_the_smallest_budget_still_takes_a_step_even_without_grad_mode(tiny_photos):
+    with torch.no_grad():
+        trainer = run(tiny_photos, seconds=1e-9)
+    assert trainer.n_steps == 1 and trainer.n_samples > 0

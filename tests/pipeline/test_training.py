@@ -5,16 +5,17 @@ import pytest
 import torch
 
 from ngp.errors import InputError
-from ngp.io import read_image
+from ngp.io import load_dataset, read_image
 from ngp.pipeline import run_folder, training
 from ngp.pipeline.checkpoint import load
 from ngp.pipeline.config_file import preset_names
+from ngp.pipeline.scene_state import to_state
 from ngp.pipeline.trainer import Trainer
 from ngp.pipeline.training import train
 
 
 def same_weights(a, b):
-    a, b = a.state()[0], b.state()[0]
+    a, b = to_state(a)[0], to_state(b)[0]
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
@@ -110,3 +111,22 @@ def test_the_output_is_checked_before_the_dataset_is_read(tmp_path):
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_preset_trains(sphere_dataset, preset):
     assert train(sphere_dataset, steps=2, config=preset, progress=False).step == 2
+
+
+def test_a_picture_of_the_users_is_not_replaced(sphere_dataset, tmp_path):
+    (tmp_path / "preview.png").write_bytes(b"mine")
+    with pytest.raises(InputError, match="would replace .*preview.png"):
+        train(sphere_dataset, tmp_path, steps=1, progress=False)
+    assert (tmp_path / "preview.png").read_bytes() == b"mine"
+
+
+def test_the_datasets_folder_is_refused_as_a_run_folder(sphere_copy):
+    with pytest.raises(InputError, match="dataset's own folder"):
+        train(sphere_copy, sphere_copy, steps=1, progress=False)
+
+
+def test_a_damaged_held_out_photo_does_not_stop_training(sphere_copy, tmp_path):
+    dataset = load_dataset(sphere_copy)
+    dataset.test.files[0].path.write_bytes(b"damaged")
+    train(dataset, tmp_path / "run", steps=1, progress=False)
+    assert (tmp_path / "run" / "preview.png").exists()
