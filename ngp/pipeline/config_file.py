@@ -15,6 +15,8 @@ from ngp.pipeline.bundled import PRESETS
 
 __all__ = ["preset_names", "read_config"]
 
+FORMAT_VERSION = 1
+
 Config = TypeVar("Config")
 
 _KIND_NAMES = {bool: "true or false", int: "an integer", float: "a finite number", str: "a string"}
@@ -40,6 +42,11 @@ def read_config(config_type: type[Config], source: str | os.PathLike[str]) -> Co
         raise InputError(f"{file}: cannot be read ({error.strerror}).") from error
     except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{file}: not valid TOML in UTF-8: {error}.") from error
+    if (version := table.pop("format_version", 1)) != FORMAT_VERSION:
+        raise InputError(
+            f"{file} has format version {version!r}, but this release reads only version "
+            f"{FORMAT_VERSION}. Upgrade fused-ngp to read newer config files."
+        )
     try:
         return _apply(config_type(), table, prefix="")
     except InputError as error:

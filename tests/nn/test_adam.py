@@ -61,10 +61,7 @@ def test_the_factored_kernel_matches_the_twin(native_backend, dtype, n_dims, n_f
         }
         grid = HashGrid(n_dims, n_features=n_features, dtype=dtype, sparse_gradient=True, **sizes)
         points, upstream = torch.rand(n, n_dims), torch.rand(n, grid.n_outputs)
-        # Made here, as the twin's own gradient by a half table would be rounded to half.
-        gradient = ngp.ops.factored_gradient.FactoredGradient.of
-        grid.table.register_hook(lambda _: gradient(grid.shape, grid.table, points, upstream))
-        return grid.table, lambda: grid.table.sum()
+        return grid.table, lambda: (grid(points) * upstream).sum()
 
     assert_same_state(native_backend, make)
 

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import safetensors
@@ -8,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ngp.errors import InputError, TrainingError
+from ngp.io import read_image
 from ngp.nn import FusedMLP, HashGrid
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, is_run, load, save
+from ngp.pipeline.metrics import psnr
 from ngp.pipeline.scene_state import to_state
 from ngp.pipeline.training import train
 
@@ -136,3 +139,12 @@ def test_weights_that_are_not_finite_do_not_replace_a_checkpoint(file):
     with pytest.raises(TrainingError, match="not finite"):
         save(scene, file)
     assert file.read_bytes() == before
+
+
+def test_a_stored_checkpoint_of_format_1_renders_as_it_did():
+    """The two files are a promise to users: they are never made again."""
+    folder = Path(__file__).with_name("format_1")
+    scene, stored = load(folder), read_image(folder / "first_view.png")
+    found = scene.render(scene.cameras[0])[0]
+    assert scene.step == 400
+    assert psnr(found, torch.as_tensor(stored)[..., :3] / 255) > 35  # the marcher may be retuned

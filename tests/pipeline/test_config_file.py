@@ -90,3 +90,12 @@ LINES = st.lists(st.builds("{} = {}".format, KEYS, VALUES), max_size=3).map("\n"
 def test_any_content_gives_a_config_or_an_input_error(read, content):
     with contextlib.suppress(InputError):
         assert isinstance(read(content), Config)
+
+
+def test_a_file_may_name_its_format_and_a_newer_one_asks_for_an_upgrade(tmp_path):
+    file = tmp_path / "config.toml"
+    file.write_text("format_version = 1\nrate = 0.5")
+    assert read_config(Config, file).rate == 0.5
+    file.write_text("format_version = 2\nrate = 0.5")
+    with pytest.raises(InputError, match="version 2.*Upgrade"):
+        read_config(Config, file)

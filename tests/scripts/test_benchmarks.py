@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 BENCHMARKS = Path(__file__).parents[2] / "scripts" / "benchmarks"
@@ -35,3 +36,15 @@ def test_side_by_side_gives_a_table_and_results_that_plot(sphere_dataset, tmp_pa
 
     run_script("plot_psnr.py", report, "--out", plot)
     assert Image.open(plot).convert("L").getextrema()[0] < 128
+
+
+def test_every_kernel_is_rated_against_a_peak():
+    rows = run_script("kernels.py", "--items=512", "--trials=1").splitlines()
+    shares = [float(row.split("|")[-2].strip(" %")) for row in rows[2:] if row.startswith("|")]
+    assert len(shares) == 9 and max(shares) > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_scaling_reports_threads_photos_and_the_own_loop(sphere_dataset):
+    threads, photos, own_loop = run_script("scaling.py", sphere_dataset, "--steps=5").splitlines()
+    assert "times as fast as one" in threads and "ms a step" in photos and "%" in own_loop
