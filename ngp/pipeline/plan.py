@@ -9,7 +9,7 @@ from ngp.volume import Sampling
 
 # A budget of effort 1, in either unit.
 _UNIT_CORE_SECONDS = 60
-_UNIT_STEPS = 1800
+_UNIT_STEPS = 1300
 _MAX_EFFORT = 100  # beyond this, a larger budget buys only more steps
 
 
@@ -81,11 +81,16 @@ def effort_of(seconds: float, steps: float, n_threads: int) -> float:
 
 def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contracted: bool) -> Plan:
     """Settle what `config` leaves open, for a subject's cube that is `n_pixels_across` wide."""
-    # Detail finer than the budget can train, or than the photos hold, only costs time.
-    n_cells = max(32, min((900 if contracted else 700) * effort**0.2, 1.6 * n_pixels_across))
     # A long run takes smaller steps and fewer shortcuts.
     haste = min(1.4, effort**-0.25)
-    steps_per_cell = (0.17 if contracted else 0.5) * haste**-0.35
+    if contracted:
+        affordable_cells, steps_per_cell = 560 * effort**0.35, 0.33 * haste**0.535
+        distortion_weight = 0.013 * min(1, haste) ** 0.5
+    else:
+        affordable_cells, steps_per_cell = 700 * effort**0.2, 0.5 * haste**-0.35
+        distortion_weight = 0.004 * min(1, haste)
+    # Detail finer than the budget can train, or than the photos hold, only costs time.
+    n_cells = max(32, min(affordable_cells, 1.6 * n_pixels_across))
     march_steps = config.march_steps or round(max(48, n_cells * steps_per_cell))
     log2_surface_cells = round(2 * math.log2(n_cells)) + 1
     model = FieldConfig(
@@ -98,11 +103,11 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
     plan = Plan(
         model=config.model.over(model),
         learning_rate=0.05 * haste,
-        batch_size=round(max(256, min(40_000 * effort**0.3, 64 * n_cells**1.5))),
+        batch_size=round(max(256, min(56_000 * effort**0.188, 64 * n_cells**1.5))),
         march_steps=march_steps,
         occupancy_resolution=min(max(32, nearest_power), 128 if contracted and effort < 3 else 256),
         occupancy_period=round(400 * max(1, effort) ** 0.3),
-        distortion_weight=(0.015 if contracted else 0.004) * min(1, haste) ** 0.7,
+        distortion_weight=distortion_weight,
         table_decay=0.02 * min(1, haste) ** 2,
         network_decay=0.1,
         sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, revival=0.1),

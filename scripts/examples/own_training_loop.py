@@ -37,7 +37,7 @@ def train(dataset: ngp.Dataset, n_steps: int) -> tuple[ngp.Scene, float]:
 
         n_trained = field.grid.n_gradient_points
         n_samples += n_trained
-        n_rays = min(16384, 1 + n_rays * 32768 // max(1, n_trained))
+        n_rays = min(16384, 1 + n_rays * 49152 // max(1, n_trained))
         if step in (32, 64, 128) or step % 256 == 255:
             field.occupancy.update(field.density, threshold=2 * ramp, margin=int(left > 0.8))
     seconds = time.perf_counter() - began
