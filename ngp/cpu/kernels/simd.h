@@ -185,6 +185,16 @@ NGP_INLINE uint32_t lane_bits(Ints mask) {
 #endif
 }
 
+// For each mask of eight lanes, the numbers of those that are set.
+struct LaneOrders {
+  uint8_t of[256][8] = {};
+  constexpr LaneOrders() {
+    for (int bits = 0; bits < 256; ++bits)
+      for (int lane = 0, n = 0; lane < 8; ++lane)
+        if (bits >> lane & 1) of[bits][n++] = lane;
+  }
+};
+
 // Packs the lanes of a mask together. A store may overwrite a whole vector's worth of memory.
 class Compactor {
  public:
@@ -196,7 +206,7 @@ class Compactor {
 #if defined(__AVX512F__)
     ngp::store(to, _mm512_maskz_compress_ps(bits_, __m512(values)));
 #elif defined(__AVX2__) && !defined(NGP_LANES)
-    static constexpr Orders kOrders;
+    static constexpr LaneOrders kOrders;
     const __m256i order = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)kOrders.of[bits_]));
     ngp::store(to, _mm256_permutevar8x32_ps(__m256(values), order));
 #else
@@ -208,14 +218,6 @@ class Compactor {
   }
 
  private:
-  struct Orders {
-    uint8_t of[256][8] = {};
-    constexpr Orders() {
-      for (int bits = 0; bits < 256; ++bits)
-        for (int lane = 0, n = 0; lane < 8; ++lane)
-          if (bits >> lane & 1) of[bits][n++] = lane;
-    }
-  };
   uint32_t bits_;
 };
 
