@@ -84,7 +84,7 @@ def own_loop(dataset: ngp.Dataset, photos: Photos, n_steps: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scene")
-    parser.add_argument("--steps", type=int, default=2000, help="of each run")
+    parser.add_argument("--steps", type=int, default=1300, help="of each run")
     arguments = parser.parse_args()
     dataset = ngp.load_dataset(arguments.scene)
     photos = dataset.train.load()
