@@ -18,6 +18,7 @@ from ngp.native.abi import (
 )
 from ngp.native.inputs import N_CHANNELS, N_RAY_INPUTS
 from ngp.native.marshal import Array, Struct
+from ngp.native.mesh_abi import Raster, Rasterize, maybe_floats, maybe_ints
 
 # As in kernels/records.cuh.
 RAY_RECORD_FLOATS = 12
@@ -88,4 +89,16 @@ Replay = Struct(
     n_samples=c_int64,
     points=floats("n_samples", 3),
     d_outputs=floats("n_samples", N_CHANNELS),
+)
+
+Bins = Struct(
+    "Bins",
+    raster=Raster,
+    n_tiles=c_int64,
+    n_entries=c_int64,
+    ends=longs("n_tiles"),
+    entries=maybe_ints("n_entries"),
+)
+RasterizeBins = Struct(
+    "RasterizeBins", rasterize=Rasterize, bins=Bins, depths=maybe_floats("rasterize.n_fragments")
 )

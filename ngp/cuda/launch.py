@@ -1,8 +1,9 @@
 """For each struct that the backends share: which kernel takes it, and with how many threads."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
-from ngp.cuda import adam, hash_grid, mlp, occupancy, trace
+from ngp.cuda import adam, hash_grid, mlp, occupancy, rasterize, trace
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import WARP, run
 from ngp.native.marshal import Filled
@@ -41,14 +42,23 @@ def _spherical_harmonics(args: Filled) -> None:
     run(Program("spherical_harmonics", (("DEGREE", args.degree),)), args, args.n_directions)
 
 
+def _per_item(stem: str, count: str) -> Callable[[Filled], None]:
+    """For a kernel with a thread for each item, and the member that says how many there are."""
+    return lambda args: run(Program(stem), args, attrgetter(count)(args))
+
+
 _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "AdamDense": adam.update,
     "AdamFactored": adam.update_factored,
+    "BlendBackward": _per_item("blend", "layers.n_pixels"),
+    "BlendForward": _per_item("blend", "layers.n_pixels"),
     "CompositeBackward": _composite,
     "CompositeForward": _composite,
     "DrawRays": _draw_rays,
     "HashGridBackward": hash_grid.backward,
     "HashGridForward": hash_grid.forward,
+    "LocateBackward": _per_item("locate", "hits.n_fragments"),
+    "LocateForward": _per_item("locate", "hits.n_fragments"),
     "March": _march,
     "MlpBackward": mlp.backward,
     "MlpForward": mlp.forward,
@@ -56,10 +66,15 @@ _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "OccupancyClearance": occupancy.clearance,
     "OccupancyProbes": occupancy.probes,
     "PhotoLoss": _photo_loss,
+    "Rasterize": rasterize.rasterize,
     "RenderFrame": trace.render_frame,
     "Resize": _resize,
+    "ShadeBackward": _per_item("shade", "shading.hits.n_fragments"),
+    "ShadeForward": _per_item("shade", "shading.hits.n_fragments"),
     "SphericalHarmonicsBackward": _spherical_harmonics,
     "SphericalHarmonicsForward": _spherical_harmonics,
+    "TextureBackward": _per_item("shade", "n_lookups"),
+    "VertexNormals": _per_item("vertex_normals", "n_faces"),
 }
 
 

@@ -10,11 +10,12 @@ import torch
 
 from ngp.cpu.launch import Host
 from ngp.cuda import abi as cuda_abi
-from ngp.native import abi, inputs
+from ngp.native import abi, inputs, mesh_abi, mesh_inputs
 from ngp.native.marshal import Struct
 
 ROOT = Path(__file__).parents[2]
-MIRRORS = {Host} | {x for x in (vars(abi) | vars(cuda_abi)).values() if isinstance(x, Struct)}
+MEMBERS = vars(abi) | vars(mesh_abi) | vars(cuda_abi)
+MIRRORS = {Host} | {x for x in MEMBERS.values() if isinstance(x, Struct)}
 C_NUMBERS = {
     ctypes.c_int32: "int32_t",
     ctypes.c_uint32: "uint32_t",
@@ -32,8 +33,10 @@ def test_every_mirror_has_the_layout_of_its_struct():
         f"kTapeTile == {abi.TAPE_TILE} && kBlock == {abi.PAGE_SAMPLES}",
         f"kDensityChannel == {inputs.N_APPEARANCE_FEATURES}",
         f"kMinWeight == {inputs.MIN_WEIGHT}f && kMaxLogDensity == {inputs.MAX_LOG_DENSITY}f",
+        f"kMapColumns == {mesh_inputs.MAP_COLUMNS} && kFinishColumns == {mesh_inputs.FINISH_COLUMNS}",
+        f"kLookupFloats == {mesh_inputs.LOOKUP_FLOATS} && kTileSide == {mesh_inputs.TILE}",
     ]
-    for index, name in enumerate(inputs.ACTIVATIONS):
+    for index, name in (*enumerate(inputs.ACTIVATIONS), *enumerate(mesh_inputs.WRAPS)):
         claims.append(f"k{name.title().replace('_', '')} == {index}")
     for mirror in MIRRORS:
         claims.append(f"sizeof({mirror.name}) == {ctypes.sizeof(mirror.ctype)}")
@@ -55,7 +58,7 @@ def test_every_mirror_has_the_layout_of_its_struct():
 
 
 def test_every_struct_has_a_mirror():
-    headers = (ROOT / name for name in ("ngp/native/include/abi.h", "ngp/cuda/kernels/abi.cuh"))
+    headers = [*ROOT.glob("ngp/native/include/*abi.h"), ROOT / "ngp/cuda/kernels/abi.cuh"]
     declared = set(re.findall(r"^struct (\w+) \{", "".join(map(Path.read_text, headers)), re.M))
     passed_as_arrays = {"Level", "Camera"}
     assert declared - passed_as_arrays == {mirror.name for mirror in MIRRORS} - {"Host"}

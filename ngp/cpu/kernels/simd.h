@@ -255,6 +255,15 @@ NGP_INLINE Floats exp(Floats x) {
   return series * Floats((truncate(n) + 127) << 23);
 }
 
+// ln x = n ln 2 + 2 atanh((m - 1) / (m + 1)), with m = x / 2^n near 1. For normal, positive x.
+NGP_INLINE Floats log(Floats x) {
+  const Ints n = (Ints(x) - 0x3F3504F3) >> 23;  // the bits of sqrt(1/2)
+  const Floats m = Floats(Ints(x) - (n << 23)), s = (m - 1.f) / (m + 1.f);
+  Floats series = splat<Floats>(2.f / 9);
+  for (float term : {2.f / 7, 2.f / 5, 2.f / 3, 2.f}) series = series * s * s + term;
+  return to_floats(n) * 0.693147181f + series * s;
+}
+
 template <int N>
 NGP_INLINE float sum_lanes(Vector<float, N> x) {
   if constexpr (N == 2) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ngp/native/include/abi.h"
+#include "ngp/native/include/mesh_abi.h"
 
 namespace ngp {
 
@@ -85,6 +86,21 @@ struct Replay {
   int64_t n_samples;
   float* points;
   float* d_outputs;
+};
+
+// The faces that may touch each tile, in no particular order.
+struct Bins {
+  Raster raster;
+  int64_t n_tiles;
+  int64_t n_entries;
+  int64_t* ends;     // without `entries`, counts; with them, each bin's start, moved to its end
+  int32_t* entries;  // optional
+};
+
+struct RasterizeBins {
+  Rasterize rasterize;
+  Bins bins;
+  float* depths;  // optional like the faces, which are sorted by them
 };
 
 }  // namespace ngp

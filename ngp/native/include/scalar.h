@@ -9,10 +9,12 @@
 
 #ifdef __CUDACC__
 #define NGP_INLINE __forceinline__
+#define NGP_LAMBDA
 #define NGP_UNROLL _Pragma("unroll")
 #define NGP_MATH(function) function
 #else
 #define NGP_INLINE inline __attribute__((always_inline))
+#define NGP_LAMBDA __attribute__((always_inline))
 #define NGP_UNROLL _Pragma("GCC unroll 8")
 #define NGP_MATH(function) __builtin_##function
 #endif

@@ -1,0 +1,75 @@
+// Lanes for the mesh kernels, which are written once for both backends: a warp works on 32 items,
+// as a CPU's vector does. cpu/kernels/lanes.h has the same names, and explains them.
+#pragma once
+
+#include "ngp/cuda/kernels/block.cuh"
+#include "ngp/native/include/mesh_abi.h"
+#include "ngp/native/include/tuple.h"
+
+namespace ngp {
+
+using Real = float;
+using Index = int32_t;
+using Mask = bool;
+template <int N>
+using Vec = Tuple<Real, N>;
+
+struct Items {
+  Index index;
+  Mask live;
+};
+
+NGP_INLINE bool any(Mask mask) { return lanes_where(mask) != 0; }
+
+// Not the hardware's logarithm, whose error near 1 a high power would magnify.
+NGP_INLINE Real log(Real x) { return logf(x); }
+
+NGP_INLINE Real exact_difference(Real a, Real b, Real c, Real d) {
+  return float(double(a) * b - double(c) * d);
+}
+
+NGP_INLINE Index divide(Index n, int32_t divisor) { return uint32_t(n) / uint32_t(divisor); }
+
+template <int N, class T>
+NGP_INLINE Tuple<T, N> gather(const T* table, Index row) {
+  return Tuple<T, N>::of([&](int k) { return table[int64_t(row) * N + k]; });
+}
+
+template <int N>
+NGP_INLINE void scatter(float* table, Index row, const Vec<N>& values, Mask live) {
+  if (live) repeat<N>([&](int k) { table[int64_t(row) * N + k] = values[k]; });
+}
+
+template <int N>
+NGP_INLINE void add(float* table, Index row, const Vec<N>& values, Mask live) {
+  if (live) repeat<N>([&](int k) { atomicAdd(table + int64_t(row) * N + k, values[k]); });
+}
+
+template <int N, class T>
+NGP_INLINE Tuple<T, N> gather_common(const T* table, Index row) {
+  return gather<N>(table, row);
+}
+
+template <int N>
+NGP_INLINE void add_common(float* table, Index row, const Vec<N>& values, Mask live) {
+  if (any(row != from_lane(0, row))) return add(table, row, values, live);
+  add(table, row, Vec<N>::of([&](int k) { return warp_sum(live ? values[k] : 0.f); }), lane() == 0);
+}
+
+template <class Body>
+NGP_INLINE void for_items(int64_t n, const Body& body) {
+  for_each_warp(ceil_div(n, kLanes), [&](int64_t warp) {
+    const int64_t item = warp * kLanes + lane();
+    body(Items{Index(min(item, n - 1)), item < n});
+  });
+}
+
+template <class Wanted, class Body>
+NGP_INLINE void for_items_where(int64_t n, const Wanted& wanted, const Body& body) {
+  for_items(n, [&](Items items) {
+    items.live &= wanted(items.index);
+    if (any(items.live)) body(items);
+  });
+}
+
+}  // namespace ngp

@@ -1,0 +1,56 @@
+// Where in its face each fragment lies, and how that moves with the vertices.
+#pragma once
+
+#include "ngp/native/include/triangle.h"
+
+namespace ngp {
+
+struct Location {
+  Tuple<Index, 3> vertices;
+  Triangle triangle;
+  Barycentrics barycentrics;
+  NearestPoint nearest;
+  Real side;  // -1 inside and 1 outside
+
+  static NGP_INLINE Location of(const Triangles& triangles, const Hits& hits, Index fragment) {
+    const auto vertices = gather<3>(triangles.faces, gather<1>(hits.faces, fragment)[0]);
+    const Index pixel = gather<1>(hits.pixels, fragment)[0], line = divide(pixel, triangles.width);
+    const Triangle triangle = Triangle::of(gather_corners<3>(triangles.screen, vertices))
+                                  .around(pixel - line * triangles.width,
+                                          line - divide(line, triangles.height) * triangles.height);
+    const Vec<3> a = triangle.areas();
+    const Mask inside = (min(min(a[0], a[1]), a[2]) > 0.f) | (max(max(a[0], a[1]), a[2]) < 0.f);
+    return {vertices, triangle, Barycentrics(triangles, triangle), NearestPoint(triangle),
+            inside ? -1.f : 1.f};
+  }
+};
+
+NGP_INLINE void locate(const LocateForward& args, Items items) {
+  const Location at = Location::of(args.triangles, args.hits, items.index);
+  const Vec<3>& weights = at.barycentrics.weights;
+  scatter(args.barycentrics, items.index, weights, items.live);
+  scatter<1>(args.depths, items.index, {dot(weights, at.triangle.depth)}, items.live);
+  scatter<1>(args.distances, items.index, {at.side * at.nearest.squared_distance}, items.live);
+}
+
+NGP_INLINE void locate(const LocateBackward& args, Items items) {
+  const Location at = Location::of(args.triangles, args.hits, items.index);
+  const Triangle& t = at.triangle;
+  const Barycentrics& b = at.barycentrics;
+  const Real d_depth = gather<1>(args.d_depths, items.index)[0];
+  const Real d_distance = 2.f * at.side * gather<1>(args.d_distances, items.index)[0];
+
+  const Vec<3> d_weights = gather<3>(args.d_barycentrics, items.index) + t.depth * d_depth;
+  const Real mean = dot(d_weights, b.weights);
+  const Vec<3> d_parts = (d_weights - Vec<3>{mean, mean, mean}) * b.scale;
+  const Vec<3> d_areas = d_parts * b.factors;
+  const Vec<3> d_x = cross(t.y, d_areas) + at.nearest.weights * (d_distance * at.nearest.x);
+  const Vec<3> d_y = cross(d_areas, t.x) + at.nearest.weights * (d_distance * at.nearest.y);
+  repeat<3>([&](int k) NGP_LAMBDA {
+    Real d_z = b.weights[k] * d_depth;
+    if (args.triangles.perspective) d_z -= d_parts[k] * b.parts[k] / t.depth[k];
+    add<3>(args.d_screen, at.vertices[k], {d_x[k], d_y[k], d_z}, items.live);
+  });
+}
+
+}  // namespace ngp
