@@ -11,7 +11,7 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.lie import SE3
 
-__all__ = ["Bounds", "camera_rows", "find_focus"]
+__all__ = ["Bounds", "camera_rows", "find_focus", "find_strays"]
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -62,10 +62,17 @@ class Bounds:
 
 
 def camera_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
-    """The cameras in the normalised frame, as [N, 24] float32 rows of the kernels' struct."""
+    """The cameras in the normalised frame, as [N, 25] float32 rows of the kernels' struct."""
     poses = bounds.normalize_poses(cameras.world_from_camera).flatten(1)
-    rows = torch.cat([poses, cameras.intrinsics, cameras.distortion, cameras.sizes], dim=1)
-    return rows.detach().float()
+    lenses = cameras.intrinsics, cameras.distortion, cameras.fisheye[:, None]
+    return torch.cat([poses, *lenses, cameras.sizes], dim=1).detach().float()
+
+
+def find_strays(centers: Tensor) -> Tensor:
+    """[N] bool: those of the positions [N, 3] that lie far outside the crowd of the others."""
+    distances = (centers - centers.median(dim=0).values).norm(dim=1)
+    spread = distances.quantile(0.75)
+    return (distances > 5 * spread) & (spread > 0)
 
 
 def find_focus(cameras: Cameras) -> tuple[Tensor, float]:
@@ -85,7 +92,7 @@ def find_focus(cameras: Cameras) -> tuple[Tensor, float]:
 
     # Least squares on the distances to the viewing axes. A weak pull to a guess ahead of the
     # cameras settles the depth when the axes are parallel. A stray camera has no say.
-    usual = distances <= 5 * spread
+    usual = ~find_strays(centers)
     centers, axes = centers[usual], axes[usual]
     guess = centers.mean(dim=0) + 4 * spread * axes.mean(dim=0)
     identity, pull = torch.eye(3).to(axes), 1e-3

@@ -1,4 +1,4 @@
-"""A batch of perspective cameras: from pixels to rays, and from points to pixels.
+"""A batch of cameras: from pixels to rays, and from points to pixels.
 
 Camera axes are OpenCV's: x right, y down, z forward. Pixel coordinates are (column, row) from the
 picture's top left corner, so the first pixel's centre is (0.5, 0.5).
@@ -6,7 +6,7 @@ picture's top left corner, so the first pixel's centre is (0.5, 0.5).
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ngp.errors import InputError
-from ngp.reference.lens import distort_unfolded, undistort
+from ngp.reference.lens import distort_unfolded, from_image_plane, to_image_plane, undistort
 
 __all__ = ["Cameras"]
 
@@ -24,7 +24,6 @@ TensorLike = Tensor | ArrayLike
 
 # Passes rotations that went through float32 or were printed with four decimals.
 _RIGID_TOLERANCE = 1e-3
-_MIN_DEPTH = 1e-30
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -39,12 +38,14 @@ class Cameras:
         intrinsics: [N, 4] float64 (fx, fy, cx, cy) in pixels.
         sizes: [N, 2] int64 (width, height).
         distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in `ngp.reference.lens`.
+        fisheye: [N] bool, whether the lens is OpenCV's equidistant fisheye and not a perspective.
     """
 
     world_from_camera: Tensor
     intrinsics: Tensor
     sizes: Tensor
     distortion: Tensor
+    fisheye: Tensor
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class Cameras:
         intrinsics: TensorLike,
         sizes: TensorLike,
         distortion: TensorLike | None = None,
+        fisheye: TensorLike = False,
     ) -> None:
         poses = _rows("world_from_camera", world_from_camera, (4, 4))
         n, device = len(poses), poses.device
@@ -65,6 +67,7 @@ class Cameras:
         object.__setattr__(self, "intrinsics", intrinsics)
         object.__setattr__(self, "sizes", sizes.long())
         object.__setattr__(self, "distortion", distortion.to(device))
+        object.__setattr__(self, "fisheye", _rows("fisheye", fisheye, (), n).to(device) != 0)
 
     @classmethod
     def look_at(
@@ -135,7 +138,7 @@ class Cameras:
         size = _rows("sizes", [width, height], (2,), len(self)).to(self.intrinsics)
         _require(size >= 1, "sizes", "must be positive integers")
         intrinsics = self.intrinsics * (size / self.sizes).repeat(1, 2)
-        return Cameras(self.world_from_camera, intrinsics, size, self.distortion)
+        return replace(self, intrinsics=intrinsics, sizes=size)
 
     def rays(self, pixels: TensorLike | None = None) -> tuple[Tensor, Tensor]:
         """The world rays that the lenses image at `pixels`.
@@ -153,7 +156,7 @@ class Cameras:
         xy = (pixels.flatten(1, -2) - self.intrinsics[:, None, 2:]) / self.intrinsics[:, None, :2]
         if self._lens_matters():
             xy = undistort(xy, self.distortion[:, None])
-        local = torch.cat([xy, torch.ones_like(xy[..., :1])], dim=-1)
+        local = from_image_plane(xy, self.fisheye[:, None, None])
         directions = normalize(local @ self.world_from_camera[:, :3, :3].mT, dim=-1)
         return self.centers[:, None].expand_as(directions).reshape(shape), directions.reshape(shape)
 
@@ -163,19 +166,19 @@ class Cameras:
         Returns:
             Pixels [N, ..., 2] and depths along the viewing axis [N, ...], both float64. A point
             outside the field of view lands outside the picture. Where the depth is not positive
-            the pixel is finite but means nothing.
+            the pixel of a perspective camera is finite but means nothing.
         """
         points = self._per_camera("points", _float64("points", points), 3)
         shape = points.shape[:-1]
         local = (points.flatten(1, -2) - self.centers[:, None]) @ self.world_from_camera[:, :3, :3]
-        xy = local[..., :2] / local[..., 2:].clamp_min(_MIN_DEPTH)
+        xy = to_image_plane(local, self.fisheye[:, None, None])
         if self._lens_matters():
             xy = distort_unfolded(xy, self.distortion[:, None])
         pixels = xy * self.intrinsics[:, None, :2] + self.intrinsics[:, None, 2:]
         return pixels.reshape(*shape, 2), local[..., 2].reshape(shape)
 
-    def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return self.world_from_camera, self.intrinsics, self.sizes, self.distortion
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self.world_from_camera, self.intrinsics, self.sizes, self.distortion, self.fisheye
 
     def _lens_matters(self) -> bool:
         return self.distortion.requires_grad or bool(self.distortion.any())

@@ -1,14 +1,18 @@
 """Loading a dataset and dividing its views between training and scoring."""
 
+import math
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from ngp.errors import InputError
-from ngp.io.json_file import read_json
-from ngp.io.layouts import find_transforms
+from ngp.io.camera_checks import check_positions
+from ngp.io.layouts import read_layout
 from ngp.io.paths import absolute_path
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
@@ -16,7 +20,7 @@ from ngp.io.views import Views
 
 __all__ = ["Dataset", "load_dataset"]
 
-MAX_IMAGES = 100_000
+_LONGEST_SIDE = 2048  # More pixels than this only take memory: no budget trains that detail.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,8 @@ class Dataset:
         train: The views to train on, sorted by name. Never empty.
         test: The views to score: the dataset's own in its order, or those of `holdout`.
         val: The views that are neither trained on nor scored, sorted by name.
+        points: [P, 3] float64 that tell where the scene is, or None: some of its sparse points, or
+            for LLFF, points that fill each view between its depth bounds.
     """
 
     source: Path
@@ -38,6 +44,7 @@ class Dataset:
     train: Views
     test: Views
     val: Views
+    points: Tensor | None = None
 
     @property
     def views(self) -> Views:
@@ -49,15 +56,16 @@ class Dataset:
 def load_dataset(
     path: str | os.PathLike[str],
     *,
-    downscale: int = 1,
+    downscale: int | None = 1,
     holdout: int | None = None,
     strict: bool = False,
 ) -> Dataset:
-    """Read a NeRF-synthetic, instant-ngp or nerfstudio dataset, leaving its pixels on disk.
+    """Read a transforms.json, COLMAP or LLFF dataset, leaving its pixels on disk.
 
     Args:
         path: The dataset's folder, or one JSON file.
-        downscale: Average blocks of this many pixels a side.
+        downscale: Average blocks of this many pixels a side. None shrinks only photos that are
+            over 2048 pixels a side, with a warning.
         holdout: Score every Nth training image, counted by name from the first, instead of
             training on it. By default the dataset's own test split is scored, if it has one.
         strict: Refuse any missing image. By default up to half may be skipped, with a warning.
@@ -65,12 +73,14 @@ def load_dataset(
     Raises:
         InputError: With the file, the cause and the fix.
     """
-    downscale = _whole_number("downscale", downscale, minimum=1)
+    if downscale is not None:
+        downscale = _whole_number("downscale", downscale, minimum=1)
     if holdout is not None:
         holdout = _whole_number("holdout", holdout, minimum=2)
     source = absolute_path(path)
     repairs = Repairs(source)
-    train, test, val = _read_splits(source, repairs, strict)
+    files = read_layout(source, repairs)
+    train, test, val = _read_splits(files, strict)
 
     train = train.sorted()
     if holdout is not None:
@@ -80,22 +90,38 @@ def load_dataset(
     val = _without(val, train.names + test.names).sorted()
     if not train:
         raise InputError(f"{source}: no image is left to train on. Add images or hold out fewer.")
-    if len(train) > MAX_IMAGES:
-        raise InputError(f"{source}: {len(train)} images are over the limit of {MAX_IMAGES}.")
+    check_positions(source, train, repairs)
     for name in _only(test, train.names).names:
         repairs.note("test images are also trained on, which flatters their scores", name)
 
-    train, test, val = (views.downscaled(downscale) for views in (train, test, val))
+    factor = downscale or _fitting_downscale(train, repairs)
+    train, test, val = (views.downscaled(factor) for views in (train, test, val))
+    points = _finite_points(files["train"])
     repairs.warn()
-    return Dataset(source, downscale, holdout, train, test, val)
+    return Dataset(source, factor, holdout, train, test, val, points)
 
 
-def _read_splits(source: Path, repairs: Repairs, strict: bool) -> tuple[Views, Views, Views]:
+def _fitting_downscale(views: Views, repairs: Repairs) -> int:
+    sizes = views.cameras.sizes
+    side = int(sizes.amax(dim=1).median())
+    factor = min(math.ceil(side / _LONGEST_SIDE), int(sizes.min()))
+    if factor > 1:
+        repairs.note(
+            f"shrank photos of {side} pixels a side {factor} times. To keep them whole, give",
+            "--downscale 1",
+        )
+    return factor
+
+
+def _finite_points(file: Transforms) -> Tensor | None:
+    if (points := file.points()) is None:
+        return None
+    finite = torch.from_numpy(points[(abs(points) < 1e100).all(axis=1)])
+    return finite if len(finite) else None
+
+
+def _read_splits(files: dict[str, Transforms], strict: bool) -> tuple[Views, Views, Views]:
     """The dataset's own training, test and remaining views."""
-    files = {
-        split: Transforms(file, read_json(file), repairs)
-        for split, file in find_transforms(source).items()
-    }
     # Test images are often left out of a download, which need not stop training.
     views = {
         split: file.views(max_missing=0 if strict else 0.5 if split == "train" else 1)

@@ -3,36 +3,54 @@
 from pathlib import Path
 
 from ngp.errors import InputError
-from ngp.io.images import READABLE_SUFFIXES, REFUSED_SUFFIXES
-from ngp.io.paths import exists
-from ngp.io.repairs import first_few
+from ngp.io.capture import find_capture
+from ngp.io.colmap import find_models, read_colmap
+from ngp.io.image_formats import OTHER_SUFFIXES, READABLE_SUFFIXES
+from ngp.io.json_file import read_json
+from ngp.io.llff import LLFF_NAME, read_llff
+from ngp.io.paths import exists, list_folder
+from ngp.io.repairs import Repairs, first_few
+from ngp.io.transforms import Transforms
 
-__all__ = ["find_transforms"]
+__all__ = ["NeedsPosesError", "find_transforms", "read_layout"]
 
-_COLMAP_FOLDERS = (".", "sparse", "sparse/0", "colmap/sparse/0")
-_COLMAP_FILES = ("cameras.bin", "cameras.txt")
-_MEDIA_SUFFIXES = (*READABLE_SUFFIXES, *REFUSED_SUFFIXES)
-_MAKE_TRANSFORMS = (
-    "Make a transforms.json with nerfstudio's ns-process-data or instant-ngp's colmap2nerf.py."
-)
+_NOT_JSON = (*READABLE_SUFFIXES, *OTHER_SUFFIXES, ".npy", ".bin", ".zip", ".db", ".ply")
 
 
-def find_transforms(scene: Path) -> dict[str, Path]:
-    """The transforms files of a folder or file, by split: "train", and perhaps "val" and "test"."""
+class NeedsPosesError(InputError):
+    """Photos or a video were given where a dataset belongs."""
+
+
+def read_layout(scene: Path, repairs: Repairs) -> dict[str, Transforms]:
+    """The frames of a folder or file, by split: "train", and perhaps "val" and "test"."""
     if not exists(scene):
         raise InputError(f"{scene} does not exist. Give a dataset's folder or its JSON file.")
     if not scene.is_dir():
-        if scene.suffix.lower() in (*_MEDIA_SUFFIXES, ".npy", ".bin", ".zip"):
-            raise InputError(f"{scene} is not a JSON file. {_diagnose(scene.parent, [scene])}")
-        return {"train": scene}
-    try:
-        entries = sorted(entry for entry in scene.iterdir() if not entry.name.startswith("."))
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {scene}: {error.strerror}. Check its permissions."
-        ) from error
+        if scene.name == LLFF_NAME:
+            return {"train": read_llff(scene, repairs)}
+        if scene.suffix.lower() in _NOT_JSON:
+            raise InputError(f"{scene} is not a JSON file or a video. Give the scene's folder.")
+        _check_posed(scene)
+        return {"train": Transforms(scene, read_json(scene), repairs)}
 
-    files = {entry.name.lower(): entry for entry in entries if entry.suffix.lower() == ".json"}
+    if files := find_transforms(scene):
+        return {split: Transforms(file, read_json(file), repairs) for split, file in files.items()}
+    models, llff = find_models(scene), scene / LLFF_NAME
+    # LLFF's reduced copies are renamed, so a model beside them fits only the full-size images.
+    if exists(llff) and not (models and exists(scene / "images")):
+        return {"train": read_llff(llff, repairs)}
+    if models:
+        return {"train": read_colmap(scene, models, repairs)}
+    raise InputError(
+        f"{scene} has no transforms.json, COLMAP model or {LLFF_NAME}. {_diagnose(scene)}"
+    )
+
+
+def find_transforms(folder: Path) -> dict[str, Path]:
+    """The transforms files of a folder by split. There may be none."""
+    files = {
+        file.name.lower(): file for file in list_folder(folder) if file.suffix.lower() == ".json"
+    }
     splits = {
         split: files[name]
         for split in ("train", "val", "test")
@@ -43,23 +61,27 @@ def find_transforms(scene: Path) -> dict[str, Path]:
     if "transforms.json" in files:
         return {"train": files["transforms.json"]}
     others = [file for name, file in files.items() if name.startswith("transforms")]
-    if len(others) == 1 and not splits:
-        return {"train": others[0]}
-    advice = _diagnose(scene, entries)
-    raise InputError(f"{scene} has no transforms.json or transforms_train.json. {advice}")
+    return {"train": others[0]} if len(others) == 1 and not splits else {}
 
 
-def _diagnose(folder: Path, entries: list[Path]) -> str:
-    """What `entries` of `folder` seem to be instead of a dataset that we read, and what to do."""
-    names = [entry.name for entry in entries]
-    if "poses_bounds.npy" in names:
-        return f"LLFF datasets are not supported. {_MAKE_TRANSFORMS}"
-    if any(exists(folder / sub / name) for sub in _COLMAP_FOLDERS for name in _COLMAP_FILES):
-        return f"COLMAP models are not supported. {_MAKE_TRANSFORMS}"
-    if inner := [entry.name for entry in entries if any(entry.glob("transforms*.json"))]:
+def _diagnose(folder: Path) -> str:
+    """What a folder seems to be instead of a dataset, and what to do."""
+    entries = list_folder(folder)
+    json_files = [entry.name for entry in entries if entry.suffix.lower() == ".json"]
+    # Other JSON files beside photos are their metadata, as from a photo library's export.
+    if not any(name.lower().startswith("transforms") for name in json_files):
+        _check_posed(folder)
+    marks = ("transforms*.json", "sparse", LLFF_NAME)
+    if inner := [entry.name for entry in entries if any(any(entry.glob(mark)) for mark in marks)]:
         return f"Give one of the datasets inside it: {first_few(inner)}."
-    if json_files := [name for name in names if name.lower().endswith(".json")]:
+    if json_files:
         return f"If one of its JSON files lists the frames, give that: {first_few(json_files)}."
-    if "images" in names or any(name.lower().endswith(_MEDIA_SUFFIXES) for name in names):
-        return f"Photos and video need camera poses. {_MAKE_TRANSFORMS}"
-    return "Give the unpacked folder that holds the transforms file and the images."
+    return "Give the unpacked folder that holds the poses and the images, or the photos alone."
+
+
+def _check_posed(scene: Path) -> None:
+    if find_capture(scene):
+        raise NeedsPosesError(
+            f"{scene}: photos and video need camera poses. `ngp poses` estimates them, and "
+            "`ngp train` does so by itself."
+        )

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ngp.errors import InputError
-from ngp.io.images import READABLE_SUFFIXES, REFUSED_SUFFIXES
+from ngp.io.image_formats import OTHER_SUFFIXES, READABLE_SUFFIXES
 from ngp.io.repairs import Repairs, first_few
 
-__all__ = ["PathResolver", "absolute_path", "exists", "normalize_path"]
+__all__ = ["PathResolver", "absolute_path", "exists", "list_folder", "normalize_path"]
 
 # In an undoubled "images\r_0.png", JSON takes the separator and the next letter for an escape.
 _SEPARATORS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
@@ -25,6 +25,16 @@ def absolute_path(path: str | os.PathLike[str]) -> Path:
 def exists(path: Path) -> bool:
     """Like `Path.exists`, which however raises for an overlong name or a closed folder."""
     return os.path.exists(path)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """The entries by name, without hidden ones such as `.DS_Store` and `._IMG_1.JPG`."""
+    try:
+        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {folder}: {error.strerror}. Check its permissions."
+        ) from error
 
 
 def normalize_path(listed: str) -> str:
@@ -59,6 +69,28 @@ class PathResolver:
                 return found
         return None
 
+    def find_or_reduced(self, listed: str) -> tuple[Path, int] | None:
+        """Like `find`, but if `images/a.png` is missing, takes the largest `images_N/a.png`.
+
+        Returns the file and N, which is 1 for the listed file itself.
+        """
+        if found := self.find(listed):
+            return found, 1
+        first, _, rest = normalize_path(listed).partition("/")
+        for factor, folder in self.reduced_folders(first) if rest else ():
+            if found := self._find_under(self.folder / folder, rest.split("/")):
+                self._repairs.note("used reduced copies, as the full-size ones are missing", folder)
+                return found, factor
+        return None
+
+    def reduced_folders(self, name: str) -> list[tuple[int, str]]:
+        """Each N and `name`_N that the folder holds, from the largest copies to the smallest."""
+        pattern = re.compile(re.escape(_fold(name)) + r"_([1-9][0-9]?)")
+        listing = self._listing(self.folder).items()
+        return sorted(
+            (int(m[1]), names[0]) for key, names in listing if (m := pattern.fullmatch(key))
+        )
+
     def name_of(self, path: Path) -> str:
         """A name for a found image that is distinct within the dataset."""
         inside = path.is_relative_to(self.folder)
@@ -74,13 +106,11 @@ class PathResolver:
 
         stem, suffix = Path(name).stem, Path(name).suffix
         # Only an image suffix is replaceable: the ".001" of "r_0.001" belongs to the name.
-        stems = (
-            [name, stem] if suffix.lower() in (*READABLE_SUFFIXES, *REFUSED_SUFFIXES) else [name]
-        )
+        stems = [name, stem] if suffix.lower() in (*READABLE_SUFFIXES, *OTHER_SUFFIXES) else [name]
         found = self._match(folder, [name])
         if found and exists(found) and found.is_file():
             return found
-        for suffixes in (READABLE_SUFFIXES, REFUSED_SUFFIXES):
+        for suffixes in (READABLE_SUFFIXES, OTHER_SUFFIXES):
             for base in stems:
                 if found := self._match(folder, [base + other for other in suffixes]):
                     if base != name:

@@ -22,11 +22,16 @@ class Photos:
         pixels: [total_pixels, 4] uint8 sRGB with straight alpha: the images one after another,
             each row by row.
         starts: [N] int64, the row of `pixels` at which each image begins.
+        usable: [total_pixels] bool, false where a mask leaves a pixel out. None stands for all.
+        depths: [total_pixels] float32 along the viewing axis, in the dataset's units, and 0 where
+            unknown. None without depth maps.
     """
 
     cameras: Cameras
     pixels: Tensor
     starts: Tensor
+    usable: Tensor | None = None
+    depths: Tensor | None = None
 
     def __post_init__(self) -> None:
         # Kernels index `pixels` by `starts` and the cameras' sizes without checking again.
@@ -39,12 +44,22 @@ class Photos:
             )
         if self.starts.dtype != torch.int64 or not self.starts.equal(counts.cumsum(0) - counts):
             raise InputError("starts must be int64 and count the pixels before each image")
+        for name, dtype in (("usable", torch.bool), ("depths", torch.float32)):
+            layer = getattr(self, name)
+            if layer is not None and (layer.dtype, layer.shape) != (dtype, shape[:1]):
+                raise InputError(f"{name} must be {dtype} [{shape[0]}], one for each pixel")
 
     @classmethod
-    def from_pixels(cls, cameras: Cameras, pixels: Tensor) -> Self:
+    def from_pixels(
+        cls,
+        cameras: Cameras,
+        pixels: Tensor,
+        usable: Tensor | None = None,
+        depths: Tensor | None = None,
+    ) -> Self:
         """Photos over `pixels` [total_pixels, 4], which is not copied."""
         counts = cameras.sizes.prod(dim=1)
-        return cls(cameras, pixels, counts.cumsum(0) - counts)
+        return cls(cameras, pixels, counts.cumsum(0) - counts, usable, depths)
 
     @classmethod
     def from_images(cls, cameras: Cameras, images: Sequence[Tensor] | Tensor) -> Self:
@@ -59,6 +74,10 @@ class Photos:
 
     def image(self, index: int) -> Tensor:
         """One image as a uint8 [H, W, 4] view of `pixels`."""
+        return self.part(self.pixels, index)
+
+    def part(self, values: Tensor, index: int) -> Tensor:
+        """One image's [H, W, ...] of `values` [total_pixels, ...], such as `usable`."""
         width, height = self.cameras.sizes[index].tolist()
         start = int(self.starts[index])
-        return self.pixels[start : start + width * height].view(height, width, 4)
+        return values[start : start + width * height].unflatten(0, (height, width))

@@ -21,6 +21,7 @@ CONVENTIONS = ("opengl", "opencv", "opengl_world_to_camera", "opencv_world_to_ca
 _FLIP_Y_AND_Z = np.array([1.0, -1.0, -1.0, 1.0])
 # Stretch below the first bound is float32 noise; below the second, a matrix printed with 2 digits.
 _EXACT, _ROUNDED = 1e-4, 2e-2
+_LARGEST = 1e100  # Squares of distances must stay finite.
 
 
 def parse_pose(value: object, key: str, note: Callable[[str], None]) -> Pose | None:
@@ -34,6 +35,8 @@ def parse_pose(value: object, key: str, note: Callable[[str], None]) -> Pose | N
     matrix = _parse_matrix(value, key)
     if not np.isfinite(matrix).all() or not matrix[:3, :3].any():
         return None
+    if np.abs(matrix).max() > _LARGEST:
+        raise InputError(f'"{key}" has numbers over the limit of {_LARGEST:g}. Rescale the scene.')
     if len(matrix) == 4:
         if np.abs(matrix[3, :3]).max() > _EXACT:
             raise InputError(
@@ -98,7 +101,7 @@ def _parse_matrix(value: Any, key: str) -> Pose:
 
 def _nearest_rotation(matrix: Pose, key: str, note: Callable[[str], None]) -> Pose:
     u, stretch, vt = np.linalg.svd(matrix)
-    if not stretch[2] >= stretch[0] * (1 - _ROUNDED) or not math.isfinite(stretch[0]):
+    if not stretch[2] >= stretch[0] * (1 - _ROUNDED):
         raise InputError(
             f'"{key}" is not a rotation: it scales its axes by '
             f"{', '.join(f'{s:.3g}' for s in stretch)}. Export the poses without scale or shear."

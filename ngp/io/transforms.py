@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.io.calibration import CALIBRATION_KEYS, Calibration, declares_size, read_calibration
+from ngp.io.calibration import CALIBRATION_KEYS, Calibration, Keys, declares_size, read_calibration
+from ngp.io.camera_checks import assemble_cameras
+from ngp.io.image_file import ImageFile
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
-from ngp.io.paths import PathResolver, exists, normalize_path
+from ngp.io.limits import MAX_IMAGES, check_count
+from ngp.io.paths import PathResolver, normalize_path
+from ngp.io.point_cloud import read_point_cloud
 from ngp.io.poses import CONVENTIONS, Pose, likelier_convention, parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs, first_few
-from ngp.io.views import ImageFile, Views
-from ngp.reference.lens import distort, undistort
+from ngp.io.side_files import SideFiles
+from ngp.io.views import Views
 
 __all__ = ["Transforms"]
 
 _IGNORED_KEYS = {
-    "mask_path": "masks",
-    "depth_path": "depth maps",
-    "depth_file_path": "depth maps",
-    "white_transparent": "colour keys",
-    "black_transparent": "colour keys",
+    "fisheye_crop_radius": "cropped fisheye circles",
     "rolling_shutter": "moving cameras",
     "transform_matrix_end": "moving cameras",
     "time": "moving scenes",
@@ -49,12 +49,24 @@ class _Frame:
 
 
 class Transforms:
-    """The parsed `document` of the file at the absolute `path`. What it mends goes to `repairs`."""
+    """The parsed `document` of the file at the absolute `path`. What it mends goes to `repairs`.
 
-    def __init__(self, path: Path, document: dict[str, Any], repairs: Repairs) -> None:
-        self._path, self._repairs = path, repairs
+    Other formats are restated as such a document. They may keep their images under another
+    `folder`, and bring their own `points`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        document: dict[str, Any],
+        repairs: Repairs,
+        *,
+        folder: Path | None = None,
+        points: NDArray[np.float64] | None = None,
+    ) -> None:
+        self._path, self._repairs, self._points = path, repairs, points
         self._top = self._without_nulls(document)
-        self._resolver = PathResolver(path.parent, repairs)
+        self._resolver = PathResolver(folder or path.parent, repairs)
         self._frames = self._read_frames()
         self._convention = self._top.get("pose_convention", CONVENTIONS[0])
         if self._convention not in CONVENTIONS:
@@ -73,14 +85,18 @@ class Transforms:
                 pose = self._pose(frame, note)
                 if pose is None:
                     raise InputError('"transform_matrix" is missing, zero or not finite. Mend it.')
-                header = None
+                header, reduction = None, 1
                 if not declares_size(self._top, frame.keys):
-                    image = "file_path" in frame.keys and self._resolver.find(frame.file_path)
-                    if not image:
+                    found = "file_path" in frame.keys and self._resolver.find_or_reduced(
+                        frame.file_path
+                    )
+                    if not found:
                         raise InputError('no image to take the size from. Add "w" and "h".')
-                    header = read_header(image)
+                    header, reduction = read_header(found[0]), found[1]
                 poses.append(pose)
-                calibrations.append(read_calibration(self._top, frame.keys, header, note))
+                calibrations.append(
+                    read_calibration(self._top, frame.keys, header, note, reduction)
+                )
         return self._assemble(poses, calibrations)
 
     def views(self, max_missing: float) -> Views:
@@ -99,20 +115,27 @@ class Transforms:
                 if isinstance(found, str):
                     missing.append(found)
                     continue
-                image, header = found
-                calibration = read_calibration(self._top, frame.keys, header, note)
+                image, header, reduction = found
+                calibration = read_calibration(self._top, frame.keys, header, note, reduction)
                 self._check_repeat(frame, image, listed_as, note)
-            self._note_ignored(frame, image)
+                keys, upright = self._top | frame.keys, calibration.upright
+                orientation = 1 if upright else header.orientation
+                file = ImageFile(
+                    self._resolver.name_of(image), image, upright, orientation=orientation
+                )
+                files.append(
+                    SideFiles(keys, header, calibration, self._resolver, note).attach(file)
+                )
+            self._note_ignored(keys)
             first_by_profile.setdefault(header.profile, frame.label)
             poses.append(pose)
             calibrations.append(calibration)
-            files.append(ImageFile(self._resolver.name_of(image), image, calibration.upright))
 
         if len(missing) > max_missing * len(posed):
             raise InputError(
                 f"{self._path}: {len(missing)} of {len(posed)} images are missing or unreadable: "
-                f"{first_few(missing)}. Looked under {self._path.parent}; put them there, or "
-                'correct "file_path".'
+                f"{first_few(missing)}. Looked under {self._resolver.folder}; put them there, or "
+                "correct their paths."
             )
         for name in missing:
             self._repairs.note("skipped frames whose image is missing or unreadable", name)
@@ -123,6 +146,19 @@ class Transforms:
                 )
         return Views(tuple(files), self._assemble(poses, calibrations))
 
+    def points(self) -> NDArray[np.float64] | None:
+        """Points [P, 3] on the scene's surfaces, if the dataset has any."""
+        listed = self._top.get("ply_file_path")
+        if not isinstance(listed, str):
+            return self._points
+        try:
+            if file := self._resolver.find(listed):
+                return read_point_cloud(file)
+        except InputError:
+            pass
+        self._repairs.note("did without seed points that are missing or unreadable", listed)
+        return None
+
     def split_list(self, split: str) -> set[str] | None:
         """The names of the views in nerfstudio's list for `split`, if the file has that list."""
         key = f"{split}_filenames"
@@ -132,10 +168,10 @@ class Transforms:
         if not isinstance(entries, list) or not all(isinstance(entry, str) for entry in entries):
             raise InputError(f'{self._path}: "{key}" must be a list of "file_path" values.')
         listed = {normalize_path(frame.label) for frame in self._frames}
-        images = [self._resolver.find(frame.label) for frame in self._frames]
+        images = [self._locate(frame.label) for frame in self._frames]
         known, names = set(filter(None, images)), set()
         for entry in entries:
-            image = self._resolver.find(entry)
+            image = self._locate(entry)
             if image in known:
                 names.add(self._resolver.name_of(image))
             elif normalize_path(entry) not in listed:
@@ -145,6 +181,10 @@ class Transforms:
                 )
         return names
 
+    def _locate(self, listed: str) -> Path | None:
+        found = self._resolver.find_or_reduced(listed)
+        return found[0] if found else None
+
     def _read_frames(self) -> list[_Frame]:
         entries = self._top.get("frames")
         if not isinstance(entries, list) or not entries:
@@ -153,6 +193,7 @@ class Transforms:
                 f'{self._path}: "frames" is {state}. It must list the views, each with a '
                 '"file_path" and a "transform_matrix".'
             )
+        check_count(len(entries), f"frames in {self._path}", MAX_IMAGES)
         frames = []
         for index, entry in enumerate(entries):
             if not isinstance(entry, dict):
@@ -196,7 +237,10 @@ class Transforms:
                 f'{self._path}: no frame has a valid pose: each "transform_matrix" is missing, '
                 "zero or not finite. Estimate the poses again."
             )
-        if other := likelier_convention(np.stack([pose for _, pose in posed]), self._convention):
+        poses = np.stack([pose for _, pose in posed])
+        if "pose_convention" not in self._top and (
+            other := likelier_convention(poses, self._convention)
+        ):
             self._repairs.note(
                 "the views diverge from their common centre. Unless the cameras really look "
                 "outwards, add this key to the file",
@@ -204,13 +248,13 @@ class Transforms:
             )
         return posed
 
-    def _find_image(self, frame: _Frame) -> tuple[Path, ImageHeader] | str:
-        """The frame's image and its header, or else a description of what is missing."""
-        image = self._resolver.find(frame.file_path)
-        if image is None:
+    def _find_image(self, frame: _Frame) -> tuple[Path, ImageHeader, int] | str:
+        """The frame's image, its header and its reduction, or else what is missing."""
+        found = self._resolver.find_or_reduced(frame.file_path)
+        if found is None:
             return frame.label
         try:
-            return image, read_header(image)
+            return found[0], read_header(found[0]), found[1]
         except BrokenImageError as error:
             return f"{frame.label} ({error.cause})"
 
@@ -227,38 +271,15 @@ class Transforms:
             note("kept every entry of images that are listed more than once")
         listed_as[image] = listed
 
-    def _note_ignored(self, frame: _Frame, image: Path) -> None:
+    def _note_ignored(self, keys: Keys) -> None:
         for key, feature in _IGNORED_KEYS.items():
-            value = frame.keys.get(key, self._top.get(key))
+            value = keys.get(key)
             if any(value) if isinstance(value, list) else value:
                 self._repairs.note(f"{feature} are not supported, so these are ignored", f'"{key}"')
-        for mask in (f"dynamic_mask_{image.stem}.png", f"{image.stem}.alpha{image.suffix}"):
-            if exists(image.parent / mask):
-                self._repairs.note("masks are not supported, so these are ignored", mask)
 
     def _assemble(self, poses: Sequence[Pose], calibrations: Sequence[Calibration]) -> Cameras:
+        world_from_camera = to_world_from_camera(np.reshape(poses, (-1, 4, 4)), self._convention)
         try:
-            cameras = Cameras(
-                to_world_from_camera(np.reshape(poses, (-1, 4, 4)), self._convention),
-                np.reshape([calibration.intrinsics for calibration in calibrations], (-1, 4)),
-                np.reshape([calibration.size for calibration in calibrations], (-1, 2)),
-                np.reshape([calibration.distortion for calibration in calibrations], (-1, 6)),
-            )
+            return assemble_cameras(world_from_camera, calibrations, self._repairs)
         except InputError as error:
             raise InputError(f"{self._path}: {error}. Correct that frame's numbers.") from error
-        if not _lenses_reach_corners(cameras):
-            self._repairs.note(
-                "the lens model turns back before the picture's corners, so rays there are "
-                "approximate. Check these keys",
-                '"k1" to "k4", "p1", "p2"',
-            )
-        return cameras
-
-
-def _lenses_reach_corners(cameras: Cameras) -> bool:
-    focal, center = cameras.intrinsics[:, :2], cameras.intrinsics[:, 2:]
-    corners = (
-        torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]])[:, None] * cameras.sizes - center
-    ) / focal
-    reached = distort(undistort(corners, cameras.distortion), cameras.distortion)
-    return bool((((reached - corners) * focal).abs() < 0.5).all())

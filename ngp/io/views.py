@@ -1,36 +1,32 @@
 """Posed images that are still on disk."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ngp.errors import InputError, NgpWarning
+from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.io.images import BrokenImageError, decode_image
+from ngp.io.image_file import Decoded, ImageFile
+from ngp.io.images import BrokenImageError
+from ngp.io.memory_budget import check_fits
 from ngp.io.photos import Photos
-from ngp.io.repairs import first_few
+from ngp.io.repairs import Repairs, first_few
 
-__all__ = ["ImageFile", "Views"]
+__all__ = ["Views"]
 
 # Each thread holds a few copies of one full-size image, so this bounds the extra memory.
 _MAX_THREADS = 8
 
-
-@dataclass(frozen=True)
-class ImageFile:
-    """An image's name in its dataset, its place on disk, and the options of `read_image`."""
-
-    name: str
-    path: Path
-    upright: bool = False
-    downscale: int = 1
+_DAMAGED = "skipped damaged images"
+_BLANK = "skipped images whose mask leaves no pixel"
+_CLIPPED = "clipped light above 1 to white"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,53 +79,97 @@ class Views:
 
     def image(self, index: int) -> Tensor:
         """Decode one image to uint8 [H, W, 4] RGBA with straight alpha."""
-        return torch.from_numpy(self._decode(index).copy())
+        return torch.from_numpy(self._decode(index).pixels.copy())
+
+    def depth(self, index: int) -> Tensor | None:
+        """One depth map, float32 [H, W] along the viewing axis in the dataset's units, or None."""
+        depths = self.files[index].decode_depth(tuple(self.cameras.sizes[index].tolist()))
+        return None if depths is None else torch.from_numpy(depths.copy())
 
     def load(self) -> Photos:
-        """Decode all images, on threads, into one buffer.
+        """Decode all images, with their masks and depth maps, on threads.
 
-        Images that prove to be damaged are left out with a warning, and so are their cameras:
-        use the result's. Over half of them damaged is an `InputError`.
+        Images that prove to be damaged or wholly masked are left out with a warning, and so are
+        their cameras: use the result's. It is an `InputError` if over half are damaged, if no pixel
+        is left, or if the result would exceed the memory budget.
         """
-        counts = self.cameras.sizes.prod(dim=1)
-        bounds = [0, *counts.cumsum(0).tolist()]
-        try:
-            pixels = np.empty((bounds[-1], 4), np.uint8)
-        except MemoryError as error:
-            raise InputError(
-                f"{self} need {4 * bounds[-1] / 1e9:.1f} GB of memory. Use a larger downscale."
-            ) from error
-
-        def decode_into_place(index: int) -> str | None:
-            try:
-                pixels[bounds[index] : bounds[index + 1]] = self._decode(index).reshape(-1, 4)
-            except BrokenImageError as error:
-                return f"{self.files[index].path} ({error.cause})"
-            return None
-
+        buffers = _Buffers(self)
         with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
-            failures = list(pool.map(decode_into_place, range(len(self))))
-        kept = [index for index, failure in enumerate(failures) if failure is None]
-        if len(kept) < len(self):
-            damaged = first_few(filter(None, failures))
-            if 2 * len(kept) < len(self):
-                raise InputError(f"Most images are damaged: {damaged}. Copy them again.")
-            warnings.warn(f"Skipped damaged images: {damaged}", NgpWarning, 2)
-            pixels = _close_gaps(pixels, [slice(bounds[i], bounds[i + 1]) for i in kept])
-        return Photos.from_pixels(self.cameras[kept], torch.from_numpy(pixels))
+            outcomes = list(pool.map(buffers.fill, range(len(self))))
+        repairs = Repairs(self.files[0].path.parent if self.files else self)
+        for what, subject in filter(None, outcomes):
+            repairs.note(what, subject)
+        kinds = [outcome and outcome[0] for outcome in outcomes]
+        if 2 * kinds.count(_DAMAGED) > len(self):
+            damaged = first_few(
+                outcome[1] for outcome in outcomes if outcome and outcome[0] == _DAMAGED
+            )
+            raise InputError(f"Most images are damaged: {damaged}. Copy them again.")
+        kept = [index for index, kind in enumerate(kinds) if kind not in (_DAMAGED, _BLANK)]
+        if self.files and not kept:
+            raise InputError(
+                f"The masks leave no pixel of {first_few(self.names)}. White must mark what to "
+                "keep, or in a dynamic_mask_ file what to leave out: invert them."
+            )
+        repairs.warn()
+        return Photos.from_pixels(self.cameras[kept], *buffers.keep(kept))
 
-    def _decode(self, index: int) -> NDArray[np.uint8]:
+    def _decode(self, index: int) -> Decoded:
         file = self.files[index]
-        pixels = decode_image(file.path, downscale=file.downscale, upright=file.upright)
-        if list(pixels.shape[1::-1]) != self.cameras.sizes[index].tolist():
+        decoded = file.decode()
+        if list(decoded.pixels.shape[1::-1]) != self.cameras.sizes[index].tolist():
             raise InputError(f"{file.path} has changed size since the dataset was read. Reload it.")
-        return pixels
+        return decoded
 
 
-def _close_gaps(pixels: NDArray[np.uint8], spans: Iterable[slice]) -> NDArray[np.uint8]:
-    """Move the ascending `spans` of `pixels` to its front, in place."""
+class _Buffers:
+    """The tensors of `Photos` while they are being filled."""
+
+    def __init__(self, views: Views) -> None:
+        self._views = views
+        ends = views.cameras.sizes.prod(dim=1).cumsum(0).tolist()
+        self._spans = [slice(*span) for span in pairwise([0, *ends])]
+        n_pixels, files = max(ends, default=0), views.files
+        has_masks = any(file.mask or file.inverted_mask for file in files)
+        has_depths = any(file.depth for file in files)
+        downscale = max((file.downscale for file in files), default=1)
+        what = f"{len(files)} photos ({first_few(views.names)})"
+        check_fits(what, n_pixels * (4 + has_masks + 4 * has_depths), downscale)
+        self._pixels = np.empty((n_pixels, 4), np.uint8)
+        self._depths = np.zeros(n_pixels, np.float32) if has_depths else None
+        # Zeros take no memory until they are written to, and only decoding shows an EXR's mask.
+        self._masked, self._any_masked = np.zeros(n_pixels, np.bool_), False
+
+    def fill(self, index: int) -> tuple[str, str] | None:
+        """Decode one view. Returns what there is to say about it, and its subject."""
+        span, name = self._spans[index], self._views.files[index].name
+        try:
+            pixels, usable, clipped = self._views._decode(index)
+            depths = self._views.depth(index)
+        except BrokenImageError as error:
+            return _DAMAGED, f"{error.path} ({error.cause})"
+        self._pixels[span] = pixels.reshape(-1, 4)
+        if self._depths is not None and depths is not None:
+            self._depths[span] = depths.numpy().ravel()
+        if usable is not None:
+            if not usable.any():
+                return _BLANK, name
+            self._masked[span], self._any_masked = ~usable.ravel(), True
+        return (_CLIPPED, name) if clipped else None
+
+    def keep(self, indices: list[int]) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """The pixels, usable flags and depths of the views at the ascending `indices`."""
+        spans = [self._spans[index] for index in indices]
+        usable = _close_gaps(self._masked, spans).logical_not_() if self._any_masked else None
+        depths = None if self._depths is None else _close_gaps(self._depths, spans)
+        return _close_gaps(self._pixels, spans), usable, depths
+
+
+def _close_gaps(values: NDArray[Any], spans: Iterable[slice]) -> Tensor:
+    """Move the ascending `spans` of `values` to its front, in place."""
     end = 0
     for span in spans:
         start, end = end, end + span.stop - span.start
-        pixels[start:end] = pixels[span]
-    return pixels[:end]
+        if start != span.start:
+            values[start:end] = values[span]
+    return torch.from_numpy(values[:end])

@@ -17,7 +17,7 @@ TAPE_RAY_FLOATS = 21
 PAGE_SAMPLES = 48
 PAGE_HEADER_FLOATS = 448
 
-CAMERA_FLOATS = 24
+CAMERA_FLOATS = 25
 
 floats = partial(Array, torch.float32)
 longs = partial(Array, torch.int64)
@@ -325,6 +325,8 @@ DrawRays = Struct(
     targets=floats("n_rays", 3),
     chances=floats("n_rays"),
     slots=longs("n_rays"),
+    images=longs("n_rays"),
+    places=floats("n_rays", 2),
 )
 NoteErrors = Struct(
     "NoteErrors",

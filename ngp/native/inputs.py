@@ -156,7 +156,7 @@ class Tape(NamedTuple):
 class PixelPool(NamedTuple):
     """The training pixels, and the error of each square patch of them."""
 
-    cameras: Tensor  # [N, 24] float32 rows of the struct Camera
+    cameras: Tensor  # [N, 25] float32 rows of the struct Camera
     starts: Tensor  # [N, 2] int64: each image's first pixel and first patch
     pixels: Tensor  # [P, 4] uint8
     errors: Tensor  # [n_patches] float32, by slot
@@ -175,6 +175,8 @@ class RayBatch(NamedTuple):
         targets: [R, 3] the pixels over those colours.
         chances: [R] how likely each ray was to be drawn, relative to the likeliest.
         slots: [R] int64, where the error of each ray's patch is kept.
+        images: [R] int64, each ray's photo.
+        places: [R, 2] where in its photo each ray is, in pixel coordinates.
     """
 
     origins: Tensor
@@ -184,12 +186,14 @@ class RayBatch(NamedTuple):
     targets: Tensor
     chances: Tensor
     slots: Tensor
+    images: Tensor
+    places: Tensor
 
 
 class Shot(NamedTuple):
     """One picture to render."""
 
-    camera: Tensor  # [24] float32, the struct Camera
+    camera: Tensor  # [25] float32, the struct Camera
     height: int
     width: int
     background: Tensor  # [3] float32

@@ -10,8 +10,9 @@ from ngp.reference import draw_rays as reference
 
 
 def _fake(pool: PixelPool, n: int, *_: float) -> tuple[Tensor, ...]:
-    new = pool.cameras.new_empty
-    return new(n, 3), new(n, 3), new(n), new(n, 3), new(n, 3), new(n), pool.starts.new_empty(n)
+    new, new_index = pool.cameras.new_empty, pool.starts.new_empty
+    rays = new(n, 3), new(n, 3), new(n), new(n, 3), new(n, 3), new(n)
+    return *rays, new_index(n), new_index(n), new(n, 2)
 
 
 _draw_rays = register(launchers.draw_rays, _fake)

@@ -40,7 +40,7 @@ _GRID = inputs.GridShape(3, 4, 9, (2, 3, 4, 6, 9, 13, 19, 27), 7)
 _SAMPLE_MLP = inputs.MlpShape(32, 16, 64, 1, "relu", "none", False)
 _RAY_MLP = inputs.MlpShape(31, 3, 64, 2, "relu", "sigmoid", False)
 _POSE = 1, 0, 0, 0.1, 0, 1, 0, -0.2, 0, 0, 1, -2.3
-_CAMERA = *_POSE, 9, 10, 5.3, 3.2, 0.1, 0, 0, 0, 0.01, 0, 11, 7
+_CAMERA = *_POSE, 9, 10, 5.3, 3.2, 0.1, 0, 0, 0, 0.01, 0, 0, 11, 7
 
 
 class Trial(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.io.images import READABLE_SUFFIXES
+from ngp.io.image_formats import READABLE_SUFFIXES
 from ngp.io.video import VideoWriter
 from ngp.pipeline.frame_folder import FrameFolder
 from ngp.pipeline.pictures import Background, depth_picture, normal_picture, thumbnail_camera

@@ -17,8 +17,6 @@ from ngp.geometry.flow import pixel_flow
 from ngp.geometry.gauge import Gauge
 from ngp.geometry.lie import SE3
 from ngp.native.inputs import PixelPool, RayBatch
-from ngp.reference.draw_rays import locate_slots
-from ngp.reference.lens import distort
 from ngp.volume import Composited
 
 _FIRST_STEP = 40  # Before it the field is fog, and its depths mean nothing.
@@ -34,7 +32,8 @@ _LAST_STEP_SIZE = 0.1
 
 
 class _Rays(NamedTuple):
-    slots: Tensor
+    images: Tensor
+    places: Tensor
     directions: Tensor
     backgrounds: Tensor
     errors: Tensor
@@ -59,7 +58,7 @@ class PoseRefiner:
         clear = 1 - rendered.opacity
         errors = rendered.color + clear[:, None] * batch.backgrounds - batch.targets
         distances = rendered.opacity * rendered.depth + clear * self._distance
-        rays = batch.slots, batch.directions, batch.backgrounds, errors, distances
+        rays = batch.images, batch.places, batch.directions, batch.backgrounds, errors, distances
         n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._poses)
         self._pending.append(_Rays(*(x[:n_kept] for x in rays)))
         if len(self._pending) == _STEPS_PER_UPDATE:
@@ -88,14 +87,12 @@ class PoseRefiner:
 
     def _normal_equations(self, rays: _Rays, span: float) -> tuple[Tensor, Tensor]:
         """Each camera's Hessian [N, 6, 6] and gradient [N, 6], in float64 on the CPU."""
-        pool = self._pool
-        _, photos = locate_slots(pool, rays.slots)
-        pose, focal, center, lens, size = pool.cameras[photos].split([12, 2, 2, 6, 2], dim=1)
+        pool, photos = self._pool, rays.images
+        pose, focal, _, size = pool.cameras[photos].split([12, 2, 9, 2], dim=1)
         directions = (rays.directions[:, None] @ pose.unflatten(1, (3, 4))[..., :3])[:, 0]
-        pixels = distort(directions[:, :2] / directions[:, 2:], lens) * focal + center
 
         reach = (span * focal[:, None, :1]).round().clamp_min(1)
-        around = pixels[:, None] + reach * pixels.new_tensor([[1, 0], [0, 1], [-1, 0], [0, -1]])
+        around = rays.places[:, None] + reach * focal.new_tensor([[1, 0], [0, 1], [-1, 0], [0, -1]])
         columns, rows = around.clamp_min(0).minimum(size[:, None] - 1).long().unbind(-1)
         rgba = pool.pixels[pool.starts[photos, :1] + rows * size[:, :1].long() + columns] / 255
         colors = rays.backgrounds[:, None].lerp(rgba[..., :3], rgba[..., 3:])

@@ -11,15 +11,9 @@ _RAYS_PER_SWEEP = 256
 _MAX_TRIES = 128 * _RAYS_PER_SWEEP
 
 
-def locate_slots(pool: PixelPool, slots: Tensor) -> tuple[Tensor, Tensor]:
-    """The patch whose error each slot holds, and that patch's image."""
-    patches = slots * pool.patch_stride % len(pool.errors)
-    return patches, torch.searchsorted(pool.starts[:, 1].contiguous(), patches, right=True) - 1
-
-
 def draw_rays(
     pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_chance: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Sweep the slots, keep each patch with its error as the chance, and take a pixel of it."""
     device, size, n_patches = pool.pixels.device, pool.patch_size, len(pool.errors)
     sweep_keys = random_bits(seed, torch.arange(0, n_rays, _RAYS_PER_SWEEP, device=device))[:, None]
@@ -31,7 +25,8 @@ def draw_rays(
     slots, chances = slots[stands][:n_rays], chances[stands][:n_rays]
     keys = random_bits(~sweep_keys, tries[:_RAYS_PER_SWEEP]).view(-1, 1)[:n_rays]
 
-    patches, images = locate_slots(pool, slots)
+    patches = slots * pool.patch_stride % n_patches
+    images = torch.searchsorted(pool.starts[:, 1].contiguous(), patches, right=True) - 1
     cameras, (first_pixels, first_patches) = pool.cameras[images], pool.starts[images].T
     sizes, in_image = cameras[:, -2:].long(), patches - first_patches
     n_columns = -(-sizes[:, 0] // size)
@@ -48,13 +43,15 @@ def draw_rays(
     shares = rgba[..., 3] * inside / sides**2
     color, alpha = (shares[..., None] * rgba[..., :3]).sum(dim=1), shares.sum(dim=1, keepdim=True)
 
-    backgrounds = random_unit(keys, draws[4:7])
+    backgrounds, middles = random_unit(keys, draws[4:7]), xy + 0.5 * sides
     return RayBatch(
         origins=cameras[:, 3:12:4].contiguous(),
-        directions=pixel_directions(cameras, xy + 0.5 * sides),
+        directions=pixel_directions(cameras, middles),
         jitter=random_unit(keys[:, 0], 7),
         backgrounds=backgrounds,
         targets=color + (1 - alpha) * backgrounds,
         chances=chances,
         slots=slots,
+        images=images,
+        places=middles,
     )

@@ -8,6 +8,9 @@ coefficients (k1, k2, k3, k4, p1, p2) and f = 1 + k1 r^2 + k2 r^4 + k3 r^6 + k4 
 
 The polynomial is a fit inside the picture. Further out it often turns round and heads back to
 the centre: it *folds*.
+
+A fisheye has the same polynomial, on points whose radius is their ray's angle to the axis and not
+the tangent of that angle.
 """
 
 import math
@@ -19,6 +22,7 @@ _N_NEWTON_STEPS = 10
 # Below this Jacobian determinant the lens counts as folded, and a Newton step is not trusted.
 _MIN_DETERMINANT = 1e-3
 _N_FOLD_PROBES = 1024
+_MIN_DEPTH = 1e-30
 
 
 def distort(xy: Tensor, distortion: Tensor) -> Tensor:
@@ -71,11 +75,26 @@ def undistort(xy: Tensor, distortion: Tensor) -> Tensor:
     return torch.stack([x, y], dim=-1)
 
 
+def to_image_plane(local: Tensor, fisheye: Tensor) -> Tensor:
+    """The ideal points [..., 2] of camera-frame points [..., 3]. `fisheye` is [..., 1] bool."""
+    across, depth = local[..., :2], local[..., 2:]
+    if not fisheye.any():
+        return across / depth.clamp_min(_MIN_DEPTH)
+    radius = across.square().sum(dim=-1, keepdim=True).clamp_min(_MIN_DEPTH).sqrt()
+    by_angle = torch.atan2(radius, depth) / radius
+    return across * torch.where(fisheye, by_angle, 1 / depth.clamp_min(_MIN_DEPTH))
+
+
+def from_image_plane(xy: Tensor, fisheye: Tensor) -> Tensor:
+    """Camera-frame directions [..., 3], of any length, through ideal points `xy` [..., 2]."""
+    angle = torch.linalg.vector_norm(xy, dim=-1, keepdim=True) * fisheye
+    return torch.cat([xy * torch.sinc(angle / math.pi), angle.cos()], dim=-1)
+
+
 def pixel_directions(cameras: Tensor, pixels: Tensor) -> Tensor:
-    """Unit world directions [..., 3] through `pixels` [..., 2] of `Camera` structs [..., 24]."""
-    pose, focal, center, distortion, _ = cameras.split([12, 2, 2, 6, 2], dim=-1)
-    xy = undistort((pixels - center) / focal, distortion)
-    local = torch.cat([xy, torch.ones_like(xy[..., :1])], dim=-1)
+    """Unit world directions [..., 3] through `pixels` [..., 2] of `Camera` structs [..., 25]."""
+    pose, focal, center, distortion, fisheye, _ = cameras.split([12, 2, 2, 6, 1, 2], dim=-1)
+    local = from_image_plane(undistort((pixels - center) / focal, distortion), fisheye)
     directions = (pose.unflatten(-1, (3, 4))[..., :3] * local[..., None, :]).sum(dim=-1)
     return directions / directions.norm(dim=-1, keepdim=True)
 

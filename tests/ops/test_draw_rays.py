@@ -12,12 +12,13 @@ from ngp.ops.draw_rays import draw_rays
 
 
 def two_cameras():
+    """The second is a fisheye that sees further round than straight sideways."""
     poses = ngp.Cameras.look_at(
         [[3, 0, 1], [0, 2, 2]], [0, 0, 0], [0, 0, 1], width=1, height=1, fov_y_degrees=40
     )
-    intrinsics, sizes = [[20, 21, 10, 6], [15, 15, 4, 9]], [[20, 13], [9, 17]]
-    distortion = [[0.1, -0.05, 0.01, 0, 0.004, -0.003], [0] * 6]
-    return ngp.Cameras(poses.world_from_camera, intrinsics, sizes, distortion)
+    intrinsics, sizes = [[20, 21, 10, 6], [5, 5, 4, 9]], [[20, 13], [9, 17]]
+    distortion = [[0.1, -0.05, 0.01, 0, 0.004, -0.003], [0.02, 0, 0, 0, 0, 0]]
+    return ngp.Cameras(poses.world_from_camera, intrinsics, sizes, distortion, [False, True])
 
 
 def pool_of(cameras, errors):
@@ -56,6 +57,8 @@ def test_each_ray_passes_through_the_centre_of_its_pixels(backend, footprint):
     pixels, _ = cameras.project((batch.origins + batch.directions).cpu())
     found = pixels[image.long(), range(200)].float()
     assert_close(found, torch.stack([x, y], dim=1) + 0.5, atol=1e-4, rtol=0)
+    assert_close(batch.places.cpu(), found, atol=1e-4, rtol=0)
+    assert batch.images.tolist() == image.tolist()
 
 
 def test_patches_are_drawn_in_proportion_to_their_error(backend):

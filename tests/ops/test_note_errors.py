@@ -9,7 +9,7 @@ from ngp.ops.note_errors import note_errors
 
 
 def batch_of(chances, slots):
-    return RayBatch(None, None, None, None, None, chances, slots)
+    return RayBatch(None, None, None, None, None, chances, slots, None, None)
 
 
 @given(n=st.sampled_from([0, 1, 33, 2500]), n_patches=st.sampled_from([200, 5000]))

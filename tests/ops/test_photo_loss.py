@@ -8,7 +8,7 @@ from ngp.ops.photo_loss import photo_loss
 
 
 def batch_of(backgrounds, targets, chances):
-    return RayBatch(None, None, None, backgrounds, targets, chances, None)
+    return RayBatch(None, None, None, backgrounds, targets, chances, None, None, None)
 
 
 @given(n=st.sampled_from([0, 1, 33, 2500]), knee=st.sampled_from([0.1, 2.0]))

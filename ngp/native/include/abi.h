@@ -268,6 +268,7 @@ struct Camera {
   float world_from_camera[3][4];
   float fx, fy, cx, cy;
   float distortion[6];  // k1, k2, k3, k4, p1, p2
+  float fisheye;        // 1 if radii on the sensor stand for angles, 0 if for their tangents
   float width, height;
 };
 
@@ -336,6 +337,8 @@ struct DrawRays {
   float* targets;      // the footprint's mean over that colour
   float* chances;
   int64_t* slots;
+  int64_t* images;
+  float* places;  // the footprint's centre, in its image's pixel coordinates
 };
 
 // Moves the error of each ray's patch towards the ray's own, if that is finite.

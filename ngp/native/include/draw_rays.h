@@ -51,8 +51,9 @@ NGP_INLINE void mean_pixel(const DrawRays& args, const Pick& pick, float (&mean)
 
 NGP_INLINE void write_ray(const DrawRays& args, int64_t ray, const Pick& pick) {
   const Camera& camera = args.cameras[pick.image];
+  const float u = pick.x + 0.5f * pick.side, v = pick.y + 0.5f * pick.side;
   float direction[3];
-  pixel_direction(camera, pick.x + 0.5f * pick.side, pick.y + 0.5f * pick.side, direction);
+  pixel_direction(camera, u, v, direction);
   const float inverse_length = 1 / sqrt(dot(direction, direction));
   float pixel[4];
   mean_pixel(args, pick, pixel);
@@ -64,6 +65,9 @@ NGP_INLINE void write_ray(const DrawRays& args, int64_t ray, const Pick& pick) {
     args.targets[ray * 3 + c] = pixel[c] + (1 - pixel[3]) * background;
   }
   args.jitter[ray] = random_unit(pick.key, 7);
+  args.images[ray] = pick.image;
+  args.places[ray * 2] = u;
+  args.places[ray * 2 + 1] = v;
 }
 
 }  // namespace ngp

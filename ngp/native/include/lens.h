@@ -1,4 +1,4 @@
-// From a place on the sensor to a ray, through OpenCV's lens model.
+// From a place on the sensor to a ray, through OpenCV's perspective and fisheye lens models.
 #pragma once
 
 #include "ngp/native/include/abi.h"
@@ -34,14 +34,31 @@ NGP_INLINE void undistort(const float (&distortion)[6], T& x, T& y) {
   }
 }
 
+// Turns a point whose radius is its ray's angle to the axis into that ray's unit direction.
+// The series for sin(angle) / angle and cos(angle) are exact to rounding up to half a turn.
+template <class T>
+NGP_INLINE void unroll_fisheye(T& x, T& y, T& z) {
+  const T square = x * x + y * y;
+  T sinc = splat<T>(1.f);
+  z = sinc;
+  for (int n = 18; n > 0; n -= 2) {
+    sinc = 1.f - square * sinc * (1.f / (n * (n + 1)));
+    z = 1.f - square * z * (1.f / (n * (n - 1)));
+  }
+  x *= sinc;
+  y *= sinc;
+}
+
 // The direction through pixel coordinates (u, v), not yet of unit length.
 template <class T>
 NGP_INLINE void pixel_direction(const Camera& camera, T u, T v, T (&direction)[3]) {
   T x = (u - camera.cx) * (1 / camera.fx), y = (v - camera.cy) * (1 / camera.fy);
+  T z = splat<T>(1.f);
   undistort(camera.distortion, x, y);
+  if (camera.fisheye != 0) unroll_fisheye(x, y, z);
   for (int axis = 0; axis < 3; ++axis) {
     const float* row = camera.world_from_camera[axis];
-    direction[axis] = row[0] * x + row[1] * y + row[2];
+    direction[axis] = row[0] * x + row[1] * y + row[2] * z;
   }
 }
 

@@ -11,7 +11,7 @@ from ngp.ops.launchers.launch import launch
 
 def draw_rays(
     pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_chance: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     empty = allocator(pool.cameras)
     batch = RayBatch(
         origins=empty(n_rays, 3),
@@ -21,6 +21,8 @@ def draw_rays(
         targets=empty(n_rays, 3),
         chances=empty(n_rays),
         slots=empty(n_rays, dtype=torch.int64),
+        images=empty(n_rays, dtype=torch.int64),
+        places=empty(n_rays, 2),
     )
     launch(
         abi.DrawRays(

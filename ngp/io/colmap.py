@@ -1,0 +1,94 @@
+"""A COLMAP project, restated as the content of a transforms.json."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from ngp.errors import InputError
+from ngp.io.colmap_files import CameraRecord, ImageRecord, read_cameras, read_images, read_points
+from ngp.io.paths import PathResolver, exists, list_folder
+from ngp.io.repairs import Repairs
+from ngp.io.transforms import Transforms
+
+__all__ = ["find_models", "read_colmap"]
+
+_MODEL_PLACES = (".", "sparse", "colmap/sparse")
+
+
+def find_models(scene: Path) -> list[Path]:
+    """The model folders in a project's folder, or that folder itself if it is one."""
+    for place in (scene / name for name in _MODEL_PLACES):
+        if _file(place, "cameras"):
+            return [place]
+        if exists(place) and place.is_dir() and (place != scene or scene.name == "sparse"):
+            if models := [entry for entry in list_folder(place) if _file(entry, "cameras")]:
+                return models
+    return []
+
+
+def read_colmap(scene: Path, models: list[Path], repairs: Repairs) -> Transforms:
+    """The one of `models` that has the most images."""
+    images_of = {model: read_images(_required(model, "images")) for model in models}
+    model = max(models, key=lambda model: len(images_of[model]))
+    if len(models) > 1:
+        repairs.note(f"took the largest of {len(models)} COLMAP models", model.name)
+    if not (images := images_of[model]):
+        raise InputError(f"{_required(model, 'images')} lists no image. Estimate the poses again.")
+    cameras = {camera.id: _keys(camera) for camera in read_cameras(_required(model, "cameras"))}
+
+    root = _project_folder(scene, model)
+    resolver = PathResolver(root, repairs)
+    prefix, has_masks = "images/" * _has_images(root, repairs), exists(root / "masks")
+    frames = []
+    for image in images:
+        if image.camera_id not in cameras:
+            raise InputError(
+                f"{model}: {image.name} has camera {image.camera_id}, which "
+                f"{_required(model, 'cameras').name} lacks. Use the files of one model."
+            )
+        frame = {"file_path": prefix + image.name, "transform_matrix": _camera_from_world(image)}
+        if has_masks and (mask := resolver.find(f"masks/{image.name}")):
+            frame["mask_path"] = resolver.name_of(mask)
+            repairs.note("left out the pixels that are black in", "masks/")
+        frames.append(frame | cameras[image.camera_id])
+
+    document = {"pose_convention": "opencv_world_to_camera", "frames": frames}
+    points_file = _file(model, "points3D")
+    points = read_points(points_file) if points_file else None
+    return Transforms(model, document, repairs, folder=root, points=points)
+
+
+def _file(model: Path, stem: str) -> Path | None:
+    return next(filter(exists, (model / f"{stem}.bin", model / f"{stem}.txt")), None)
+
+
+def _required(model: Path, stem: str) -> Path:
+    if file := _file(model, stem):
+        return file
+    raise InputError(f"{model} has no {stem}.bin or {stem}.txt. Copy the whole COLMAP model.")
+
+
+def _project_folder(scene: Path, model: Path) -> Path:
+    """Where the images are: `scene`, unless that was given as `sparse` or `sparse/0`."""
+    for sparse in (model, model.parent):
+        if sparse.name == "sparse" and scene.is_relative_to(sparse):
+            return sparse.parent
+    return scene
+
+
+def _has_images(root: Path, repairs: Repairs) -> bool:
+    return exists(root / "images") or bool(PathResolver(root, repairs).reduced_folders("images"))
+
+
+def _keys(camera: CameraRecord) -> dict[str, Any]:
+    lens = {"fl_x" if key == "f" else key: value for key, value in camera.parameters.items()}
+    return {"camera_model": camera.model, "w": camera.width, "h": camera.height, **lens}
+
+
+def _camera_from_world(image: ImageRecord) -> list[list[float]] | None:
+    (w, *xyz), translation = image.pose[:4], image.pose[4:]
+    if not 1e-6 < np.abs(image.pose[:4]).max() < 1e6:
+        return None
+    return np.column_stack([Rotation.from_quat([*xyz, w]).as_matrix(), translation]).tolist()

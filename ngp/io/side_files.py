@@ -1,0 +1,81 @@
+"""Finding the masks, alpha and depth map of a transforms.json frame, and fitting them to its image."""
+
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ngp.errors import InputError
+from ngp.io.calibration import Calibration, Keys, is_on, same_shape
+from ngp.io.image_file import ImageFile, Layer, layer_size
+from ngp.io.images import ImageHeader, inverse_orientation
+from ngp.io.json_file import as_number
+from ngp.io.paths import PathResolver, exists
+
+__all__ = ["SideFiles"]
+
+_COLOR_KEYS = {"black_transparent": 0, "white_transparent": 255}
+
+
+@dataclass(frozen=True)
+class SideFiles:
+    """What a frame's `keys`, with the top level's among them, add to the image of `header`."""
+
+    keys: Keys
+    header: ImageHeader
+    calibration: Calibration
+    resolver: PathResolver
+    note: Callable[[str], None]
+
+    def attach(self, file: ImageFile) -> ImageFile:
+        path = file.path
+        depth_key = "depth_path" if "depth_path" in self.keys else "depth_file_path"
+        return replace(
+            file,
+            mask=self._listed("mask_path", any_scale=False),
+            inverted_mask=self._beside(path, f"dynamic_mask_{path.stem}.png"),
+            alpha=self._beside(path, f"{path.stem}.alpha{path.suffix}")
+            or self._beside(path, f"{path.name}.alpha{path.suffix}"),
+            color_keys=tuple(level for k, level in _COLOR_KEYS.items() if is_on(self.keys.get(k))),
+            depth=self._listed(depth_key, any_scale=True),
+            depth_unit=self._depth_unit(),
+        )
+
+    def _listed(self, key: str, *, any_scale: bool) -> Layer | None:
+        listed = self.keys.get(key, "")
+        if not isinstance(listed, str):
+            raise InputError(f'"{key}" must name a file, not {reprlib.repr(listed)}.')
+        if not listed.strip():
+            return None
+        if found := self.resolver.find_or_reduced(listed):
+            return self._fitted(found[0], any_scale=any_scale or found[1] > 1)
+        self.note(f'did without the file that "{key}" names, as it is missing')
+        return None
+
+    def _beside(self, image: Path, name: str) -> Layer | None:
+        path = image.with_name(name)
+        return self._fitted(path, any_scale=False) if exists(path) else None
+
+    def _fitted(self, path: Path, *, any_scale: bool) -> Layer:
+        """A layer has the image's size or the camera's, in the stored pixel order or upright."""
+        size, orientation = layer_size(path), self.header.orientation
+        used, declared = self.calibration.size, self.calibration.declared_size
+        candidates = [(size, 1)]
+        if orientation >= 5:
+            turn = orientation if self.calibration.upright else inverse_orientation(orientation)
+            candidates.append((size[::-1], turn))
+        for turned_size, turn in candidates:
+            if turned_size in (used, declared) or (any_scale and same_shape(turned_size, used)):
+                return Layer(path, turn)
+        raise InputError(
+            f"{path} is {size[0]}x{size[1]}, but its image is {used[0]}x{used[1]}. "
+            "Export it at the image's size."
+        )
+
+    def _depth_unit(self) -> float | None:
+        for key in ("integer_depth_scale", "depth_unit_scale_factor"):
+            if key in self.keys:
+                if (unit := as_number(self.keys[key], key)) <= 0:
+                    raise InputError(f'"{key}" must be positive, not {unit:g}.')
+                return unit
+        return None
