@@ -4,12 +4,12 @@
     pictures = scene.render(ngp.camera_path(scene, "orbit"))
 
 The parts are ordinary PyTorch modules, in `ngp.nn`, `ngp.volume` and `ngp.fields`.
-`ngp.solver` is a differentiable least-squares layer.
+`ngp.mesh` is a differentiable mesh renderer, and `ngp.solver` a least-squares layer.
 """
 
 from importlib.metadata import PackageNotFoundError, version
 
-from ngp import compat, fields, geometry, io, nn, ops, solver, volume
+from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, volume
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
 from ngp.geometry import Bounds, Cameras
 from ngp.io.dataset import Dataset, load_dataset
@@ -59,6 +59,7 @@ __all__ = [
     "io",
     "load",
     "load_dataset",
+    "mesh",
     "nn",
     "ops",
     "place_photo",

@@ -6,21 +6,19 @@ picture's top left corner, so the first pixel's centre is (0.5, 0.5).
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from ngp.errors import InputError
+from ngp.geometry.arrays import TensorLike, as_float64
 from ngp.reference.lens import distort_unfolded, from_image_plane, to_image_plane, undistort
 
 __all__ = ["Cameras"]
-
-TensorLike = Tensor | ArrayLike
 
 # Passes rotations that went through float32 or were printed with four decimals.
 _RIGID_TOLERANCE = 1e-3
@@ -39,6 +37,8 @@ class Cameras:
         sizes: [N, 2] int64 (width, height).
         distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in `ngp.reference.lens`.
         fisheye: [N] bool, whether the lens is OpenCV's equidistant fisheye and not a perspective.
+        orthographic: [N] bool, whether the rays are parallel. fx and fy are then pixels per unit.
+            Only meshes can be rendered through such a camera.
     """
 
     world_from_camera: Tensor
@@ -46,6 +46,7 @@ class Cameras:
     sizes: Tensor
     distortion: Tensor
     fisheye: Tensor
+    orthographic: Tensor
 
     def __init__(
         self,
@@ -54,6 +55,7 @@ class Cameras:
         sizes: TensorLike,
         distortion: TensorLike | None = None,
         fisheye: TensorLike = False,
+        orthographic: TensorLike = False,
     ) -> None:
         poses = _rows("world_from_camera", world_from_camera, (4, 4))
         n, device = len(poses), poses.device
@@ -67,7 +69,9 @@ class Cameras:
         object.__setattr__(self, "intrinsics", intrinsics)
         object.__setattr__(self, "sizes", sizes.long())
         object.__setattr__(self, "distortion", distortion.to(device))
-        object.__setattr__(self, "fisheye", _rows("fisheye", fisheye, (), n).to(device) != 0)
+        for name, flag in (("fisheye", fisheye), ("orthographic", orthographic)):
+            object.__setattr__(self, name, _rows(name, flag, (), n).to(device) != 0)
+        _require(~(self.fisheye & self.orthographic), "the lens", "is both fisheye and orthographic")
 
     @classmethod
     def look_at(
@@ -90,16 +94,8 @@ class Cameras:
         eyes = _rows("eyes", eyes, (3,))
         forward = _rows("target", target, (3,), len(eyes)).to(eyes.device) - eyes
         up = _rows("up", up, (3,), len(eyes)).to(eyes.device)
-        _require(forward.norm(dim=-1) > 0, "target", "must differ from the eye")
-        _require(up.norm(dim=-1) > 0, "up", "must not be zero")
-        forward, up = normalize(forward, dim=-1, eps=0), normalize(up, dim=-1, eps=0)
-
-        along_up = torch.linalg.cross(forward, up).norm(dim=-1, keepdim=True) < 1e-9
-        spare_up = torch.eye(3).to(eyes)[forward.abs().argmin(dim=-1)]
-        right = normalize(torch.linalg.cross(forward, torch.where(along_up, spare_up, up)), dim=-1)
-        down = torch.linalg.cross(forward, right)
         last_row = eyes.new_tensor([0, 0, 0, 1]).expand(len(eyes), 1, 4)
-        poses = torch.cat([torch.stack([right, down, forward, eyes], dim=-1), last_row], dim=1)
+        poses = torch.cat([torch.cat([facing(forward, up), eyes[..., None]], dim=2), last_row], dim=1)
         focal = height / 2 / math.tan(math.radians(fov_y_degrees) / 2)
         return cls(poses, [focal, focal, width / 2, height / 2], [width, height])
 
@@ -133,6 +129,11 @@ class Cameras:
         """The cameras' positions in the world, [N, 3]."""
         return self.world_from_camera[:, :3, 3]
 
+    @property
+    def bend_lines(self) -> bool:
+        """Whether any lens may image a straight line as a curve."""
+        return self._lens_matters() or bool(self.fisheye.any())
+
     def resized(self, width: int, height: int) -> "Cameras":
         """The same views, each stretched over `width` by `height` pixels."""
         size = _rows("sizes", [width, height], (2,), len(self)).to(self.intrinsics)
@@ -150,15 +151,18 @@ class Cameras:
         Returns:
             Origins and unit directions, both [N, ..., 3] float64.
         """
-        pixels = self._pixel_centers() if pixels is None else _float64("pixels", pixels)
+        pixels = self._pixel_centers() if pixels is None else as_float64("pixels", pixels)
         pixels = self._per_camera("pixels", pixels, 2)
         shape = (*pixels.shape[:-1], 3)
         xy = (pixels.flatten(1, -2) - self.intrinsics[:, None, 2:]) / self.intrinsics[:, None, :2]
         if self._lens_matters():
             xy = undistort(xy, self.distortion[:, None])
-        local = from_image_plane(xy, self.fisheye[:, None, None])
-        directions = normalize(local @ self.world_from_camera[:, :3, :3].mT, dim=-1)
-        return self.centers[:, None].expand_as(directions).reshape(shape), directions.reshape(shape)
+        axes, origins = self.world_from_camera[:, :3, :3].mT, self.centers[:, None]
+        if self.orthographic.any():
+            parallel = self.orthographic[:, None, None]
+            origins, xy = origins + (xy * parallel) @ axes[:, :2], xy * ~parallel
+        directions = normalize(from_image_plane(xy, self.fisheye[:, None, None]) @ axes, dim=-1)
+        return origins.expand_as(directions).reshape(shape), directions.reshape(shape)
 
     def project(self, points: TensorLike) -> tuple[Tensor, Tensor]:
         """Where the lenses image world `points`, [P, 3] for all cameras or [N, ..., 3].
@@ -168,17 +172,19 @@ class Cameras:
             outside the field of view lands outside the picture. Where the depth is not positive
             the pixel of a perspective camera is finite but means nothing.
         """
-        points = self._per_camera("points", _float64("points", points), 3)
+        points = self._per_camera("points", as_float64("points", points), 3)
         shape = points.shape[:-1]
         local = (points.flatten(1, -2) - self.centers[:, None]) @ self.world_from_camera[:, :3, :3]
         xy = to_image_plane(local, self.fisheye[:, None, None])
+        if self.orthographic.any():
+            xy = torch.where(self.orthographic[:, None, None], local[..., :2], xy)
         if self._lens_matters():
             xy = distort_unfolded(xy, self.distortion[:, None])
         pixels = xy * self.intrinsics[:, None, :2] + self.intrinsics[:, None, 2:]
         return pixels.reshape(*shape, 2), local[..., 2].reshape(shape)
 
     def _tensors(self) -> tuple[Tensor, ...]:
-        return self.world_from_camera, self.intrinsics, self.sizes, self.distortion, self.fisheye
+        return tuple(getattr(self, member.name) for member in fields(self))
 
     def _lens_matters(self) -> bool:
         return self.distortion.requires_grad or bool(self.distortion.any())
@@ -201,27 +207,20 @@ class Cameras:
         return batch.to(self.intrinsics.device).expand(len(self), *batch.shape[1:])
 
 
-def _float64(name: str, values: Any) -> Tensor:
-    if isinstance(values, Tensor):
-        return values.double()
-    try:
-        if isinstance(values, list | tuple) and _holds_tensor(values):
-            # Going through NumPy would cut the graphs of tensors inside the list.
-            return torch.stack([_float64(name, value) for value in values])
-        return torch.from_numpy(np.array(values, dtype=np.float64))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from error
-
-
-def _holds_tensor(values: Any) -> bool:
-    if isinstance(values, list | tuple):
-        return any(map(_holds_tensor, values))
-    return isinstance(values, Tensor)
+def facing(forward: Tensor, up: Tensor) -> Tensor:
+    """World-from-camera rotations [N, 3, 3] that look along `forward` [N, 3], with `up` on top."""
+    _require(forward.norm(dim=-1) > 0, "target", "must differ from the eye")
+    _require(up.norm(dim=-1) > 0, "up", "must not be zero")
+    forward, up = normalize(forward, dim=-1, eps=0), normalize(up, dim=-1, eps=0)
+    along_up = torch.linalg.cross(forward, up).norm(dim=-1, keepdim=True) < 1e-9
+    spare_up = torch.eye(3).to(forward)[forward.abs().argmin(dim=-1)]
+    right = normalize(torch.linalg.cross(forward, torch.where(along_up, spare_up, up)), dim=-1)
+    return torch.stack([right, torch.linalg.cross(forward, right), forward], dim=-1)
 
 
 def _rows(name: str, values: TensorLike, shape: tuple[int, ...], n: int | None = None) -> Tensor:
     """`values` as finite float64 [n, *shape]. A single row is repeated."""
-    given = _float64(name, values)
+    given = as_float64(name, values)
     rows = given[None] if given.shape == shape else given
     if rows.shape[1:] != shape or (n is not None and len(rows) not in (1, n)):
         expected = ", ".join(map(str, ("N" if n is None else n, *shape)))

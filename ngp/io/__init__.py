@@ -6,6 +6,7 @@ from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import plot_pose_graph
 from ngp.io.images import read_image, write_image
+from ngp.io.mesh_file import read_mesh, write_mesh
 from ngp.io.photos import Photos
 from ngp.io.video import VideoWriter
 from ngp.io.views import Views
@@ -23,7 +24,9 @@ __all__ = [
     "plot_pose_graph",
     "read_g2o",
     "read_image",
+    "read_mesh",
     "write_atomically",
     "write_g2o",
     "write_image",
+    "write_mesh",
 ]

@@ -21,14 +21,7 @@ def as_input(
 
     It must be floating-point, on the same device, and of `shape`, where None is any size.
     """
-    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
-        found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise TypeError(f"{name} must be a floating-point tensor, got {found}")
-    if tensor.ndim != len(shape) or any(
-        size not in (None, found) for size, found in zip(shape, tensor.shape, strict=True)
-    ):
-        expected = ", ".join("N" if size is None else str(size) for size in shape)
-        raise InputError(f"{name} must have shape [{expected}], got {list(tensor.shape)}")
+    check_floats(name, tensor, shape)
     check_device(name, tensor, like)
     dtype = tensor.dtype if keep_double and tensor.dtype == torch.float64 else compute_dtype(like)
     return tensor.to(dtype).contiguous()
@@ -41,6 +34,30 @@ def as_rows(
     n_leading = max(0, tensor.ndim - 1) if isinstance(tensor, Tensor) else 0
     tensor = as_input(name, tensor, [*[None] * n_leading, width], like, keep_double)
     return tensor if n_leading == 1 else tensor.view(-1, width)
+
+
+def check_floats(name: str, tensor: Tensor, shape: Sequence[int | None]) -> None:
+    if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+        raise TypeError(f"{name} must be a floating-point tensor, got {_kind(tensor)}")
+    _check_shape(name, tensor, shape)
+
+
+def check_indices(name: str, tensor: Tensor, shape: Sequence[int | None]) -> None:
+    if not isinstance(tensor, Tensor) or tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must be a tensor of int64 or int32, got {_kind(tensor)}")
+    _check_shape(name, tensor, shape)
+
+
+def _kind(value: object) -> object:
+    return value.dtype if isinstance(value, Tensor) else type(value).__name__
+
+
+def _check_shape(name: str, tensor: Tensor, shape: Sequence[int | None]) -> None:
+    if tensor.ndim != len(shape) or any(
+        size not in (None, found) for size, found in zip(shape, tensor.shape, strict=True)
+    ):
+        expected = ", ".join("N" if size is None else str(size) for size in shape)
+        raise InputError(f"{name} must have shape [{expected}], got {list(tensor.shape)}")
 
 
 def check_device(name: str, tensor: Tensor, like: Tensor) -> None:

@@ -1,0 +1,33 @@
+"""Errors that say so when a program asks a front end for a name that only the original has."""
+
+import dis
+import sys
+from types import ModuleType
+from typing import Any, NoReturn
+
+_PREFIX = "ngp.compat."
+
+
+def explain_missing_names(module: ModuleType) -> None:
+    def missing(name: str) -> NoReturn:
+        # `from module import name` would replace an AttributeError by a message of its own.
+        caller = sys._getframe(1)
+        importing = dis.opname[caller.f_code.co_code[caller.f_lasti]] == "IMPORT_FROM"
+        raise (ImportError if importing else AttributeError)(_message(f"{module.__name__}.{name}"))
+
+    vars(module).setdefault("__getattr__", missing)
+    if _LastFinder not in sys.meta_path:
+        sys.meta_path.append(_LastFinder)
+
+
+class _LastFinder:
+    @staticmethod
+    def find_spec(name: str, *_: Any) -> None:
+        root = name.partition(".")[0]
+        if getattr(sys.modules.get(root), "__name__", None) == _PREFIX + root:
+            raise ModuleNotFoundError(_message(name), name=name)
+
+
+def _message(name: str) -> str:
+    name = name.removeprefix(_PREFIX)
+    return f"{name} is not part of fused-ngp's front end for {name.partition('.')[0]}."

@@ -1,0 +1,65 @@
+"""Meshes from files and to files, in the format that the name ends in."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from ngp.errors import InputError
+from ngp.io import mesh_glb, mesh_obj, mesh_ply
+from ngp.io.mesh_parts import read_bytes
+from ngp.io.paths import absolute_path
+from ngp.io.repairs import Repairs
+from ngp.mesh.mesh import Mesh
+
+__all__ = ["read_mesh", "write_mesh"]
+
+_FORMATS = {".obj": mesh_obj, ".ply": mesh_ply, ".glb": mesh_glb}
+# Up to this far from the origin, in units of its own size, a mesh loses nothing to float32.
+_FLOAT32_REACH = 64
+
+
+def read_mesh(path: str | os.PathLike[str]) -> Mesh:
+    """The triangles of an OBJ, PLY or GLB file as one mesh on the CPU, with their materials.
+
+    Vertices are float32, or float64 if they are far from the origin. A missing texture or material
+    file gives an `NgpWarning`.
+    """
+    path = absolute_path(path)
+    reader, repairs = _FORMATS[check_mesh_name(path)], Repairs(path)
+    mesh: Mesh = reader.read(read_bytes(path), path, repairs)
+    if not len(mesh.faces):
+        raise InputError(f"{path} has no faces. Is it a point cloud, or cut off?")
+    repairs.warn()
+    finite = mesh.vertices[mesh.vertices.isfinite().all(1)]
+    far = len(finite) and finite.abs().max() > _FLOAT32_REACH * (finite.amax(0) - finite.amin(0)).max()
+    return mesh.replace(vertices=mesh.vertices.to(torch.float64 if far else torch.float32))
+
+
+def write_mesh(path: str | os.PathLike[str], mesh: Mesh) -> None:
+    """Write an OBJ (with an MTL and PNGs beside it), a PLY or a GLB, each file atomically.
+
+    A PLY keeps no materials, but has their colours at its vertices.
+    """
+    writer = _FORMATS[check_mesh_name(path)]
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be an ngp.mesh.Mesh, got {type(mesh).__name__}")
+    if not len(mesh.faces):
+        raise InputError(f"Cannot write {path}: the mesh has no faces.")
+    check_storable(path, mesh)
+    with torch.no_grad():
+        writer.write(Path(path), mesh.to("cpu"))
+
+
+def check_storable(file: object, mesh: Mesh) -> None:
+    for name in ("vertices", "colors", "normals", "uvs"):
+        if (values := getattr(mesh, name)) is not None and not values.isfinite().all():
+            row = int((~values.isfinite()).nonzero()[0, 0])
+            raise InputError(f"Cannot write {file}: row {row} of the {name} is not finite.")
+
+
+def check_mesh_name(path: str | os.PathLike[str]) -> str:
+    """The suffix of a mesh file's name, in lower case."""
+    if (suffix := Path(path).suffix.lower()) not in _FORMATS:
+        raise InputError(f"{path} is not the name of a mesh file: those end in {', '.join(_FORMATS)}.")
+    return suffix

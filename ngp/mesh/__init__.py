@@ -1,0 +1,38 @@
+"""Triangle meshes, and a differentiable renderer for them on the same cameras as the field.
+
+    pictures = ngp.mesh.render(ngp.io.read_mesh("cow.obj"), cameras, light=PointLight([0, 2, 3]))
+
+`render` and `silhouettes` do the whole job. A shader of your own starts from `rasterize`.
+"""
+
+from ngp.mesh.blending import Soft
+from ngp.mesh.chamfer import chamfer_distance, sample_surface
+from ngp.mesh.fragments import Fragments
+from ngp.mesh.icosphere import icosphere
+from ngp.mesh.lights import AmbientLight, DirectionalLight, PointLight
+from ngp.mesh.losses import edge_loss, laplacian_loss, normal_consistency_loss
+from ngp.mesh.materials import Material, Texture
+from ngp.mesh.mesh import Mesh
+from ngp.mesh.rasterizer import RasterSettings, rasterize
+from ngp.mesh.rendering import render, silhouettes
+
+__all__ = [
+    "AmbientLight",
+    "DirectionalLight",
+    "Fragments",
+    "Material",
+    "Mesh",
+    "PointLight",
+    "RasterSettings",
+    "Soft",
+    "Texture",
+    "chamfer_distance",
+    "edge_loss",
+    "icosphere",
+    "laplacian_loss",
+    "normal_consistency_loss",
+    "rasterize",
+    "render",
+    "sample_surface",
+    "silhouettes",
+]

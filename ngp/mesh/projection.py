@@ -1,0 +1,111 @@
+"""From the world to the pictures."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ngp.errors import InputError
+from ngp.geometry.cameras import Cameras
+from ngp.mesh.batch import Batch
+
+MAX_SIDE = 16_384
+# Nothing that matters is nearer, and pixel coordinates on that plane are within float32's reach.
+_NEAR_OVER_MEDIAN = 1e-6
+
+
+class Viewpoints(NamedTuple):
+    """Cameras as the rasterizer needs them. Unlike `Cameras`, they may shear, scale and mirror.
+
+    Attributes:
+        eyes: [1 or N, 3].
+        axes: [1 or N, 3, 3]. A point is at (point - eye) @ axes in OpenCV's camera axes.
+        intrinsics: [1 or N, 4] (fx, fy, cx, cy).
+        lenses: The cameras, if they bend straight lines.
+    """
+
+    eyes: Tensor
+    axes: Tensor
+    intrinsics: Tensor
+    width: int
+    height: int
+    perspective: bool
+    lenses: Cameras | None = None
+
+    @classmethod
+    def of(cls, cameras: Cameras) -> "Viewpoints":
+        if not isinstance(cameras, Cameras):
+            raise TypeError(f"cameras must be ngp.Cameras, got {type(cameras).__name__}")
+        kinds = torch.cat([cameras.sizes, cameras.orthographic[:, None]], dim=1)
+        if not len(cameras) or (kinds != kinds[0]).any():
+            raise InputError(
+                f"cameras must be at least one, and share one size and one projection, got {cameras}"
+            )
+        width, height, orthographic = kinds[0].tolist()
+        axes, lenses = cameras.world_from_camera[:, :3, :3], cameras if cameras.bend_lines else None
+        return cls(cameras.centers, axes, cameras.intrinsics, width, height, not orthographic, lenses)
+
+
+class Projection(NamedTuple):
+    """A batch's vertices on its pictures, before clipping.
+
+    Attributes:
+        points: [N * n_slots, 3] (column * w, row * w, depth), where w is the depth for a
+            perspective camera and 1 for an orthographic one. Straight lines are straight in these.
+        near: The depth at which faces are cut.
+        cuts: Whether any vertex is nearer.
+    """
+
+    batch: Batch
+    points: Tensor
+    perspective: bool
+    near: float
+    cuts: bool
+
+    def homogeneous(self) -> Tensor:
+        """(column * w, row * w, w), without gradients."""
+        points = self.points.detach()
+        return points if self.perspective else torch.cat([points[:, :2], 1 + 0 * points[:, 2:]], 1)
+
+    def on_screen(self, points: Tensor) -> Tensor:
+        """(column, row, depth) of points like `points`. Those behind the camera stay behind it."""
+        if not self.perspective:
+            return points
+        xy, depth = points.split([2, 1], dim=-1)
+        return torch.cat([xy / torch.where(depth > 1e-15, depth, 1), depth * (depth > 1e-15)], dim=-1)
+
+
+def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Projection:
+    eyes, axes, intrinsics, width, height, perspective, lenses = viewpoints
+    if not 1 <= min(width, height) <= max(width, height) <= MAX_SIDE:
+        raise InputError(f"a picture's sides must be 1 to {MAX_SIDE:,} pixels, got {width}x{height}")
+    if len(batch) * width * height >= 2**31:
+        raise InputError("a batch may have 2^31 - 1 pixels. Render fewer images at once.")
+
+    focal, center = intrinsics[:, None, :2], intrinsics[:, None, 2:]
+    across = axes[..., :2] * focal + axes[..., 2:] * center * perspective
+    matrices = torch.cat([across, axes[..., 2:].expand(len(across), -1, -1)], dim=-1)
+    with torch.autocast(batch.like.device.type, enabled=False):
+        # Not a matrix product, which a program may have allowed to round to 10 bits.
+        x, y, z = batch.seen_from(eyes)[..., None].unbind(-2)
+        rows = matrices.to(batch.like)[:, None].unbind(-2)
+        points = (x * rows[0]).addcmul(y, rows[1]).addcmul(z, rows[2])
+    if not perspective:
+        points = points + torch.nn.functional.pad(center, (0, 1)).to(points)
+    depths = points[..., 2:]
+    near, cuts = _near_plane(depths.detach(), near)
+    if lenses is not None:
+        vertices = batch.per_vertex(lambda mesh: mesh.vertices)
+        each = lenses[[0] * len(batch)] if len(lenses) == 1 else lenses
+        pixels = each.project(vertices)[0].clamp(-1e12, 1e12).to(points)
+        bent = torch.cat([pixels * depths if perspective else pixels, depths], dim=-1)
+        points = torch.where(depths > near, bent, points)
+    return Projection(batch, points.flatten(0, 1), perspective, near, cuts)
+
+
+def _near_plane(depths: Tensor, given: float | None) -> tuple[float, bool]:
+    nearest, farthest = map(float, depths.aminmax()) if depths.numel() else (0.0, 0.0)
+    near = _NEAR_OVER_MEDIAN * farthest if given is None else given
+    if given is None and nearest < near:  # Only now is the median worth its time.
+        near = _NEAR_OVER_MEDIAN * float(depths.abs().median())
+    return max(near, 0.0), near > max(nearest, 0.0)
