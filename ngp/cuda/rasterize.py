@@ -21,7 +21,11 @@ def rasterize(args: Filled) -> None:
     sorts = args.faces and raster.n_layers > 1
     depths = allocator(args.given["offsets"])(args.n_fragments) if sorts else None
     bins = _bins(raster, *raster.bins)
-    run(_PROGRAM, abi.RasterizeBins(rasterize=args, bins=bins, depths=depths), bins.n_tiles * TILE**2)
+    run(
+        _PROGRAM,
+        abi.RasterizeBins(rasterize=args, bins=bins, depths=depths),
+        bins.n_tiles * TILE**2,
+    )
 
 
 def _bin_faces(raster: Filled) -> tuple[Tensor, Tensor]:
@@ -37,4 +41,6 @@ def _bin_faces(raster: Filled) -> tuple[Tensor, Tensor]:
 
 def _bins(raster: Filled, ends: Tensor, entries: Tensor | None) -> Filled:
     n_entries = 0 if entries is None else len(entries)
-    return abi.Bins(raster=raster, n_tiles=len(ends), n_entries=n_entries, ends=ends, entries=entries)
+    return abi.Bins(
+        raster=raster, n_tiles=len(ends), n_entries=n_entries, ends=ends, entries=entries
+    )

@@ -64,7 +64,9 @@ class Bounds:
 def camera_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
     """The cameras in the normalised frame, as [N, 25] float32 rows of the kernels' struct."""
     if cameras.orthographic.any():
-        raise InputError("A field needs perspective or fisheye cameras. Orthographic ones are for meshes.")
+        raise InputError(
+            "A field needs perspective or fisheye cameras. Orthographic ones are for meshes."
+        )
     poses = bounds.normalize_poses(cameras.world_from_camera).flatten(1)
     lenses = cameras.intrinsics, cameras.distortion, cameras.fisheye[:, None]
     return torch.cat([poses, *lenses, cameras.sizes], dim=1).detach().float()

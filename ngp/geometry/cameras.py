@@ -71,7 +71,9 @@ class Cameras:
         object.__setattr__(self, "distortion", distortion.to(device))
         for name, flag in (("fisheye", fisheye), ("orthographic", orthographic)):
             object.__setattr__(self, name, _rows(name, flag, (), n).to(device) != 0)
-        _require(~(self.fisheye & self.orthographic), "the lens", "is both fisheye and orthographic")
+        _require(
+            ~(self.fisheye & self.orthographic), "the lens", "is both fisheye and orthographic"
+        )
 
     @classmethod
     def look_at(
@@ -95,7 +97,9 @@ class Cameras:
         forward = _rows("target", target, (3,), len(eyes)).to(eyes.device) - eyes
         up = _rows("up", up, (3,), len(eyes)).to(eyes.device)
         last_row = eyes.new_tensor([0, 0, 0, 1]).expand(len(eyes), 1, 4)
-        poses = torch.cat([torch.cat([facing(forward, up), eyes[..., None]], dim=2), last_row], dim=1)
+        poses = torch.cat(
+            [torch.cat([facing(forward, up), eyes[..., None]], dim=2), last_row], dim=1
+        )
         focal = height / 2 / math.tan(math.radians(fov_y_degrees) / 2)
         return cls(poses, [focal, focal, width / 2, height / 2], [width, height])
 

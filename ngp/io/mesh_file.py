@@ -32,7 +32,10 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
         raise InputError(f"{path} has no faces. Is it a point cloud, or cut off?")
     repairs.warn()
     finite = mesh.vertices[mesh.vertices.isfinite().all(1)]
-    far = len(finite) and finite.abs().max() > _FLOAT32_REACH * (finite.amax(0) - finite.amin(0)).max()
+    far = (
+        len(finite)
+        and finite.abs().max() > _FLOAT32_REACH * (finite.amax(0) - finite.amin(0)).max()
+    )
     return mesh.replace(vertices=mesh.vertices.to(torch.float64 if far else torch.float32))
 
 
@@ -61,5 +64,7 @@ def check_storable(file: object, mesh: Mesh) -> None:
 def check_mesh_name(path: str | os.PathLike[str]) -> str:
     """The suffix of a mesh file's name, in lower case."""
     if (suffix := Path(path).suffix.lower()) not in _FORMATS:
-        raise InputError(f"{path} is not the name of a mesh file: those end in {', '.join(_FORMATS)}.")
+        raise InputError(
+            f"{path} is not the name of a mesh file: those end in {', '.join(_FORMATS)}."
+        )
     return suffix

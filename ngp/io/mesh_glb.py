@@ -77,8 +77,14 @@ def _from_trimesh(given: Any, pictures: dict[int, Tensor]) -> Mesh:
         if id(picture) not in pictures:
             pictures[id(picture)] = picture_as_tensor(picture)
         # trimesh keeps no samplers. Only UVs that leave the square can have meant it to repeat.
-        texture = Texture(pictures[id(picture)], "repeat" if np.abs(uvs - 0.5).max() > 0.501 else "clamp")
-    colors = visual.vertex_colors if visual.kind == "vertex" else getattr(visual, "vertex_attributes", {}).get("color")
+        texture = Texture(
+            pictures[id(picture)], "repeat" if np.abs(uvs - 0.5).max() > 0.501 else "clamp"
+        )
+    colors = (
+        visual.vertex_colors
+        if visual.kind == "vertex"
+        else getattr(visual, "vertex_attributes", {}).get("color")
+    )
     return Mesh(
         as_tensor(given.vertices, torch.float64),
         as_tensor(given.faces, torch.int64),
@@ -91,9 +97,15 @@ def _from_trimesh(given: Any, pictures: dict[int, Tensor]) -> Mesh:
 
 def _placed(mesh: Mesh, matrix: Tensor) -> Mesh:
     linear = matrix[:3, :3]
-    normals = None if mesh.normals is None else direction(mesh.normals.double() @ linear.pinverse()).float()
+    normals = (
+        None
+        if mesh.normals is None
+        else direction(mesh.normals.double() @ linear.pinverse()).float()
+    )
     faces = mesh.faces.flip(1) if linear.det() < 0 else mesh.faces
-    return mesh.replace(vertices=mesh.vertices @ linear.T + matrix[:3, 3], faces=faces, normals=normals)
+    return mesh.replace(
+        vertices=mesh.vertices @ linear.T + matrix[:3, 3], faces=faces, normals=normals
+    )
 
 
 def _to_trimesh(mesh: Mesh, chosen: Tensor, number: int) -> Any:
@@ -101,7 +113,9 @@ def _to_trimesh(mesh: Mesh, chosen: Tensor, number: int) -> Any:
     import trimesh
 
     n = len(mesh.vertices)
-    pairs, faces = (uv_faces_of(mesh)[chosen].long() * n + mesh.faces[chosen]).unique(return_inverse=True)
+    pairs, faces = (uv_faces_of(mesh)[chosen].long() * n + mesh.faces[chosen]).unique(
+        return_inverse=True
+    )
     rows, texture = pairs % n, mesh.materials[number].texture
     material = trimesh.visual.material.PBRMaterial(
         name=f"material_{number}",
@@ -112,9 +126,17 @@ def _to_trimesh(mesh: Mesh, chosen: Tensor, number: int) -> Any:
     visual = trimesh.visual.TextureVisuals(uvs, material)
     if mesh.colors is not None:
         linear = _to_linear(mesh.colors[rows].clamp(0, 1))
-        visual.vertex_attributes["color"] = quantize(torch.nn.functional.pad(linear, (0, 1), value=1)[None])[0]
+        visual.vertex_attributes["color"] = quantize(
+            torch.nn.functional.pad(linear, (0, 1), value=1)[None]
+        )[0]
     normals = None if mesh.normals is None else as_array(mesh.normals[rows])
-    return trimesh.Trimesh(as_array(mesh.vertices[rows]), as_array(faces), vertex_normals=normals, visual=visual, process=False)
+    return trimesh.Trimesh(
+        as_array(mesh.vertices[rows]),
+        as_array(faces),
+        vertex_normals=normals,
+        visual=visual,
+        process=False,
+    )
 
 
 def _finish_material(tree: dict[str, Any], stored: dict[str, Any], material: Material) -> None:
@@ -123,12 +145,16 @@ def _finish_material(tree: dict[str, Any], stored: dict[str, Any], material: Mat
     surface["baseColorFactor"] = [*_to_linear(plain_values(material)[0].clamp(0, 1)).tolist(), 1.0]
     if material.texture:
         wrap = _WRAP_CODES[material.texture.wrap]
-        tree["textures"][surface["baseColorTexture"]["index"]]["sampler"] = len(tree.setdefault("samplers", []))
+        tree["textures"][surface["baseColorTexture"]["index"]]["sampler"] = len(
+            tree.setdefault("samplers", [])
+        )
         tree["samplers"].append({"wrapS": wrap, "wrapT": wrap})
 
 
 def _from_linear(stored: Any) -> Tensor:
-    linear = as_tensor(stored[..., :3]) / (np.iinfo(stored.dtype).max if stored.dtype.kind == "u" else 1)
+    linear = as_tensor(stored[..., :3]) / (
+        np.iinfo(stored.dtype).max if stored.dtype.kind == "u" else 1
+    )
     return torch.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
 
 

@@ -9,7 +9,14 @@ import torch
 
 from ngp.io.atomic import write_atomically
 from ngp.io.images import write_image
-from ngp.io.mesh_parts import as_array, as_tensor, face_materials_of, plain_values, read_texture, uv_faces_of
+from ngp.io.mesh_parts import (
+    as_array,
+    as_tensor,
+    face_materials_of,
+    plain_values,
+    read_texture,
+    uv_faces_of,
+)
 from ngp.io.obj import Obj, ObjMaterial, decode, format_mtl, format_obj, parse_obj
 from ngp.io.repairs import Repairs
 from ngp.mesh.materials import Material, Texture
@@ -28,7 +35,9 @@ def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
         (shininess,) = given.values.get("ns", [64.0])
         # An exponent of 0 would be a highlight over the whole lit side.
         specular = given.values.get("ks", 0.0) if shininess > 0 else 0.0
-        return Material(given.values.get("kd", 1.0), texture, specular=specular, shininess=shininess)
+        return Material(
+            given.values.get("kd", 1.0), texture, specular=specular, shininess=shininess
+        )
 
     materials = [material_of(given) for given in obj.materials.values()]
     face_materials = obj.face_materials
@@ -69,7 +78,9 @@ def write(path: Path, mesh: Mesh, number_format: str | None = None) -> None:
     write_atomically(path, as_text(mesh, materials, library, number_format).encode())
 
 
-def as_text(mesh: Mesh, materials: dict[str, ObjMaterial], library: str | None, number_format: str | None) -> str:
+def as_text(
+    mesh: Mesh, materials: dict[str, ObjMaterial], library: str | None, number_format: str | None
+) -> str:
     obj = Obj(
         as_array(mesh.vertices),
         None if mesh.colors is None else as_array(mesh.colors.clamp(0, 1)),

@@ -52,7 +52,10 @@ def as_array(values: Tensor) -> NDArray[Any]:
 
 def plain_values(material: Material) -> tuple[Tensor, Tensor, float]:
     """Its colour, its specular colour and its shininess, which must not differ by image."""
-    color, specular = (triples(f"a stored material's {name}", getattr(material, name), 1)[0].cpu() for name in ("color", "specular"))
+    color, specular = (
+        triples(f"a stored material's {name}", getattr(material, name), 1)[0].cpu()
+        for name in ("color", "specular")
+    )
     return color, specular, float(numbers("a stored material's shininess", material.shininess, 1))
 
 
@@ -61,7 +64,9 @@ def uv_faces_of(mesh: Mesh) -> Tensor:
 
 
 def face_materials_of(mesh: Mesh) -> Tensor:
-    return torch.zeros_like(mesh.faces[:, 0]) if mesh.face_materials is None else mesh.face_materials
+    return (
+        torch.zeros_like(mesh.faces[:, 0]) if mesh.face_materials is None else mesh.face_materials
+    )
 
 
 @contextmanager
@@ -70,7 +75,9 @@ def naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise InputError(f"{path} cannot be read as a mesh: {error or type(error).__name__}. Export it again.") from error
+        raise InputError(
+            f"{path} cannot be read as a mesh: {error or type(error).__name__}. Export it again."
+        ) from error
 
 
 def load_scene(data: bytes, kind: str, **options: Any) -> Any:
@@ -83,9 +90,13 @@ def welded(mesh: Mesh) -> Mesh:
     """Joins vertices that were split only for their UVs, so that shading has no seams."""
     if mesh.uvs is None or mesh.colors is not None or mesh.normals is not None:
         return mesh
-    _, firsts, places = np.unique(mesh.vertices.numpy(), axis=0, return_index=True, return_inverse=True)
+    _, firsts, places = np.unique(
+        mesh.vertices.numpy(), axis=0, return_index=True, return_inverse=True
+    )
     rows = torch.from_numpy(firsts.argsort().argsort()[places.ravel()])
-    return mesh.replace(vertices=mesh.vertices[np.sort(firsts)], faces=rows[mesh.faces], uv_faces=mesh.faces)
+    return mesh.replace(
+        vertices=mesh.vertices[np.sort(firsts)], faces=rows[mesh.faces], uv_faces=mesh.faces
+    )
 
 
 def joined(parts: Sequence[Mesh]) -> Mesh:
@@ -95,7 +106,12 @@ def joined(parts: Sequence[Mesh]) -> Mesh:
         given = [getattr(part, name) for part in parts]
         if all(values is None for values in given):
             return None
-        return torch.cat([default(part).float() if x is None else x for x, part in zip(given, parts, strict=True)])
+        return torch.cat(
+            [
+                default(part).float() if x is None else x
+                for x, part in zip(given, parts, strict=True)
+            ]
+        )
 
     firsts = np.cumsum([0, *(len(part.vertices) for part in parts)])
     materials = list(dict.fromkeys(part.materials[0] for part in parts))
@@ -106,5 +122,7 @@ def joined(parts: Sequence[Mesh]) -> Mesh:
         normals=member("normals", Mesh.vertex_normals),
         uvs=member("uvs", lambda part: torch.zeros_like(part.vertices[:, :2])),
         materials=materials,
-        face_materials=torch.cat([face_materials_of(x) + materials.index(x.materials[0]) for x in parts]),
+        face_materials=torch.cat(
+            [face_materials_of(x) + materials.index(x.materials[0]) for x in parts]
+        ),
     )

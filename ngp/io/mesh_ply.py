@@ -49,7 +49,11 @@ def write(path: Path, mesh: Mesh) -> None:
     """Not through trimesh, which would round vertices to float32."""
     kind = "double" if mesh.vertices.dtype == torch.float64 else "float"
     properties = [f"{kind} {axis}" for axis in "xyz"]
-    columns = [as_array(mesh.vertices).astype("<f8" if kind == "double" else "<f4", order="C").view(np.uint8)]
+    columns = [
+        as_array(mesh.vertices)
+        .astype("<f8" if kind == "double" else "<f4", order="C")
+        .view(np.uint8)
+    ]
     if mesh.colors is not None or mesh.materials != Mesh.materials:
         properties += [f"uchar {name}" for name in ("red", "green", "blue")]
         columns.append(quantize(_vertex_colors(mesh)[None])[0])
@@ -63,7 +67,9 @@ def write(path: Path, mesh: Mesh) -> None:
         "end_header\n",
     ]
     faces = np.insert(as_array(mesh.faces).astype("<i4", order="C").view(np.uint8), 0, 3, axis=1)
-    write_atomically(path, "\n".join(header).encode() + np.hstack(columns).tobytes() + faces.tobytes())
+    write_atomically(
+        path, "\n".join(header).encode() + np.hstack(columns).tobytes() + faces.tobytes()
+    )
 
 
 def _vertex_colors(mesh: Mesh) -> Tensor:

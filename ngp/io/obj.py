@@ -70,7 +70,9 @@ def parse_obj(text: str, path: Path, repairs: Repairs | None) -> Obj:
                     corners += [*polygon[0], *polygon[k - 1], *polygon[k]]
                     face_materials.append(material)
         except ValueError as error:
-            raise InputError(f"{path}, line {number}: cannot read '{key} {rest[:60]}': {error}.") from None
+            raise InputError(
+                f"{path}, line {number}: cannot read '{key} {rest[:60]}': {error}."
+            ) from None
         if key == "usemtl":
             material = used.setdefault(rest, len(used))
         elif key == "mtllib" and repairs:
@@ -79,7 +81,9 @@ def parse_obj(text: str, path: Path, repairs: Repairs | None) -> Obj:
     indices = np.array(corners, dtype=np.int64).reshape(-1, 3, 3)
     for column, (key, table) in enumerate(rows.items()):
         if len(indices) and (highest := indices[..., column].max()) >= len(table):
-            raise InputError(f"{path} has a face with '{key}' number {highest + 1}, but only {len(table)} of them.")
+            raise InputError(
+                f"{path} has a face with '{key}' number {highest + 1}, but only {len(table)} of them."
+            )
     if repairs and library:
         for name in used.keys() - library.keys():
             repairs.note("used white for materials that are not defined", name)
@@ -105,7 +109,9 @@ def format_obj(obj: Obj, library: str | None, number_format: str) -> str:
     columns = [0] + [1] * bool(len(obj.uvs)) + [2] * bool(len(obj.normals))
     corner = " %d//%d" if columns == [0, 2] else " " + "/".join(["%d"] * len(columns))
     starts = np.flatnonzero(np.diff(obj.face_materials, prepend=-2))
-    for start, run in zip(starts, np.split(obj.corners[..., columns] + 1, starts[1:]), strict=False):
+    for start, run in zip(
+        starts, np.split(obj.corners[..., columns] + 1, starts[1:]), strict=False
+    ):
         if library:
             text.write(f"usemtl {list(obj.materials)[obj.face_materials[start]]}\n")
         np.savetxt(text, run.reshape(len(run), -1), "f" + corner * 3)
@@ -116,7 +122,10 @@ def format_mtl(materials: dict[str, ObjMaterial]) -> str:
     lines = []
     for name, material in materials.items():
         lines.append(f"newmtl {name}")
-        lines += [" ".join([key.title(), *(f"{x:.6g}" for x in row)]) for key, row in material.values.items()]
+        lines += [
+            " ".join([key.title(), *(f"{x:.6g}" for x in row)])
+            for key, row in material.values.items()
+        ]
         if material.texture:
             lines.append(f"map_Kd {'-clamp on ' * material.clamped}{material.texture.name}")
     return "\n".join(lines) + "\n"
@@ -131,7 +140,9 @@ def decode(data: bytes) -> str:
 def _statements(text: str) -> Iterator[tuple[int, str, str]]:
     """Each one's line number, its key, and the rest without a comment."""
     pending = ""
-    for number, line in enumerate(re.split(r"\r\n?|\n", text) if "\r" in text else text.split("\n"), 1):
+    for number, line in enumerate(
+        re.split(r"\r\n?|\n", text) if "\r" in text else text.split("\n"), 1
+    ):
         if "#" in line:
             line = re.split(r"(?:^|\s)#", line)[0]
         if line.endswith("\\"):
@@ -161,7 +172,9 @@ def _read_libraries(listed: str, folder: Path, repairs: Repairs) -> dict[str, Ob
     resolver, found = PathResolver(folder, repairs), {}
     for name in [listed] if resolver.find(listed) else listed.split():
         if (path := resolver.find(name)) and path.suffix.lower() == Path(name).suffix.lower():
-            found |= _parse_mtl(decode(path.read_bytes()), PathResolver(path.parent, repairs), repairs)
+            found |= _parse_mtl(
+                decode(path.read_bytes()), PathResolver(path.parent, repairs), repairs
+            )
         else:
             repairs.note("did without material files that are missing", name)
     return found
@@ -187,5 +200,7 @@ def _parse_mtl(text: str, resolver: PathResolver, repairs: Repairs) -> dict[str,
             if len(numbers) in (1, 3) and np.isfinite(numbers).all():
                 material.values[key] = numbers[:1] if key == "ns" else (numbers * 3)[:3]
             else:
-                repairs.note("left out colours that are not one or three numbers", f"{key} {rest[:40]}")
+                repairs.note(
+                    "left out colours that are not one or three numbers", f"{key} {rest[:40]}"
+                )
     return materials

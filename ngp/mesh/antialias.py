@@ -28,7 +28,9 @@ class _Crossings(NamedTuple):
 def antialias(image: Tensor, fragments: Fragments, cull_backfaces: bool) -> Tensor:
     """`image` [N, H, W, C] must be linear in coverage, so not straight RGBA."""
     assert fragments._projection is not None
-    inner, outer, reach, _ = _outermost(_crossings(fragments, *_outlines(fragments._projection, cull_backfaces)))
+    inner, outer, reach, _ = _outermost(
+        _crossings(fragments, *_outlines(fragments._projection, cull_backfaces))
+    )
     past_half = reach > 0.5
     takers, givers = torch.where(past_half, outer, inner), torch.where(past_half, inner, outer)
     parts = torch.where(past_half, reach - 0.5, 0.5 - reach)
@@ -51,8 +53,13 @@ def _outlines(projection: Projection, cull_backfaces: bool) -> tuple[Tensor, Ten
         topology = Topology.of(mesh.faces, len(mesh.vertices))
         own = turns[batch.first_faces[image] : batch.first_faces[image + 1], None]
         votes = (topology.side_directions * own).flatten()
-        balance = votes.new_zeros(len(topology.edges)).index_add_(0, topology.sides.flatten(), votes)
-        found += [x + image * batch.n_slots for x in (topology.edges[balance > 0], topology.edges[balance < 0].flip(1))]
+        balance = votes.new_zeros(len(topology.edges)).index_add_(
+            0, topology.sides.flatten(), votes
+        )
+        found += [
+            x + image * batch.n_slots
+            for x in (topology.edges[balance > 0], topology.edges[balance < 0].flip(1))
+        ]
     edges = torch.cat(found)
 
     near = max(projection.near, 1e-12)
@@ -61,7 +68,9 @@ def _outlines(projection: Projection, cull_backfaces: bool) -> tuple[Tensor, Ten
     edges, in_front = edges[kept], in_front[kept]
     ends = projection.points[edges]
     cut, behind = (~in_front).nonzero(as_tuple=True)
-    ends = ends.index_put((cut, behind), cut_point(ends[cut, 1 - behind], ends[cut, behind], near)[0])
+    ends = ends.index_put(
+        (cut, behind), cut_point(ends[cut, 1 - behind], ends[cut, behind], near)[0]
+    )
     return projection.on_screen(ends), edges[:, 0] // max(1, batch.n_slots)
 
 
@@ -71,7 +80,9 @@ def _crossings(fragments: Fragments, ends: Tensor, images: Tensor) -> _Crossings
     span = (ends[:, 1] - ends[:, 0]).detach().abs()
     shallow = (span[:, 0] > span[:, 1]).long()
     # From here on an edge runs along y and is crossed along x, which swaps the axes of shallow ones.
-    ends = ends.gather(2, torch.stack([shallow, 1 - shallow, 2 + 0 * shallow], 1)[:, None].expand(-1, 2, -1))
+    ends = ends.gather(
+        2, torch.stack([shallow, 1 - shallow, 2 + 0 * shallow], 1)[:, None].expand(-1, 2, -1)
+    )
     sizes, strides = shallow.new_tensor([[width, height], [1, width]])
     limits = ends.detach()[..., 1].sort(1).values.nan_to_num(0) - 0.5
     first, last = limits.clamp_min(0).minimum(sizes[1 - shallow, None]).ceil().long().unbind(1)
@@ -86,8 +97,12 @@ def _crossings(fragments: Fragments, ends: Tensor, images: Tensor) -> _Crossings
     reach = torch.where(faces_before, x - before, before + 1 - x)
 
     inside = (before >= 0) & (before + 1 < sizes[shallow])
-    pixels = (images[edges] * height * width + lines * strides[1 - shallow] + before * strides[shallow]) * inside
-    inner, outer = (pixels + strides[shallow] * (inside & side) for side in (~faces_before, faces_before))
+    pixels = (
+        images[edges] * height * width + lines * strides[1 - shallow] + before * strides[shallow]
+    ) * inside
+    inner, outer = (
+        pixels + strides[shallow] * (inside & side) for side in (~faces_before, faces_before)
+    )
     depths = start[:, 2].detach(), stop[:, 2].detach(), along.detach()
     assert fragments._projection is not None
     if fragments._projection.perspective:
@@ -95,7 +110,9 @@ def _crossings(fragments: Fragments, ends: Tensor, images: Tensor) -> _Crossings
     else:
         depth = torch.lerp(*depths)
     shows = inside & _depth_at(fragments, inner).isfinite() & (depth < _depth_at(fragments, outer))
-    return _Crossings(*(x[shows] for x in (inner, outer, reach, 4 * inner + 2 * shallow + faces_before)))
+    return _Crossings(
+        *(x[shows] for x in (inner, outer, reach, 4 * inner + 2 * shallow + faces_before))
+    )
 
 
 def _depth_at(fragments: Fragments, pixels: Tensor) -> Tensor:

@@ -36,7 +36,9 @@ class Batch:
             self.like = self.like.to(compute_dtype(given[0].vertices))
         self.first_faces = [0, *accumulate(len(mesh.faces) for mesh in self.meshes)]
         if max(self.first_faces[-1], self.n_slots * len(self)) >= 2**31:
-            raise InputError("a batch may have 2^31 - 1 faces and vertices. Render fewer images at once.")
+            raise InputError(
+                "a batch may have 2^31 - 1 faces and vertices. Render fewer images at once."
+            )
 
     def __len__(self) -> int:
         return len(self.meshes)
@@ -63,7 +65,9 @@ class Batch:
         parts = self.each(read)
         if len(parts) == 1:
             return parts[0]
-        return torch.cat([x + first for x, first in zip(parts, accumulate(n_rows, initial=0), strict=False)])
+        return torch.cat(
+            [x + first for x, first in zip(parts, accumulate(n_rows, initial=0), strict=False)]
+        )
 
     def per_vertex(self, read: Callable[[Mesh], Tensor]) -> Tensor:
         """[N, n_slots, C]. Padding repeats a vertex, and so leaves the range of depths alone."""

@@ -56,16 +56,22 @@ class Shares(NamedTuple):
 
 
 def hard_shares(fragments: Fragments) -> Shares:
-    return Shares((fragments.layers() == 0).to(fragments.depths) if fragments.n_layers > 1 else None, None)
+    return Shares(
+        (fragments.layers() == 0).to(fragments.depths) if fragments.n_layers > 1 else None, None
+    )
 
 
-def soft_shares(fragments: Fragments, sigma: PerImage, softness: PerImage | None, far: PerImage) -> Shares:
+def soft_shares(
+    fragments: Fragments, sigma: PerImage, softness: PerImage | None, far: PerImage
+) -> Shares:
     n_images, depths = fragments.shape[0], fragments.depths
     if softness is None:
         softness = _SOFTNESS_OVER_DEPTH * depths.detach().mean()
     columns = {"sigma": sigma, "softness": softness, "far": far}
     scales = side_by_side([numbers(name, x, n_images) for name, x in columns.items()], depths)
-    weights, clear = blend(depths, fragments.distances, fragments.offsets, scales.expand(n_images, 3))
+    weights, clear = blend(
+        depths, fragments.distances, fragments.offsets, scales.expand(n_images, 3)
+    )
     return Shares(weights, (1 - clear).view(*fragments.shape, 1))
 
 

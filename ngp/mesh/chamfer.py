@@ -31,14 +31,18 @@ def nearest_points(queries: Tensor, points: Tensor, norm: int = 2) -> Tensor:
         from scipy.spatial import KDTree
 
         tree = KDTree(points.numpy(), balanced_tree=False)
-        return torch.from_numpy(tree.query(queries.numpy(), p=norm, workers=torch.get_num_threads())[1])
+        return torch.from_numpy(
+            tree.query(queries.numpy(), p=norm, workers=torch.get_num_threads())[1]
+        )
     # Centred, because cdist expands the square, and far from the origin its terms cancel.
     queries, points = queries - points.mean(0), points - points.mean(0)
     parts = queries.split(max(1, _PAIRS_AT_ONCE // len(points)))
     return torch.cat([torch.cdist(part, points, norm).argmin(1) for part in parts])
 
 
-def sample_surface(mesh: Mesh, n_points: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+def sample_surface(
+    mesh: Mesh, n_points: int, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
     """Points [n_points, 3] spread evenly by area, with gradients, and the faces that they lie on."""
     check_integer("n_points", n_points, 0, 2**31 - 1)
     corners = mesh.vertices[mesh.faces.long()]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ngp.mesh.projection import Projection
-from ngp.ops.checks import as_input, check_indices
 from ngp.mesh.topology import Topology
+from ngp.ops.checks import as_input, check_indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,9 @@ class Fragments:
         """
         values = as_input("values", values, (None, None), self.barycentrics)
         check_indices("corners", corners, (None, 3))
-        rows = Topology.of(corners, len(values), "corners").corners[self.faces % max(1, len(corners))]
+        rows = Topology.of(corners, len(values), "corners").corners[
+            self.faces % max(1, len(corners))
+        ]
         return (values[rows] * self.barycentrics[..., None]).sum(1)
 
     def nearest(self, values: Tensor, fill: float = 0) -> Tensor:

@@ -13,7 +13,9 @@ from ngp.ops.checks import check_integer
 def icosphere(level: int = 0) -> Mesh:
     """The unit sphere with 20 * 4^level faces, which wind outwards."""
     golden = (1 + 5**0.5) / 2
-    rectangle = torch.tensor([[x, y, 0] for y, x in product((golden, -golden), (-1, 1))], dtype=torch.float32)
+    rectangle = torch.tensor(
+        [[x, y, 0] for y, x in product((golden, -golden), (-1, 1))], dtype=torch.float32
+    )
     vertices = normalize(torch.cat([rectangle.roll(k, 1) for k in range(3)]), dim=1)
     # The icosahedron's faces are the triples of vertices that are all on one another's side.
     faces = torch.tensor(list(combinations(range(12), 3)))

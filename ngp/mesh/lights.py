@@ -5,7 +5,6 @@ Each value is a number, three of them, or [N, 3] for the N images of a render. A
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ngp.mesh.per_image import PerImage, side_by_side, triples
@@ -47,4 +46,6 @@ def emission(light: Light, eyes: Tensor, like: Tensor) -> Tensor:
 
     is_point, one = isinstance(light, PointLight), like.new_ones(len(eyes), 1)
     place = read("position").to(eyes.device) - eyes if is_point else read("direction")
-    return side_by_side([*map(read, ("ambient", "diffuse", "specular")), one, place, one * is_point], like)
+    return side_by_side(
+        [*map(read, ("ambient", "diffuse", "specular")), one, place, one * is_point], like
+    )

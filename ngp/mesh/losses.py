@@ -42,7 +42,9 @@ def normal_consistency_loss(meshes: Mesh | Sequence[Mesh]) -> Tensor:
     def terms(vertices: Tensor, topology: Topology) -> Tensor:
         start, stop, one, other = _rows(vertices, topology.hinges)
         edge = stop - start
-        return 1 + (direction(cross(edge, one - start)) * direction(cross(edge, other - start))).sum(1)
+        return 1 + (
+            direction(cross(edge, one - start)) * direction(cross(edge, other - start))
+        ).sum(1)
 
     return _mean(meshes, terms)
 
@@ -57,7 +59,9 @@ def _laplacian_lengths(kind: str, vertices: Tensor, topology: Topology) -> Tenso
         corners = vertices.detach()[topology.corners]
         spokes = corners.roll(-1, 1) - corners, corners.roll(1, 1) - corners
         doubled_areas = vector_norm(cross(*spokes), dim=2)
-        cotangents = torch.where(doubled_areas > 0, (spokes[0] * spokes[1]).sum(2) / doubled_areas, 0)
+        cotangents = torch.where(
+            doubled_areas > 0, (spokes[0] * spokes[1]).sum(2) / doubled_areas, 0
+        )
         weights = (0 * weights).index_add(0, topology.sides.flatten(), cotangents.flatten())
     if kind == "curvature":
         totals = onto(topology.corners.flatten(), 2 * doubled_areas.flatten())

@@ -55,7 +55,9 @@ class Material:
 
     def __post_init__(self) -> None:
         if not isinstance(self.texture, Texture | None):
-            raise TypeError(f"texture must be an ngp.mesh.Texture, got {type(self.texture).__name__}")
+            raise TypeError(
+                f"texture must be an ngp.mesh.Texture, got {type(self.texture).__name__}"
+            )
 
     def to(self, device: torch.device | str) -> "Material":
         if self.texture is None:
@@ -70,4 +72,6 @@ def reflectances(material: Material, n_images: int, lit: bool, like: Tensor) -> 
         for name in ("color", "ambient", "diffuse", "specular")
     )
     shininess = numbers("the material's shininess", material.shininess, n_images)
-    return side_by_side([color * ambient if lit else color, color * diffuse, specular, shininess], like)
+    return side_by_side(
+        [color * ambient if lit else color, color * diffuse, specular, shininess], like
+    )

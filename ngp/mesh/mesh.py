@@ -65,7 +65,9 @@ class Mesh:
             Topology.of(self.face_materials, len(self.materials), "face_materials")
 
     def __repr__(self) -> str:
-        sizes = (f"n_{name}={len(getattr(self, name))}" for name in ("vertices", "faces", "materials"))
+        sizes = (
+            f"n_{name}={len(getattr(self, name))}" for name in ("vertices", "faces", "materials")
+        )
         return f"Mesh({', '.join(sizes)})"
 
     def replace(self, **changes: Any) -> "Mesh":
@@ -86,7 +88,9 @@ class Mesh:
 
     def _check_materials(self) -> None:
         given = self.materials
-        if not (isinstance(given, Sequence) and given and all(isinstance(x, Material) for x in given)):
+        if not (
+            isinstance(given, Sequence) and given and all(isinstance(x, Material) for x in given)
+        ):
             raise TypeError(f"materials must be a list of at least one Material, got {given!r}")
         object.__setattr__(self, "materials", tuple(given))
         for texture in (material.texture for material in given if material.texture):
@@ -99,7 +103,9 @@ def as_meshes(meshes: Mesh | Sequence[Mesh]) -> list[Mesh]:
     listed = list(meshes) if isinstance(meshes, Sequence) else [meshes]
     for mesh in listed:
         if not isinstance(mesh, Mesh):
-            raise TypeError(f"expected an ngp.mesh.Mesh or a list of them, got {type(mesh).__name__}")
+            raise TypeError(
+                f"expected an ngp.mesh.Mesh or a list of them, got {type(mesh).__name__}"
+            )
         check_device("every mesh", mesh.vertices, listed[0].vertices)
     if not listed:
         raise InputError("expected at least one mesh, got an empty list")

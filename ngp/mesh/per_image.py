@@ -25,7 +25,9 @@ def numbers(name: str, value: PerImage, n_images: int) -> Tensor:
     """A number, or one for each image, as float64 [1 or N, 1]."""
     rows = as_float64(name, value)
     if rows.shape not in ((), (1,), (n_images,)):
-        raise InputError(f"{name} must be a number or have shape [{n_images}], got {list(rows.shape)}")
+        raise InputError(
+            f"{name} must be a number or have shape [{n_images}], got {list(rows.shape)}"
+        )
     return rows.reshape(-1, 1)
 
 

@@ -43,7 +43,9 @@ class Viewpoints(NamedTuple):
             )
         width, height, orthographic = kinds[0].tolist()
         axes, lenses = cameras.world_from_camera[:, :3, :3], cameras if cameras.bend_lines else None
-        return cls(cameras.centers, axes, cameras.intrinsics, width, height, not orthographic, lenses)
+        return cls(
+            cameras.centers, axes, cameras.intrinsics, width, height, not orthographic, lenses
+        )
 
 
 class Projection(NamedTuple):
@@ -72,13 +74,17 @@ class Projection(NamedTuple):
         if not self.perspective:
             return points
         xy, depth = points.split([2, 1], dim=-1)
-        return torch.cat([xy / torch.where(depth > 1e-15, depth, 1), depth * (depth > 1e-15)], dim=-1)
+        return torch.cat(
+            [xy / torch.where(depth > 1e-15, depth, 1), depth * (depth > 1e-15)], dim=-1
+        )
 
 
 def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Projection:
     eyes, axes, intrinsics, width, height, perspective, lenses = viewpoints
     if not 1 <= min(width, height) <= max(width, height) <= MAX_SIDE:
-        raise InputError(f"a picture's sides must be 1 to {MAX_SIDE:,} pixels, got {width}x{height}")
+        raise InputError(
+            f"a picture's sides must be 1 to {MAX_SIDE:,} pixels, got {width}x{height}"
+        )
     if len(batch) * width * height >= 2**31:
         raise InputError("a batch may have 2^31 - 1 pixels. Render fewer images at once.")
 

@@ -58,7 +58,12 @@ def rasterize(
     return rasterize_batch(Batch(meshes, len(cameras)), viewpoints, settings or RasterSettings())
 
 
-def rasterize_batch(batch: Batch, viewpoints: Viewpoints, settings: RasterSettings, cutter: clipping.Cutter = clipping.cut_point) -> Fragments:
+def rasterize_batch(
+    batch: Batch,
+    viewpoints: Viewpoints,
+    settings: RasterSettings,
+    cutter: clipping.Cutter = clipping.cut_point,
+) -> Fragments:
     projection = project(batch, viewpoints, settings.near)
     points, corners, pieces = projection.points, batch.corners, None
     first_faces = torch.tensor(batch.first_faces, device=corners.device)
@@ -71,9 +76,13 @@ def rasterize_batch(batch: Batch, viewpoints: Viewpoints, settings: RasterSettin
     doubles = blurs and pieces is not None and len(pieces.weights) > 0
     corrects = settings.perspective_correct and viewpoints.perspective
     # Without blur every weight is positive, and clamping only keeps rounding from saying otherwise.
-    screen = Screen(viewpoints.width, viewpoints.height, corrects, settings.clamp_barycentrics or not blurs)
+    screen = Screen(
+        viewpoints.width, viewpoints.height, corrects, settings.clamp_barycentrics or not blurs
+    )
     n_layers = int(settings.n_layers)
-    coverage = Coverage(float(settings.blur_radius), n_layers * (1 + doubles), bool(settings.cull_backfaces))
+    coverage = Coverage(
+        float(settings.blur_radius), n_layers * (1 + doubles), bool(settings.cull_backfaces)
+    )
     vertices = projection.on_screen(points)
     hits = ops.rasterize(screen, coverage, vertices, corners, first_faces)
     barycentrics, depths, distances = locate(screen, vertices, corners, hits)

@@ -57,7 +57,11 @@ def render(
     viewpoints = Viewpoints.of(cameras)
     batch = Batch(meshes, len(cameras))
     fragments = rasterize_batch(batch, viewpoints, _settings(soft, cull_backfaces, near))
-    shares = soft_shares(fragments, soft.sigma, soft.softness, soft.far) if soft else hard_shares(fragments)
+    shares = (
+        soft_shares(fragments, soft.sigma, soft.softness, soft.far)
+        if soft
+        else hard_shares(fragments)
+    )
     layer = shade(batch, fragments, shares.weights, viewpoints.eyes, lights, model)
     if antialias:
         layer = smooth_outlines(layer, fragments, cull_backfaces)

@@ -54,7 +54,9 @@ def shade(
 
 def apart(fragments: Fragments) -> Fragments:
     """The same fragments, each at a pixel of its own, so that `shade` gives their colours."""
-    offsets = torch.arange(len(fragments.faces) + 1, dtype=torch.int32, device=fragments.faces.device)
+    offsets = torch.arange(
+        len(fragments.faces) + 1, dtype=torch.int32, device=fragments.faces.device
+    )
     return replace(fragments, shape=(len(offsets) - 1, 1, 1), offsets=offsets, pixels=offsets[:-1])
 
 
@@ -63,14 +65,20 @@ def corner_colors(mesh: Mesh) -> Tensor:
     batch, n = Batch(mesh), len(mesh.faces)
     faces = torch.arange(n, dtype=torch.int32, device=mesh.faces.device).repeat_interleave(3)
     corners = torch.eye(3).to(batch.like).repeat(n, 1)
-    fragments = apart(Fragments((1, 1, 1), 1, faces, faces, faces, corners, corners[:, 0], corners[:, 0]))
-    return shade(batch, fragments, None, batch.like.new_zeros(1, 3), [], "unlit").view(n, 3, 4)[..., :3]
+    fragments = apart(
+        Fragments((1, 1, 1), 1, faces, faces, faces, corners, corners[:, 0], corners[:, 0])
+    )
+    return shade(batch, fragments, None, batch.like.new_zeros(1, 3), [], "unlit").view(n, 3, 4)[
+        ..., :3
+    ]
 
 
 def _materials(batch: Batch, lit: bool) -> tuple[Tensor, list[int]]:
     """Each image's materials in turn, as finishes that a light's emission multiplies; their images."""
     pairs = [(image, x) for image, mesh in enumerate(batch.meshes) for x in mesh.materials]
-    tables = {x: reflectances(x, len(batch), lit, batch.like) for x in dict.fromkeys(x for _, x in pairs)}
+    tables = {
+        x: reflectances(x, len(batch), lit, batch.like) for x in dict.fromkeys(x for _, x in pairs)
+    }
     firsts, n_rows = {}, 0
     for material, table in tables.items():
         firsts[material], n_rows = n_rows, n_rows + len(table)
@@ -79,11 +87,15 @@ def _materials(batch: Batch, lit: bool) -> tuple[Tensor, list[int]]:
     return torch.nn.functional.pad(table, (0, 4), value=1), [image for image, _ in pairs]
 
 
-def _unlit_inputs(batch: Batch, fragments: Fragments, weights: Tensor | None, finishes: Tensor) -> Shading:
+def _unlit_inputs(
+    batch: Batch, fragments: Fragments, weights: Tensor | None, finishes: Tensor
+) -> Shading:
     face_finishes = batch.joined(_face_materials, [len(mesh.materials) for mesh in batch.meshes])
     colors = None
     if any(mesh.colors is not None for mesh in batch.meshes):
-        colors = batch.per_vertex(lambda x: torch.ones_like(x.vertices) if x.colors is None else x.colors)
+        colors = batch.per_vertex(
+            lambda x: torch.ones_like(x.vertices) if x.colors is None else x.colors
+        )
         colors = colors.to(batch.like).flatten(0, 1)
     return Shading(
         barycentrics=fragments.barycentrics,
@@ -114,18 +126,24 @@ def _with_geometry(inputs: Shading, batch: Batch, eyes: Tensor, flat: bool) -> S
         return inputs._replace(positions=positions, normals=normals, lit_corners=batch.corners)
     a, b, c = positions[batch.corners].unbind(1)
     own = torch.arange(len(a), dtype=torch.int32, device=a.device)[:, None].expand(-1, 3)
-    return inputs._replace(positions=(a + b + c) / 3, normals=torch.linalg.cross(b - a, c - a), lit_corners=own)
+    return inputs._replace(
+        positions=(a + b + c) / 3, normals=torch.linalg.cross(b - a, c - a), lit_corners=own
+    )
 
 
 def _lit_at_corners(lit: Shading) -> list[Shading]:
     """Gouraud's shading, as unlit passes that interpolate the colours of the faces' corners."""
     assert lit.positions is not None and lit.normals is not None
     corners = lit.lit_corners
-    light, highlight = phong(lit.finishes[lit.face_finishes, None], lit.positions[corners], lit.normals[corners])
+    light, highlight = phong(
+        lit.finishes[lit.face_finishes, None], lit.positions[corners], lit.normals[corners]
+    )
     if lit.colors is not None:
         light = light * lit.colors[corners]
     own = torch.arange(3 * len(light), dtype=torch.int32, device=light.device).view(-1, 3)
-    unlit = lit._replace(finishes=torch.ones_like(lit.finishes), positions=None, normals=None, color_corners=own)
+    unlit = lit._replace(
+        finishes=torch.ones_like(lit.finishes), positions=None, normals=None, color_corners=own
+    )
     if lit.uvs is None:
         return [unlit._replace(colors=(light + highlight).flatten(0, 1))]
     plain = unlit._replace(colors=highlight.flatten(0, 1), uvs=None, texels=None)

@@ -24,10 +24,18 @@ def texture_inputs(batch: Batch, fragments: Fragments, face_finishes: Tensor) ->
     white = Texture(batch.like.new_ones(1, 1, 3))
     texels, maps, spans = _pack([texture or white for texture in given], batch.like)
 
-    parts = batch.each(lambda mesh: batch.like.new_zeros(1, 2) if mesh.uvs is None else mesh.uvs.to(batch.like))
+    parts = batch.each(
+        lambda mesh: batch.like.new_zeros(1, 2) if mesh.uvs is None else mesh.uvs.to(batch.like)
+    )
     uvs = parts[0] if len(parts) == 1 else torch.cat(parts)
     uv_corners = batch.joined(_uv_corners, [len(part) for part in parts])
-    inputs = {"uvs": uvs, "uv_corners": uv_corners, "texels": texels, "maps": maps, "finish_maps": spans[:, 0]}
+    inputs = {
+        "uvs": uvs,
+        "uv_corners": uv_corners,
+        "texels": texels,
+        "maps": maps,
+        "finish_maps": spans[:, 0],
+    }
     if fragments._projection and any(texture and texture.filter == "mipmap" for texture in given):
         first, n_smaller = spans[face_finishes[fragments.faces]].unbind(1)
         corners = uvs.detach()[uv_corners[fragments.faces]] * maps[first, None, 1:3]
@@ -39,7 +47,9 @@ def texture_inputs(batch: Batch, fragments: Fragments, face_finishes: Tensor) ->
 def _uv_corners(mesh: Mesh) -> Tensor:
     if mesh.uvs is None:
         return torch.zeros_like(mesh.faces, dtype=torch.int32)
-    return Topology.of(mesh.faces if mesh.uv_faces is None else mesh.uv_faces, len(mesh.uvs), "uv_faces").corners
+    return Topology.of(
+        mesh.faces if mesh.uv_faces is None else mesh.uv_faces, len(mesh.uvs), "uv_faces"
+    ).corners
 
 
 def _pack(textures: Sequence[Texture], like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,7 +59,11 @@ def _pack(textures: Sequence[Texture], like: Tensor) -> tuple[Tensor, Tensor, Te
     keys = [(id(x.image), x.wrap, x.filter, x.align_corners) for x in textures]
     for key, texture in dict(zip(keys, textures, strict=True)).items():
         first = len(maps)
-        options = WRAPS.index(texture.wrap), texture.filter == "nearest", bool(texture.align_corners)
+        options = (
+            WRAPS.index(texture.wrap),
+            texture.filter == "nearest",
+            bool(texture.align_corners),
+        )
         for picture in _pyramid(texture.image.to(like), texture.filter == "mipmap"):
             maps.append((n_texels, picture.shape[1], picture.shape[0], *options))
             pictures.append(picture.reshape(-1, 3))

@@ -9,7 +9,11 @@ from ngp.native.mesh_inputs import Hits, Screen, Shading
 
 def triangles(screen: Screen, vertices: Tensor, faces: Tensor) -> Filled:
     return abi.Triangles(
-        n_vertices=len(vertices), n_faces=len(faces), screen=vertices, faces=faces, **screen._asdict()
+        n_vertices=len(vertices),
+        n_faces=len(faces),
+        screen=vertices,
+        faces=faces,
+        **screen._asdict(),
     )
 
 

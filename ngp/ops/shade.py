@@ -27,7 +27,9 @@ _backward = register(launchers.shade_backward, _fake_backward)
 
 class Shade(SingleUse):
     title = "shading"
-    argument_names = tuple(name.replace("finishes", "lights or materials") for name in Shading._fields)
+    argument_names = tuple(
+        name.replace("finishes", "lights or materials") for name in Shading._fields
+    )
 
     @staticmethod
     def twin(spec: None, *inputs: Any) -> Tensors:

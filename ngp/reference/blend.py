@@ -7,7 +7,9 @@ from torch.nn.functional import logsigmoid
 from ngp.native.mesh_inputs import LEAST_BACKGROUND
 
 
-def blend(depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+def blend(
+    depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor
+) -> tuple[Tensor, Tensor]:
     """Each fragment's share of its pixel's colour, and the chance that nothing covers each pixel."""
     counts = offsets.diff().long()
     pixels = torch.repeat_interleave(counts)

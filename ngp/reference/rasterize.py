@@ -39,7 +39,9 @@ def pack(pixels: Tensor, faces: Tensor, n_pixels: int) -> Hits:
 def runs(counts: Tensor) -> tuple[Tensor, Tensor]:
     """For runs of these lengths, laid end to end: each item's run, and its place within it."""
     owners = torch.repeat_interleave(counts)
-    return owners, torch.arange(len(owners), device=counts.device) - (counts.cumsum(0) - counts)[owners]
+    return owners, torch.arange(len(owners), device=counts.device) - (counts.cumsum(0) - counts)[
+        owners
+    ]
 
 
 def _candidates(
@@ -53,7 +55,10 @@ def _candidates(
     extent = (xy.amax(1) + coverage.blur_radius + 0.5).clamp(0 * size, size).long() - low
     faces, places = runs(extent.clamp_min(0).prod(1))
     images = torch.searchsorted(first_faces, faces, right=True) - 1
-    columns, rows = low[faces, 0] + places % extent[faces, 0], low[faces, 1] + places // extent[faces, 0]
+    columns, rows = (
+        low[faces, 0] + places % extent[faces, 0],
+        low[faces, 1] + places // extent[faces, 0],
+    )
     return faces, (images * screen.height + rows) * screen.width + columns
 
 

@@ -12,7 +12,9 @@ def sample(texels: Tensor, maps: Tensor, uvs: Tensor) -> Tensor:
     """The colours at `uvs` [M, 2], each in the map that its row of `maps` describes."""
     first, width, height, *options = maps.long().unbind(1)
     pairs = product(_pair(uvs[:, 0], width, *options), _pair(1 - uvs[:, 1], height, *options))
-    parts = [texels[first + y * width + x] * (across * down)[:, None] for (x, across), (y, down) in pairs]
+    parts = [
+        texels[first + y * width + x] * (across * down)[:, None] for (x, across), (y, down) in pairs
+    ]
     return parts[0] + parts[1] + parts[2] + parts[3]
 
 

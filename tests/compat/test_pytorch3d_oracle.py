@@ -34,14 +34,24 @@ class Case:
         if "verts_rgb_0" in arrays:
             textures = make("textures", verts_features=[arrays["verts_rgb_0"]])
         else:
-            names = {"maps": "texture_map_0", "faces_uvs": "faces_uvs_0", "verts_uvs": "verts_uvs_0"}
+            names = {
+                "maps": "texture_map_0",
+                "faces_uvs": "faces_uvs_0",
+                "verts_uvs": "verts_uvs_0",
+            }
             textures = make("textures", **{key: [arrays[name]] for key, name in names.items()})
         meshes = Meshes([arrays["verts_0"]], [arrays["faces_0"]], textures)
         cameras = make("cameras", R=arrays["R"], T=arrays["T"])
         place = {key[6:]: x for key, x in arrays.items() if key.startswith("light_")}
-        parts = {"cameras": cameras, "lights": make("lights", **place), "materials": make("materials")}
+        parts = {
+            "cameras": cameras,
+            "lights": make("lights", **place),
+            "materials": make("materials"),
+        }
         self.fragments = p3d.MeshRasterizer(cameras, make("raster_settings"))(meshes)
-        self.image = make("shader")(self.fragments, meshes, blend_params=make("blend_params"), **parts)
+        self.image = make("shader")(
+            self.fragments, meshes, blend_params=make("blend_params"), **parts
+        )
 
     def check_gradients(self, loss, prefix):
         names = [key.removeprefix(prefix) for key in self.arrays if key.startswith(prefix)]
@@ -49,7 +59,10 @@ class Case:
         found = torch.autograd.grad(loss, leaves, retain_graph=True, materialize_grads=True)
         for name, ours in zip(names, found, strict=True):
             theirs = self.arrays[prefix + name]
-            assert (ours - theirs).norm() <= 1e-3 * theirs.norm(), (name, (ours - theirs).norm() / theirs.norm())
+            assert (ours - theirs).norm() <= 1e-3 * theirs.norm(), (
+                name,
+                (ours - theirs).norm() / theirs.norm(),
+            )
 
 
 def test_no_case_is_left_out(shared_data):
@@ -77,4 +90,6 @@ def test_images_gradients_and_fragments_match(case):
     assert same.any(4)[stored].all()
     where = (*stored.nonzero(as_tuple=True)[:3], same.int().argmax(4)[stored])
     for name, tolerance in (("zbuf", 1e-4), ("bary_coords", 1e-3), ("dists", 1e-6)):
-        assert_close(getattr(fragments, name)[where], given[name][stored], rtol=1e-4, atol=tolerance)
+        assert_close(
+            getattr(fragments, name)[where], given[name][stored], rtol=1e-4, atol=tolerance
+        )

@@ -23,7 +23,12 @@ __all__ = ["load_obj", "load_objs_as_meshes", "load_ply", "save_obj", "save_ply"
 
 File = str | os.PathLike[str] | IO[Any]
 
-_COLOR_NAMES = {"ka": "ambient_color", "kd": "diffuse_color", "ks": "specular_color", "ns": "shininess"}
+_COLOR_NAMES = {
+    "ka": "ambient_color",
+    "kd": "diffuse_color",
+    "ks": "specular_color",
+    "ns": "shininess",
+}
 
 
 class Faces(NamedTuple):
@@ -51,12 +56,16 @@ def load_obj(
     path_manager: Any = None,
 ) -> tuple[Tensor, Faces, Properties]:
     if create_texture_atlas:
-        raise InputError("Texture atlases are not part of fused-ngp's front end for pytorch3d. Use TexturesUV.")
+        raise InputError(
+            "Texture atlases are not part of fused-ngp's front end for pytorch3d. Use TexturesUV."
+        )
     is_name = isinstance(f, str | os.PathLike)
     path = absolute_path(f if isinstance(f, str | os.PathLike) else str(getattr(f, "name", "file")))
     data = read_bytes(path) if is_name else f.read()  # type: ignore[union-attr]
     repairs = Repairs(path)
-    obj = parse_obj(data if isinstance(data, str) else decode(data), path, repairs if load_textures else None)
+    obj = parse_obj(
+        data if isinstance(data, str) else decode(data), path, repairs if load_textures else None
+    )
     images = {name: read_texture(x.texture, repairs) for name, x in obj.materials.items()}
     repairs.warn()
 
@@ -79,7 +88,10 @@ def load_obj(
 
 
 def load_objs_as_meshes(
-    files: Iterable[File], device: torch.device | str | None = None, load_textures: bool = True, **options: Any
+    files: Iterable[File],
+    device: torch.device | str | None = None,
+    load_textures: bool = True,
+    **options: Any,
 ) -> Meshes:
     """Each mesh has the first of its file's textures."""
     meshes = []
@@ -87,7 +99,9 @@ def load_objs_as_meshes(
         verts, faces, aux = load_obj(file, load_textures, **options)
         textures = None
         if aux.texture_images and aux.verts_uvs is not None:
-            textures = TexturesUV([*aux.texture_images.values()][:1], [faces.textures_idx], [aux.verts_uvs])
+            textures = TexturesUV(
+                [*aux.texture_images.values()][:1], [faces.textures_idx], [aux.verts_uvs]
+            )
         meshes.append(Meshes([verts], [faces.verts_idx], textures))
     return join_meshes_as_batch(meshes).to(device or "cpu")
 
@@ -113,7 +127,9 @@ def save_obj(
     elif texture_map is None:
         f.write(mesh_obj.as_text(mesh.to("cpu"), {}, None, number_format))
     else:
-        raise InputError("A texture goes beside the file, so give the file's name, not an open file.")
+        raise InputError(
+            "A texture goes beside the file, so give the file's name, not an open file."
+        )
 
 
 def load_ply(f: str | os.PathLike[str]) -> tuple[Tensor, Tensor]:

@@ -74,10 +74,14 @@ def as_list(name: str, given: Tensors, ndim: int) -> list[Tensor]:
     if isinstance(given, Tensor) and given.ndim == ndim + 1:
         # Unbinding a large texture would copy its gradient.
         return [given.squeeze(0)] if len(given) == 1 else [given[k] for k in range(len(given))]
-    if isinstance(given, list | tuple) and all(isinstance(x, Tensor) and (x.ndim == ndim or not len(x)) for x in given):
+    if isinstance(given, list | tuple) and all(
+        isinstance(x, Tensor) and (x.ndim == ndim or not len(x)) for x in given
+    ):
         return list(given)
     found = f"shape {list(given.shape)}" if isinstance(given, Tensor) else type(given).__name__
-    raise InputError(f"{name} must be a {ndim + 1}-D tensor or a list of {ndim}-D tensors, got {found}")
+    raise InputError(
+        f"{name} must be a {ndim + 1}-D tensor or a list of {ndim}-D tensors, got {found}"
+    )
 
 
 def padded(items: Sequence[Tensor], value: float = 0) -> Tensor:

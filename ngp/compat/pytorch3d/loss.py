@@ -12,7 +12,12 @@ from ngp.errors import InputError
 from ngp.mesh.chamfer import nearest_points
 from ngp.ops.checks import check_choice, check_floats
 
-__all__ = ["chamfer_distance", "mesh_edge_loss", "mesh_laplacian_smoothing", "mesh_normal_consistency"]
+__all__ = [
+    "chamfer_distance",
+    "mesh_edge_loss",
+    "mesh_laplacian_smoothing",
+    "mesh_normal_consistency",
+]
 
 _WEIGHTS: dict[str, Any] = {"uniform": "uniform", "cot": "cotangent", "cotcurv": "curvature"}
 
@@ -54,7 +59,10 @@ def chamfer_distance(
         raise InputError(f"weights must be {len(x)} numbers that are not negative")
 
     def one_way(item: int, source: Any, target: Any) -> Tensor:
-        a, b = (points[item] if n is None else points[item, : n[item]] for points, n, _ in (source, target))
+        a, b = (
+            points[item] if n is None else points[item, : n[item]]
+            for points, n, _ in (source, target)
+        )
         rows = nearest_points(a, b, norm)
         terms = [((a - b[rows]).abs() ** norm).sum(1)]
         if x_normals is not None and y_normals is not None:
@@ -64,9 +72,13 @@ def chamfer_distance(
 
     clouds = (x, x_lengths, x_normals), (y, y_lengths, y_normals)
     ways = [clouds] if single_directional else [clouds, clouds[::-1]]
-    totals = torch.stack([torch.stack([one_way(item, *way) for item in range(len(x))]) for way in ways]).sum(0)
+    totals = torch.stack(
+        [torch.stack([one_way(item, *way) for item in range(len(x))]) for way in ways]
+    ).sum(0)
     weights = x.new_ones(len(x)) if weights is None else weights
     totals = totals * weights[:, None]
     if batch_reduction:
-        totals = totals.sum(0) / (weights.sum().clamp_min(1e-30) if batch_reduction == "mean" else 1)
+        totals = totals.sum(0) / (
+            weights.sum().clamp_min(1e-30) if batch_reduction == "mean" else 1
+        )
     return totals[..., 0], totals[..., 1] if totals.shape[-1] > 1 else None

@@ -36,9 +36,15 @@ class Meshes(Lists):
     ) -> None:
         self._verts = [x if len(x) else x.reshape(0, 3) for x in as_list("verts", verts, 2)]
         self._faces = [_unpadded(x) for x in as_list("faces", faces, 2)]
-        self._normals = None if verts_normals is None else as_list("verts_normals", verts_normals, 2)
+        self._normals = (
+            None if verts_normals is None else as_list("verts_normals", verts_normals, 2)
+        )
         self.textures = textures
-        for name, items in (("faces", self._faces), ("textures", textures), ("verts_normals", self._normals)):
+        for name, items in (
+            ("faces", self._faces),
+            ("textures", textures),
+            ("verts_normals", self._normals),
+        ):
             if items is not None and len(items) != len(self):
                 raise InputError(f"got {len(self)} sets of verts, but {len(items)} of {name}")
 
@@ -53,10 +59,21 @@ class Meshes(Lists):
         keys = []
         for k, (verts, faces) in enumerate(zip(self._verts, self._faces, strict=True)):
             normals = self._normals[k] if self._normals else None
-            keys.append(key := (id(verts), id(faces), id(normals), textures and textures.identity(k)))
+            keys.append(
+                key := (id(verts), id(faces), id(normals), textures and textures.identity(k))
+            )
             if key not in found:
-                looks = textures.looks(k, len(verts), len(faces), material) if textures and material else {}
-                found[key] = Mesh(verts, faces, normals=None if normals is None else normals[: len(verts)], **looks)
+                looks = (
+                    textures.looks(k, len(verts), len(faces), material)
+                    if textures and material
+                    else {}
+                )
+                found[key] = Mesh(
+                    verts,
+                    faces,
+                    normals=None if normals is None else normals[: len(verts)],
+                    **looks,
+                )
         return [found[key] for key in keys]
 
     def isempty(self) -> bool:
@@ -81,7 +98,9 @@ class Meshes(Lists):
         return self._packed_rows(self._faces)
 
     def edges_packed(self) -> Tensor:
-        return self._packed_rows([Topology.of(x.faces, len(x.vertices)).edges for x in self.native()])
+        return self._packed_rows(
+            [Topology.of(x.faces, len(x.vertices)).edges for x in self.native()]
+        )
 
     def verts_normals_packed(self) -> Tensor:
         return torch.cat(self.verts_normals_list())
@@ -127,7 +146,9 @@ class Meshes(Lists):
             self._verts = [x + y for x, y in zip(self._verts, offsets.split(counts), strict=True)]
             self._normals = None
         else:
-            raise InputError(f"offsets must have shape [3] or [{sum(counts)}, 3], got {list(offsets.shape)}")
+            raise InputError(
+                f"offsets must have shape [3] or [{sum(counts)}, 3], got {list(offsets.shape)}"
+            )
         return self
 
     def scale_verts_(self, scale: float | Tensor) -> Self:

@@ -16,7 +16,12 @@ Device = torch.device | str | None
 
 
 class Transform3d:
-    def __init__(self, dtype: torch.dtype = torch.float32, device: Device = "cpu", matrix: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        dtype: torch.dtype = torch.float32,
+        device: Device = "cpu",
+        matrix: Tensor | None = None,
+    ) -> None:
         matrix = torch.eye(4, dtype=dtype, device=device) if matrix is None else matrix
         self._matrix = matrix[None] if matrix.ndim == 2 else matrix
         check_floats("matrix", self._matrix, (None, 4, 4))
@@ -38,12 +43,16 @@ class Transform3d:
     def inverse(self, invert_composed: bool = False) -> "Transform3d":
         return Transform3d(matrix=self._matrix.inverse())
 
-    def to(self, device: Device, copy: bool = False, dtype: torch.dtype | None = None) -> "Transform3d":
+    def to(
+        self, device: Device, copy: bool = False, dtype: torch.dtype | None = None
+    ) -> "Transform3d":
         return Transform3d(matrix=self._matrix.to(device, dtype, copy=copy))
 
     def transform_points(self, points: Tensor, eps: float | None = None) -> Tensor:
         moved, w = (pad(points, (0, 1), value=1) @ self._for(points)).split([3, 1], dim=-1)
-        return moved / (w if eps is None else torch.where(w < 0, w.clamp_max(-eps), w.clamp_min(eps)))
+        return moved / (
+            w if eps is None else torch.where(w < 0, w.clamp_max(-eps), w.clamp_min(eps))
+        )
 
     def transform_normals(self, normals: Tensor) -> Tensor:
         return normals @ self._for(normals)[..., :3, :3].inverse().mT
@@ -62,18 +71,40 @@ class Transform3d:
 
 
 class Translate(Transform3d):
-    def __init__(self, x: Any, y: Any = None, z: Any = None, dtype: torch.dtype = torch.float32, device: Device = None) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Any = None,
+        z: Any = None,
+        dtype: torch.dtype = torch.float32,
+        device: Device = None,
+    ) -> None:
         offsets = pad(_vectors(x, y, z).to(device, dtype)[:, None], (0, 1, 3, 0))
         super().__init__(matrix=torch.eye(4).to(offsets) + offsets)
 
 
 class Scale(Transform3d):
-    def __init__(self, x: Any, y: Any = None, z: Any = None, dtype: torch.dtype = torch.float32, device: Device = None) -> None:
-        super().__init__(matrix=pad(_vectors(x, y, z).to(device, dtype), (0, 1), value=1).diag_embed())
+    def __init__(
+        self,
+        x: Any,
+        y: Any = None,
+        z: Any = None,
+        dtype: torch.dtype = torch.float32,
+        device: Device = None,
+    ) -> None:
+        super().__init__(
+            matrix=pad(_vectors(x, y, z).to(device, dtype), (0, 1), value=1).diag_embed()
+        )
 
 
 class Rotate(Transform3d):
-    def __init__(self, R: Tensor, dtype: torch.dtype = torch.float32, device: Device = None, orthogonal_tol: float = 1e-5) -> None:
+    def __init__(
+        self,
+        R: Tensor,
+        dtype: torch.dtype = torch.float32,
+        device: Device = None,
+        orthogonal_tol: float = 1e-5,
+    ) -> None:
         linear = pad(R.to(device, dtype), (0, 1, 0, 1))
         super().__init__(matrix=linear + linear.new_tensor([0, 0, 0, 1]).diag())
 
@@ -82,5 +113,7 @@ def _vectors(x: Any, y: Any, z: Any) -> Tensor:
     """[N, 3] from such a tensor, from three numbers or columns, or from one for all three."""
     if (first := as_float64("x", x)).ndim == 2:
         return first
-    others = (first if value is None else as_float64("y and z", value).to(first) for value in (y, z))
+    others = (
+        first if value is None else as_float64("y and z", value).to(first) for value in (y, z)
+    )
     return torch.stack(torch.broadcast_tensors(first, *others), dim=-1).reshape(-1, 3)

@@ -120,7 +120,8 @@ NGP_INLINE Tuple<Vector<T>, N> gather(const T* table, Index rows) {
 
 template <bool Adds, int N, int First = 0>
 NGP_INLINE void scatter_columns(float* table, const Rows& rows, const Vec<N>& values, Mask live) {
-  Vec<4> quads = transpose(Vec<4>::of([&](int k) NGP_LAMBDA { return values[min(First + k, N - 1)]; }));
+  Vec<4> quads =
+      transpose(Vec<4>::of([&](int k) NGP_LAMBDA { return values[min(First + k, N - 1)]; }));
   asm("" : "+m"(quads));
   const auto write = [&](int lane) NGP_LAMBDA {
     float* to = table + rows[lane] * N + First;
@@ -175,7 +176,8 @@ NGP_INLINE void for_items(int64_t begin, int64_t end, const Body& body) {
 
 // Only those for which wanted(index) holds, packed together.
 template <class Wanted, class Body>
-NGP_INLINE void for_items_where(int64_t begin, int64_t end, const Wanted& wanted, const Body& body) {
+NGP_INLINE void for_items_where(int64_t begin, int64_t end, const Wanted& wanted,
+                                const Body& body) {
   for_blocks(begin, end, kItemsPerTask, [&](int64_t first, int count) {
     int32_t chosen[kItemsPerTask + kLanes];
     int n = 0;
@@ -210,8 +212,8 @@ int64_t parallel_sums(const Host& host, const Args& args, const Sum<Args> (&sums
   constexpr int kFloatsPerItem = 32;  // that can be cleared and added up in the time of an item
   int64_t starts[N + 1] = {};
   for (int k = 0; k < N; ++k) starts[k + 1] = starts[k] + (args.*sums[k].array ? sums[k].size : 0);
-  const int64_t n_parts =
-      std::min({host.n_threads, ceil_div(n, kItemsPerTask), 1 + n * kFloatsPerItem / (starts[N] + 1)});
+  const int64_t n_parts = std::min(
+      {host.n_threads, ceil_div(n, kItemsPerTask), 1 + n * kFloatsPerItem / (starts[N] + 1)});
   if (n_parts == 0) return 0;
   Arena arena(host);
   const auto copies = arena.take_each<float>(n_parts - 1, starts[N]);

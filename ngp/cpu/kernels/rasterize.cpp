@@ -1,5 +1,5 @@
-// Faces are sorted into bins by tile, in order and without a cap. A task then draws one tile's faces,
-// with a vector on a block of its pixels, into buffers that stay in cache.
+// Faces are sorted into bins by tile, in order and without a cap. A task then draws one tile's
+// faces, with a vector on a block of its pixels, into buffers that stay in cache.
 #include "ngp/cpu/kernels/lanes.h"
 #include "ngp/native/include/rasterize.h"
 
@@ -55,7 +55,8 @@ class Bins {
     entries_ = arena.take<int32_t>(n_entries);
     if (!arena.fits()) return;
     for_each_part(host, [&](int64_t* places, int64_t begin, int64_t end) {
-      for_each_entry(begin, end, [&](int64_t tile, int32_t face) { entries_[places[tile]++] = face; });
+      for_each_entry(begin, end,
+                     [&](int64_t tile, int32_t face) { entries_[places[tile]++] = face; });
     });
   }
 
@@ -74,11 +75,13 @@ class Bins {
 
   NGP_INLINE void measure(Items faces) const {
     const auto vertices = gather<3>(raster_.triangles.faces, faces.index);
-    const Extent extent(raster_, Triangle::of(gather_corners<3>(raster_.triangles.screen, vertices)));
+    const Extent extent(raster_,
+                        Triangle::of(gather_corners<3>(raster_.triangles.screen, vertices)));
     const auto packed = [&](const Tuple<Index, 2>& corner) NGP_LAMBDA {
       return Floats((corner[0] | corner[1] << 16) & extent.exists());
     };
-    scatter<2>(reinterpret_cast<float*>(boxes_), faces.index, {packed(extent.low), packed(extent.high)}, faces.live);
+    scatter<2>(reinterpret_cast<float*>(boxes_), faces.index,
+               {packed(extent.low), packed(extent.high)}, faces.live);
   }
 
   template <class Body>
@@ -104,12 +107,14 @@ struct Tile {
   const Raster& raster;
   const Bins& bins;
   const int64_t number;
-  const int left = number % bins.n_across * kTileSide, top = number / bins.n_across % bins.n_down * kTileSide;
+  const int left = number % bins.n_across * kTileSide,
+            top = number / bins.n_across % bins.n_down * kTileSide;
 
   // Calls body(face, first slot, hit) on each block that a face may touch, in the faces' order.
   template <class Body>
   NGP_INLINE void draw(const Body& body) const {
-    const Index columns = lane_numbers() % kBlockWidth + left, rows = lane_numbers() / kBlockWidth + top;
+    const Index columns = lane_numbers() % kBlockWidth + left,
+                rows = lane_numbers() / kBlockWidth + top;
     for (const int32_t *entry = bins.begin(number), *end = bins.end(number); entry < end; ++entry) {
       const int32_t* vertices = raster.triangles.faces + 3 * int64_t(*entry);
       const Triangle face = Triangle::of(Tuple<Vec<3>, 3>::of([&](int k) NGP_LAMBDA {
@@ -131,7 +136,8 @@ struct Tile {
     const int width = raster.triangles.width, height = raster.triangles.height;
     const int64_t first = (number / (bins.n_across * bins.n_down) * height + top) * width + left;
     for (int y = 0; y < min(kTileSide, height - top); ++y)
-      for (int x = 0; x < min(kTileSide, width - left); ++x) body(first + y * width + x, slot_of(x, y));
+      for (int x = 0; x < min(kTileSide, width - left); ++x)
+        body(first + y * width + x, slot_of(x, y));
   }
 };
 
@@ -177,7 +183,9 @@ int room_for(const Raster& raster) { return round_up(2 * raster.n_layers, kLanes
 
 void list(const Rasterize& args, const Tile& tile, float* depths, int32_t* faces) {
   const int n_layers = args.raster.n_layers, room = room_for(args.raster);
-  const auto stack_at = [&](int slot) { return Stack{depths + slot * room, faces + slot * room, 0}; };
+  const auto stack_at = [&](int slot) {
+    return Stack{depths + slot * room, faces + slot * room, 0};
+  };
   Stack stacks[kTilePixels], spare = stack_at(kTilePixels);
   for (int slot = 0; slot < kTilePixels; ++slot) stacks[slot] = stack_at(slot);
   alignas(Real) float limits[kTilePixels];
@@ -230,12 +238,13 @@ NGP_KERNEL(Rasterize) {
   const Bins bins(args.raster, host, arena);
   if (!arena.fits()) return arena.bytes();
   // Neighbours in a row share cache lines of the results, so a task takes several.
-  parallel_ranges(host, bins.n_tiles, bins.n_tiles > 1024 ? 8 : 1, [&](int64_t begin, int64_t end, int thread) {
-    for (; begin < end; ++begin) {
-      const Tile tile = {args.raster, bins, begin};
-      args.faces ? list(args, tile, depths[thread], faces[thread]) : count(args, tile);
-    }
-  });
+  parallel_ranges(
+      host, bins.n_tiles, bins.n_tiles > 1024 ? 8 : 1, [&](int64_t begin, int64_t end, int thread) {
+        for (; begin < end; ++begin) {
+          const Tile tile = {args.raster, bins, begin};
+          args.faces ? list(args, tile, depths[thread], faces[thread]) : count(args, tile);
+        }
+      });
   return 0;
 }
 

@@ -18,9 +18,12 @@ int64_t n_floats(const Attribute& attribute) { return attribute.n_values * attri
 // A task takes whole pixels, so that no two add to the same one.
 NGP_KERNEL(ShadeForward) {
   const Hits& hits = args.shading.hits;
-  const auto whole = [&](int64_t at) { return at < hits.n_fragments ? hits.offsets[hits.pixels[at]] : at; };
-  parallel_ranges(host, hits.n_fragments, kItemsPerTask,
-                  [&](int64_t begin, int64_t end, int) { shade_range(args, whole(begin), whole(end)); });
+  const auto whole = [&](int64_t at) {
+    return at < hits.n_fragments ? hits.offsets[hits.pixels[at]] : at;
+  };
+  parallel_ranges(host, hits.n_fragments, kItemsPerTask, [&](int64_t begin, int64_t end, int) {
+    shade_range(args, whole(begin), whole(end));
+  });
   return 0;
 }
 
@@ -43,7 +46,8 @@ NGP_KERNEL(TextureBackward) {
   int n_owners = 1;
   while (2 * n_owners <= min<int64_t>(host.n_threads, kMostOwners)) n_owners *= 2;
   parallel_tasks(host, n_owners, [&](int32_t owner, int) {
-    const auto owned = [&](Index texel) NGP_LAMBDA { return (texel >> kLog2Stripe & (n_owners - 1)) == owner; };
+    const auto owned = [&](Index texel)
+                           NGP_LAMBDA { return (texel >> kLog2Stripe & (n_owners - 1)) == owner; };
     for_items(0, args.n_lookups, [&](Items items) { spread_lookups(args, items, owned); });
   });
   return 0;

@@ -36,7 +36,8 @@ NGP_INLINE void for_lanes_where(bool condition, const Body& body) {
 
 NGP_KERNEL(Bins, Bins) {
   const Raster& raster = args.raster;
-  const int n_across = n_tiles_along(raster.triangles.width), n_down = n_tiles_along(raster.triangles.height);
+  const int n_across = n_tiles_along(raster.triangles.width),
+            n_down = n_tiles_along(raster.triangles.height);
   // Enters a face in every step-th of the `n` tiles of a rectangle.
   const auto enter = [&](Index face, int corner, int width, int n, int first, int step) {
     for (int k = first; k < n; k += step) {
@@ -54,7 +55,8 @@ NGP_KERNEL(Bins, Bins) {
     const bool large = n > 8;
     if (!large) enter(faces.index, corner, width, n, 0, 1);
     for_lanes_where(large, [&](int k) {
-      enter(from_lane(k, faces.index), from_lane(k, corner), from_lane(k, width), from_lane(k, n), lane(), kLanes);
+      enter(from_lane(k, faces.index), from_lane(k, corner), from_lane(k, width), from_lane(k, n),
+            lane(), kLanes);
     });
   });
 }
@@ -72,10 +74,13 @@ NGP_INLINE void draw(const Bins& bins, int64_t tile, int left, int top, const Bo
     const bool meets = extent.low[0] < left + kPatchWidth && extent.high[0] > left &&
                        extent.low[1] < top + kPatchHeight && extent.high[1] > top;
     for_lanes_where(meets && first + lane() < end, [&](int k) {
-      const auto fetch = [&](const Vec<3>& v) { return Vec<3>::of([&](int c) { return from_lane(k, v[c]); }); };
+      const auto fetch = [&](const Vec<3>& v) {
+        return Vec<3>::of([&](int c) { return from_lane(k, v[c]); });
+      };
       const Index face = from_lane(k, own);
-      const Hit hit = hit_at(raster, {fetch(triangle.x), fetch(triangle.y), fetch(triangle.depth)},
-                             from_lane(k, blur), left + lane() % kPatchWidth, top + lane() / kPatchWidth);
+      const Hit hit =
+          hit_at(raster, {fetch(triangle.x), fetch(triangle.y), fetch(triangle.depth)},
+                 from_lane(k, blur), left + lane() % kPatchWidth, top + lane() / kPatchWidth);
       if (hit.exists) body(face, hit.depth);
     });
   }
@@ -103,7 +108,8 @@ NGP_KERNEL(RasterizeBins, RasterizeBins) {
       draw(args.bins, tile, left, top, [&](Index face, float depth) {
         if (count++ == 0 || precedes(depth, face, least, nearest)) least = depth, nearest = face;
       });
-      if (inside) out.offsets[pixel + 1] = min(count, out.raster.n_layers), out.nearest[pixel] = nearest;
+      if (inside)
+        out.offsets[pixel + 1] = min(count, out.raster.n_layers), out.nearest[pixel] = nearest;
       return;
     }
 

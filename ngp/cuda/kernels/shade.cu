@@ -15,7 +15,8 @@ NGP_KERNEL(ShadeForward, ShadeForward) { shade_all(args); }
 NGP_KERNEL(ShadeBackward, ShadeBackward) { shade_all(args); }
 
 NGP_KERNEL(TextureBackward, TextureBackward) {
-  for_items(args.n_lookups, [&](Items items) { spread_lookups(args, items, [](Index) { return true; }); });
+  for_items(args.n_lookups,
+            [&](Items items) { spread_lookups(args, items, [](Index) { return true; }); });
 }
 
 }  // namespace ngp

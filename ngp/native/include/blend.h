@@ -38,7 +38,8 @@ struct PixelLayers {
 
   // The chances that a fragment covers the pixel, and that it does not.
   NGP_INLINE Vec<2> chances(Index fragment) const {
-    const Real odds = exp(min(gather<1>(layers.distances, fragment)[0] * sharpness, splat<Real>(80.f)));
+    const Real odds =
+        exp(min(gather<1>(layers.distances, fragment)[0] * sharpness, splat<Real>(80.f)));
     const Real covers = quotient(splat<Real>(1.f), 1.f + odds);
     return {covers, odds * covers};
   }

@@ -42,7 +42,8 @@ NGP_INLINE Real squared_blur(const Raster& raster, const Triangle& t) {
 // Whether the origin lies in a triangle, decided so that a surface has neither cracks nor overlaps
 // (Woop, Benthin and Wald, "Watertight Ray/Triangle Intersection", 2013). A shared vertex rounds
 // alike in each of its faces, and two rounded products are in their true order unless they are
-// equal. An origin that is exactly on a side counts as a hair to the right, and less than that below.
+// equal. An origin that is exactly on a side counts as a hair to the right, and less than that
+// below.
 NGP_INLINE Mask holds_origin(const Raster& raster, const Triangle& t) {
   Mask front = Real{} == 0.f, back = front;
   repeat<3>([&](int side) NGP_LAMBDA {

@@ -80,7 +80,8 @@ NGP_INLINE void shade(const ShadeBackward& args, Items items) {
   const Vec<3> d_irradiance = d_color * surface.tint * surface.texel;
 
   Vec<3> d_barycentrics = {};
-  const auto spread = [&](const Attribute& attribute, float* d_values, const auto& d_value) NGP_LAMBDA {
+  const auto spread = [&](const Attribute& attribute, float* d_values,
+                          const auto& d_value) NGP_LAMBDA {
     constexpr int kChannels = sizeof d_value / sizeof(Real);
     const auto rows = gather<3>(attribute.corners, surface.face);
     repeat<3>([&](int k) NGP_LAMBDA {
@@ -96,7 +97,8 @@ NGP_INLINE void shade(const ShadeBackward& args, Items items) {
     diffuse = phong.diffuse, specular = phong.specular;
     Vec<3> d_position, d_normal;
     phong.backward(surface.finish, dot(d_irradiance, surface.finish.slice<3>(kDiffuse)),
-                   dot(d_color, surface.finish.slice<3>(kSpecular)), d_position, d_normal, d_finish);
+                   dot(d_color, surface.finish.slice<3>(kSpecular)), d_position, d_normal,
+                   d_finish);
     spread(shading.positions, args.d_positions, d_position);
     spread(shading.normals, args.d_normals, d_normal);
   }
@@ -117,8 +119,9 @@ NGP_INLINE void shade(const ShadeBackward& args, Items items) {
       d_uv = d_uv + slopes * dot(gather<3>(shading.maps.texels, at), d_texel);
     });
     spread(shading.uvs, args.d_uvs, d_uv);
-    const Vec<kLookupFloats> record = {lookup.uv[0], lookup.uv[1], to_floats(lookup.map), lookup.fraction,
-                                       d_texel[0], d_texel[1], d_texel[2]};
+    const Vec<kLookupFloats> record = {lookup.uv[0],    lookup.uv[1], to_floats(lookup.map),
+                                       lookup.fraction, d_texel[0],   d_texel[1],
+                                       d_texel[2]};
     if (args.lookups) scatter(args.lookups, items.index, record, items.live);
   }
 

@@ -61,7 +61,8 @@ template <class Owned>
 NGP_INLINE void spread_lookups(const TextureBackward& args, Items items, const Owned& owned) {
   const auto row = gather<kLookupFloats>(args.lookups, items.index);
   const Vec<3> d_color = row.template slice<3>(4);
-  const Mask matters = items.live & ((d_color[0] != 0.f) | (d_color[1] != 0.f) | (d_color[2] != 0.f));
+  const Mask matters =
+      items.live & ((d_color[0] != 0.f) | (d_color[1] != 0.f) | (d_color[2] != 0.f));
   if (!any(matters)) return;
   const Lookup lookup = {row.template slice<2>(0), truncate(row[2]), row[3]};
   lookup.for_each_texel(args.maps, [&](Index texel, Real weight, const Vec<2>&) NGP_LAMBDA {

@@ -8,7 +8,9 @@ from ngp.native.marshal import Filled
 from ngp.ops.launchers.launch import launch
 
 
-def blend(depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+def blend(
+    depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor
+) -> tuple[Tensor, Tensor]:
     layers = _layers(depths, distances, offsets, scales)
     weights, transmittance = torch.empty_like(depths), depths.new_empty(layers.n_pixels)
     launch(abi.BlendForward(layers=layers, weights=weights, transmittance=transmittance))

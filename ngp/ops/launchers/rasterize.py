@@ -24,7 +24,9 @@ def rasterize(
     n_pixels = raster.n_images * screen.height * screen.width
     offsets, nearest = faces.new_empty(n_pixels + 1), faces.new_empty(n_pixels)
     offsets[:1].zero_()
-    args = partial(abi.Rasterize, raster=raster, n_pixels=n_pixels, offsets=offsets, nearest=nearest)
+    args = partial(
+        abi.Rasterize, raster=raster, n_pixels=n_pixels, offsets=offsets, nearest=nearest
+    )
     launch(args(n_fragments=0))
     if n_pixels * coverage.n_layers >= 2**31 and (n := int(offsets.sum())) >= 2**31:
         raise InputError(

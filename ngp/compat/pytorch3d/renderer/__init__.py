@@ -1,6 +1,11 @@
 """pytorch3d.renderer."""
 
-from ngp.compat.pytorch3d.renderer.blending import BlendParams, hard_rgb_blend, sigmoid_alpha_blend, softmax_rgb_blend
+from ngp.compat.pytorch3d.renderer.blending import (
+    BlendParams,
+    hard_rgb_blend,
+    sigmoid_alpha_blend,
+    softmax_rgb_blend,
+)
 from ngp.compat.pytorch3d.renderer.cameras import (
     FoVOrthographicCameras,
     FoVPerspectiveCameras,
@@ -32,10 +37,35 @@ from ngp.compat.pytorch3d.renderer.mesh import (
 )
 
 __all__ = [
-    "AmbientLights", "BlendParams", "DirectionalLights", "FoVOrthographicCameras", "FoVPerspectiveCameras",
-    "HardFlatShader", "HardGouraudShader", "HardPhongShader", "Materials", "MeshRasterizer", "MeshRenderer",
-    "MeshRendererWithFragments", "OrthographicCameras", "PerspectiveCameras", "PointLights", "RasterizationSettings",
-    "SoftGouraudShader", "SoftPhongShader", "SoftSilhouetteShader", "TexturedSoftPhongShader", "TexturesUV",
-    "TexturesVertex", "camera_position_from_spherical_angles", "flat_shading", "gouraud_shading", "hard_rgb_blend",
-    "look_at_rotation", "look_at_view_transform", "phong_shading", "sigmoid_alpha_blend", "softmax_rgb_blend",
+    "AmbientLights",
+    "BlendParams",
+    "DirectionalLights",
+    "FoVOrthographicCameras",
+    "FoVPerspectiveCameras",
+    "HardFlatShader",
+    "HardGouraudShader",
+    "HardPhongShader",
+    "Materials",
+    "MeshRasterizer",
+    "MeshRenderer",
+    "MeshRendererWithFragments",
+    "OrthographicCameras",
+    "PerspectiveCameras",
+    "PointLights",
+    "RasterizationSettings",
+    "SoftGouraudShader",
+    "SoftPhongShader",
+    "SoftSilhouetteShader",
+    "TexturedSoftPhongShader",
+    "TexturesUV",
+    "TexturesVertex",
+    "camera_position_from_spherical_angles",
+    "flat_shading",
+    "gouraud_shading",
+    "hard_rgb_blend",
+    "look_at_rotation",
+    "look_at_view_transform",
+    "phong_shading",
+    "sigmoid_alpha_blend",
+    "softmax_rgb_blend",
 ]

@@ -29,7 +29,11 @@ def hard_rgb_blend(colors: Tensor, fragments: Fragments, blend_params: BlendPara
 
 
 def softmax_rgb_blend(
-    colors: Tensor, fragments: Fragments, blend_params: BlendParams, znear: Any = 1.0, zfar: Any = 100
+    colors: Tensor,
+    fragments: Fragments,
+    blend_params: BlendParams,
+    znear: Any = 1.0,
+    zfar: Any = 100,
 ) -> Tensor:
     hits = packed(fragments)
     return _blend(colors, hits, softmax_shares(hits, blend_params, znear, zfar), blend_params)
@@ -48,7 +52,9 @@ def coverage(hits: Packed, params: BlendParams) -> Tensor:
 
 def softmax_shares(hits: Packed, params: BlendParams, znear: Any, zfar: Any) -> Shares:
     near, far = (as_float64("znear and zfar", x).to(hits.depths.device) for x in (znear, zfar))
-    return soft_shares(hits, params.sigma * pixels_per_unit(hits.shape) ** 2, params.gamma * (far - near), far)
+    return soft_shares(
+        hits, params.sigma * pixels_per_unit(hits.shape) ** 2, params.gamma * (far - near), far
+    )
 
 
 def background_of(params: Any) -> Any:

@@ -6,7 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ngp.compat.pytorch3d.renderer.look_at import camera_position_from_spherical_angles, look_at_rotation, look_at_view_transform
+from ngp.compat.pytorch3d.renderer.look_at import (
+    camera_position_from_spherical_angles,
+    look_at_rotation,
+    look_at_view_transform,
+)
 from ngp.compat.pytorch3d.renderer.properties import Device, Properties
 from ngp.compat.pytorch3d.transforms import Rotate, Transform3d, Translate
 from ngp.errors import InputError
@@ -14,8 +18,14 @@ from ngp.mesh.projection import Viewpoints
 from ngp.ops.checks import check_floats
 
 __all__ = [
-    "CamerasBase", "FoVOrthographicCameras", "FoVPerspectiveCameras", "OrthographicCameras", "PerspectiveCameras",
-    "camera_position_from_spherical_angles", "look_at_rotation", "look_at_view_transform",
+    "CamerasBase",
+    "FoVOrthographicCameras",
+    "FoVPerspectiveCameras",
+    "OrthographicCameras",
+    "PerspectiveCameras",
+    "camera_position_from_spherical_angles",
+    "look_at_rotation",
+    "look_at_view_transform",
 ]
 
 Overrides = Mapping[str, Any]
@@ -43,27 +53,44 @@ class CamerasBase(Properties):
     def get_world_to_view_transform(self, **kwargs: Any) -> Transform3d:
         return Rotate(self.read("R", kwargs)).compose(Translate(self.read("T", kwargs)))
 
-    def transform_points_ndc(self, points: Tensor, eps: float | None = None, **kwargs: Any) -> Tensor:
+    def transform_points_ndc(
+        self, points: Tensor, eps: float | None = None, **kwargs: Any
+    ) -> Tensor:
         fx, fy, px, py = self._lens(kwargs).unbind(1)
         scale, offset = self._depth_row(kwargs)
-        fx, fy, px, py, scale, offset, o = torch.broadcast_tensors(fx, fy, px, py, scale, offset, fx.new_zeros(1))
+        fx, fy, px, py, scale, offset, o = torch.broadcast_tensors(
+            fx, fy, px, py, scale, offset, fx.new_zeros(1)
+        )
         if self._perspective:
             rows = fx, o, px, o, o, fy, py, o, o, o, scale, offset, o, o, o + 1, o
         else:
             rows = fx, o, o, px, o, fy, o, py, o, o, scale, offset, o, o, o, o + 1
         projection = Transform3d(matrix=torch.stack(rows, dim=1).view(-1, 4, 4).mT.float())
-        return self.get_world_to_view_transform(**kwargs).compose(projection).transform_points(points, eps)
+        return (
+            self.get_world_to_view_transform(**kwargs)
+            .compose(projection)
+            .transform_points(points, eps)
+        )
 
-    def transform_points_screen(self, points: Tensor, eps: float | None = None, **kwargs: Any) -> Tensor:
+    def transform_points_screen(
+        self, points: Tensor, eps: float | None = None, **kwargs: Any
+    ) -> Tensor:
         size, ndc = self._size(kwargs).to(points), self.transform_points_ndc(points, eps, **kwargs)
         size = size[0] if ndc.ndim == 2 else size[:, None]
-        return torch.cat([(size - ndc[..., :2] * size.amin(-1, keepdim=True)) / 2, ndc[..., 2:]], dim=-1)
+        return torch.cat(
+            [(size - ndc[..., :2] * size.amin(-1, keepdim=True)) / 2, ndc[..., 2:]], dim=-1
+        )
 
     def viewpoints(self, width: int, height: int, overrides: Overrides) -> Viewpoints:
         eyes, rotations = self._eyes_and_rotations(overrides)
         half = min(width, height) / 2
-        scales, offsets = eyes.new_tensor([[half, half, -half, -half], [0, 0, width / 2, height / 2]])
-        intrinsics, axes = self._lens(overrides) * scales + offsets, rotations * eyes.new_tensor([-1, -1, 1])
+        scales, offsets = eyes.new_tensor(
+            [[half, half, -half, -half], [0, 0, width / 2, height / 2]]
+        )
+        intrinsics, axes = (
+            self._lens(overrides) * scales + offsets,
+            rotations * eyes.new_tensor([-1, -1, 1]),
+        )
         n = max(len(eyes), len(intrinsics))
         return Viewpoints(eyes.expand(n, 3), axes, intrinsics, width, height, self._perspective)
 
@@ -97,7 +124,10 @@ class CamerasBase(Properties):
         return self.read("image_size", overrides).reshape(-1, 2).flip(1)
 
     def _own_lens(self, overrides: Overrides) -> tuple[Tensor, ...]:
-        focal, center = self.read("focal_length", overrides), self.read("principal_point", overrides)
+        focal, center = (
+            self.read("focal_length", overrides),
+            self.read("principal_point", overrides),
+        )
         focal = focal.reshape(len(focal), -1)
         return focal[:, 0], focal[:, -1], center[:, 0], center[:, 1]
 
@@ -119,7 +149,15 @@ class PerspectiveCameras(CamerasBase):
         in_ndc: bool = True,
         image_size: Any = None,
     ) -> None:
-        super().__init__(device, focal_length=focal_length, principal_point=principal_point, R=R, T=T, K=K, image_size=image_size)
+        super().__init__(
+            device,
+            focal_length=focal_length,
+            principal_point=principal_point,
+            R=R,
+            T=T,
+            K=K,
+            image_size=image_size,
+        )
         self._in_ndc = in_ndc
 
 
@@ -137,7 +175,15 @@ class OrthographicCameras(CamerasBase):
         in_ndc: bool = True,
         image_size: Any = None,
     ) -> None:
-        super().__init__(device, focal_length=focal_length, principal_point=principal_point, R=R, T=T, K=K, image_size=image_size)
+        super().__init__(
+            device,
+            focal_length=focal_length,
+            principal_point=principal_point,
+            R=R,
+            T=T,
+            K=K,
+            image_size=image_size,
+        )
         self._in_ndc = in_ndc
 
 
@@ -154,7 +200,9 @@ class FoVPerspectiveCameras(CamerasBase):
         K: Any = None,
         device: Device = "cpu",
     ) -> None:
-        super().__init__(device, znear=znear, zfar=zfar, aspect_ratio=aspect_ratio, fov=fov, R=R, T=T, K=K)
+        super().__init__(
+            device, znear=znear, zfar=zfar, aspect_ratio=aspect_ratio, fov=fov, R=R, T=T, K=K
+        )
         self.degrees = degrees
 
     def _own_lens(self, overrides: Overrides) -> tuple[Tensor, ...]:
@@ -185,10 +233,14 @@ class FoVOrthographicCameras(CamerasBase):
         device: Device = "cpu",
     ) -> None:
         limits = {"max_y": max_y, "min_y": min_y, "max_x": max_x, "min_x": min_x}
-        super().__init__(device, znear=znear, zfar=zfar, scale_xyz=scale_xyz, R=R, T=T, K=K, **limits)
+        super().__init__(
+            device, znear=znear, zfar=zfar, scale_xyz=scale_xyz, R=R, T=T, K=K, **limits
+        )
 
     def _own_lens(self, overrides: Overrides) -> tuple[Tensor, ...]:
-        x0, x1, y0, y1 = (self.read(name, overrides) for name in ("min_x", "max_x", "min_y", "max_y"))
+        x0, x1, y0, y1 = (
+            self.read(name, overrides) for name in ("min_x", "max_x", "min_y", "max_y")
+        )
         sx, sy, _ = self.read("scale_xyz", overrides).unbind(1)
         return 2 * sx / (x1 - x0), 2 * sy / (y1 - y0), (x1 + x0) / (x0 - x1), (y1 + y0) / (y0 - y1)
 

@@ -22,7 +22,9 @@ class Fragments:
     _packed: Packed | None = None
     _seen_by: tuple[Any, Tensor | None] = (None, None)  # the cameras, and where they stood
 
-    def __init__(self, pix_to_face: Tensor, zbuf: Tensor, bary_coords: Tensor, dists: Tensor) -> None:
+    def __init__(
+        self, pix_to_face: Tensor, zbuf: Tensor, bary_coords: Tensor, dists: Tensor
+    ) -> None:
         vars(self).update(zip(_MEMBERS, (pix_to_face, zbuf, bary_coords, dists), strict=True))
 
     @classmethod
@@ -38,7 +40,9 @@ class Fragments:
             if name == "dists":
                 values = hits.distances / pixels_per_unit(hits.shape) ** 2
             else:
-                values = {"zbuf": hits.depths, "bary_coords": hits.barycentrics}.get(name, hits.faces.long())
+                values = {"zbuf": hits.depths, "bary_coords": hits.barycentrics}.get(
+                    name, hits.faces.long()
+                )
             setattr(self, name, hits.dense(values))
         return vars(self)[name]
 
@@ -58,7 +62,9 @@ def packed(fragments: Any) -> Packed:
         return known
     n, height, width, n_layers = shape = fragments.pix_to_face.shape
     places = (fragments.pix_to_face.flatten() >= 0).nonzero()[:, 0]
-    faces, depths, barycentrics, distances = (getattr(fragments, name).flatten(0, 3)[places] for name in _MEMBERS)
+    faces, depths, barycentrics, distances = (
+        getattr(fragments, name).flatten(0, 3)[places] for name in _MEMBERS
+    )
     hits = pack(places // n_layers, faces, n * height * width)
     distances = distances * pixels_per_unit(shape) ** 2
     return Packed((n, height, width), n_layers, *hits, barycentrics, depths, distances)

@@ -17,7 +17,13 @@ class PointLights(Properties):
         location: Any = ((0, 1, 0),),
         device: Device = "cpu",
     ) -> None:
-        super().__init__(device, location=location, ambient_color=ambient_color, diffuse_color=diffuse_color, specular_color=specular_color)
+        super().__init__(
+            device,
+            location=location,
+            ambient_color=ambient_color,
+            diffuse_color=diffuse_color,
+            specular_color=specular_color,
+        )
 
     def native(self) -> PointLight:
         return PointLight(*(getattr(self, name) for name in self._names))
@@ -32,7 +38,13 @@ class DirectionalLights(Properties):
         direction: Any = ((0, 1, 0),),
         device: Device = "cpu",
     ) -> None:
-        super().__init__(device, direction=direction, ambient_color=ambient_color, diffuse_color=diffuse_color, specular_color=specular_color)
+        super().__init__(
+            device,
+            direction=direction,
+            ambient_color=ambient_color,
+            diffuse_color=diffuse_color,
+            specular_color=specular_color,
+        )
 
     def native(self) -> DirectionalLight:
         return DirectionalLight(*(getattr(self, name) for name in self._names))
@@ -40,7 +52,9 @@ class DirectionalLights(Properties):
 
 class AmbientLights(Properties):
     def __init__(self, *, ambient_color: Any = None, device: Device = "cpu") -> None:
-        super().__init__(device, ambient_color=((1, 1, 1),) if ambient_color is None else ambient_color)
+        super().__init__(
+            device, ambient_color=((1, 1, 1),) if ambient_color is None else ambient_color
+        )
 
     def native(self) -> AmbientLight:
         return AmbientLight(self.ambient_color)

@@ -16,10 +16,17 @@ def camera_position_from_spherical_angles(
     return _on_sphere(distance, elevation, azimuth, degrees, device).float()
 
 
-def look_at_rotation(camera_position: Any, at: Any = ((0, 0, 0),), up: Any = ((0, 1, 0),), device: Device = "cpu") -> Tensor:
+def look_at_rotation(
+    camera_position: Any, at: Any = ((0, 0, 0),), up: Any = ((0, 1, 0),), device: Device = "cpu"
+) -> Tensor:
     """R [N, 3, 3]. A camera that looks along `up` still gets a rotation."""
-    eyes, target, up = (_points(name, x, device) for name, x in (("camera_position", camera_position), ("at", at), ("up", up)))
-    return (facing(*torch.broadcast_tensors(target - eyes, up)) * eyes.new_tensor([-1, -1, 1])).float()
+    eyes, target, up = (
+        _points(name, x, device)
+        for name, x in (("camera_position", camera_position), ("at", at), ("up", up))
+    )
+    return (
+        facing(*torch.broadcast_tensors(target - eyes, up)) * eyes.new_tensor([-1, -1, 1])
+    ).float()
 
 
 def look_at_view_transform(
@@ -42,9 +49,15 @@ def _points(name: str, values: Any, device: Device) -> Tensor:
     return as_float64(name, values).to(device).reshape(-1, 3)
 
 
-def _on_sphere(distance: Any, elevation: Any, azimuth: Any, degrees: bool, device: Device) -> Tensor:
+def _on_sphere(
+    distance: Any, elevation: Any, azimuth: Any, degrees: bool, device: Device
+) -> Tensor:
     given = {"distance": distance, "elevation": elevation, "azimuth": azimuth}
-    radius, up, around = torch.broadcast_tensors(*(as_float64(name, x).to(device).flatten() for name, x in given.items()))
+    radius, up, around = torch.broadcast_tensors(
+        *(as_float64(name, x).to(device).flatten() for name, x in given.items())
+    )
     if degrees:
         up, around = up.deg2rad(), around.deg2rad()
-    return radius[:, None] * torch.stack([up.cos() * around.sin(), up.sin(), up.cos() * around.cos()], dim=1)
+    return radius[:, None] * torch.stack(
+        [up.cos() * around.sin(), up.sin(), up.cos() * around.cos()], dim=1
+    )

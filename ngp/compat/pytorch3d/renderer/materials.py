@@ -17,7 +17,13 @@ class Materials(Properties):
         shininess: Any = 64,
         device: Device = "cpu",
     ) -> None:
-        super().__init__(device, ambient_color=ambient_color, diffuse_color=diffuse_color, specular_color=specular_color, shininess=shininess)
+        super().__init__(
+            device,
+            ambient_color=ambient_color,
+            diffuse_color=diffuse_color,
+            specular_color=specular_color,
+            shininess=shininess,
+        )
 
     def native(self) -> Material:
         return Material(1.0, None, *(getattr(self, name) for name in self._names))

@@ -24,7 +24,9 @@ class Properties(torch.nn.Module):
                 value = value.to(device, torch.float32)
             elif value is not None and not holds_tensor(value):
                 value = as_float64(name, value).to(device, torch.float32)
-            setattr(self, name, value[None] if isinstance(value, Tensor) and not value.ndim else value)
+            setattr(
+                self, name, value[None] if isinstance(value, Tensor) and not value.ndim else value
+            )
         n = len(self)
         for name in self._names:
             if isinstance(value := getattr(self, name), Tensor) and len(value) == 1 < n:
@@ -33,7 +35,9 @@ class Properties(torch.nn.Module):
     def __len__(self) -> int:
         sizes = {len(value) for name in self._names if (value := getattr(self, name)) is not None}
         if len(sizes - {1}) > 1:
-            raise InputError(f"the members of {type(self).__name__} have batch sizes {sorted(sizes)}")
+            raise InputError(
+                f"the members of {type(self).__name__} have batch sizes {sorted(sizes)}"
+            )
         return max(sizes)
 
     def __getitem__(self, index: Any) -> Self:

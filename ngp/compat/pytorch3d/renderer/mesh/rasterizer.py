@@ -41,7 +41,11 @@ class RasterizationSettings:
 
 
 class MeshRasterizer(torch.nn.Module):
-    def __init__(self, cameras: CamerasBase | None = None, raster_settings: RasterizationSettings | None = None) -> None:
+    def __init__(
+        self,
+        cameras: CamerasBase | None = None,
+        raster_settings: RasterizationSettings | None = None,
+    ) -> None:
         super().__init__()
         self.cameras, self.raster_settings = cameras, raster_settings or RasterizationSettings()
 
@@ -51,15 +55,24 @@ class MeshRasterizer(torch.nn.Module):
         return self
 
     def forward(self, meshes_world: Meshes, **kwargs: Any) -> Fragments:
-        cameras, given = kwargs.get("cameras", self.cameras), kwargs.get("raster_settings", self.raster_settings)
+        cameras, given = (
+            kwargs.get("cameras", self.cameras),
+            kwargs.get("raster_settings", self.raster_settings),
+        )
         if cameras is None:
             raise InputError("Cameras must be given, to MeshRasterizer or to its forward pass.")
-        size = (given.image_size,) * 2 if isinstance(given.image_size, Integral) else given.image_size
+        size = (
+            (given.image_size,) * 2 if isinstance(given.image_size, Integral) else given.image_size
+        )
         if len(size) != 2 or not all(isinstance(side, Integral) for side in size):
             raise InputError(f"image_size must be an integer or (height, width), got {size}")
         if not given.blur_radius >= 0:
             raise InputError(f"blur_radius must not be negative, got {given.blur_radius}")
-        corrects = cameras.is_perspective() if given.perspective_correct is None else given.perspective_correct
+        corrects = (
+            cameras.is_perspective()
+            if given.perspective_correct is None
+            else given.perspective_correct
+        )
         near = given.z_clip_value
         if near is None and corrects and cameras.get_znear() is not None:
             near = float(cameras.read("znear", {}).detach().min()) / 2
@@ -73,11 +86,15 @@ class MeshRasterizer(torch.nn.Module):
         )
         viewpoints = cameras.viewpoints(int(size[1]), int(size[0]), kwargs)
         batch = Batch(meshes_world.native(), len(viewpoints.eyes))
-        hits = rasterize_batch(batch, viewpoints, settings, partial(_cut_as_the_original, viewpoints))
+        hits = rasterize_batch(
+            batch, viewpoints, settings, partial(_cut_as_the_original, viewpoints)
+        )
         return Fragments.from_packed(hits, cameras, viewpoints.eyes)
 
 
-def _cut_as_the_original(viewpoints: Viewpoints, front: Tensor, behind: Tensor, near: float) -> tuple[Tensor, Tensor]:
+def _cut_as_the_original(
+    viewpoints: Viewpoints, front: Tensor, behind: Tensor, near: float
+) -> tuple[Tensor, Tensor]:
     """The exact cuts, with PyTorch3D's gradient, which is not their derivative.
 
     It holds a face's second cut at a fixed place along its side, and projects that point as if its

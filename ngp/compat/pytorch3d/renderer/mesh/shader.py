@@ -5,7 +5,12 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from ngp.compat.pytorch3d.renderer.blending import BlendParams, background_of, coverage, softmax_shares
+from ngp.compat.pytorch3d.renderer.blending import (
+    BlendParams,
+    background_of,
+    coverage,
+    softmax_shares,
+)
 from ngp.compat.pytorch3d.renderer.fragments import Fragments, packed
 from ngp.compat.pytorch3d.renderer.lighting import PointLights
 from ngp.compat.pytorch3d.renderer.materials import Materials
@@ -15,8 +20,15 @@ from ngp.mesh.blending import hard_shares, over_background
 from ngp.mesh.shading import Model, shade
 
 __all__ = [
-    "BlendParams", "HardFlatShader", "HardGouraudShader", "HardPhongShader", "ShaderBase", "SoftGouraudShader", "SoftPhongShader",
-    "SoftSilhouetteShader", "TexturedSoftPhongShader",
+    "BlendParams",
+    "HardFlatShader",
+    "HardGouraudShader",
+    "HardPhongShader",
+    "ShaderBase",
+    "SoftGouraudShader",
+    "SoftPhongShader",
+    "SoftSilhouetteShader",
+    "TexturedSoftPhongShader",
 ]
 
 
@@ -48,11 +60,15 @@ class ShaderBase(torch.nn.Module):
 
     def forward(self, fragments: Fragments, meshes: Meshes, **kwargs: Any) -> Tensor:
         cameras, lights, materials, params = (
-            kwargs.get(name, getattr(self, name)) for name in ("cameras", "lights", "materials", "blend_params")
+            kwargs.get(name, getattr(self, name))
+            for name in ("cameras", "lights", "materials", "blend_params")
         )
         hits, eyes = packed(fragments), eyes_of(cameras, fragments)
         if self._soft:
-            limits = (kwargs.get(name, getattr(cameras, name, x)) for name, x in (("znear", 1.0), ("zfar", 100.0)))
+            limits = (
+                kwargs.get(name, getattr(cameras, name, x))
+                for name, x in (("znear", 1.0), ("zfar", 100.0))
+            )
             shares = softmax_shares(hits, params, *limits)
         else:
             shares = hard_shares(hits)

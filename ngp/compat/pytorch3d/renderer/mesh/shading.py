@@ -16,17 +16,25 @@ from ngp.mesh.shading import Model, apart, shade
 __all__ = ["flat_shading", "gouraud_shading", "phong_shading"]
 
 
-def phong_shading(meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any, texels: Tensor) -> Tensor:
+def phong_shading(
+    meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any, texels: Tensor
+) -> Tensor:
     return _lit(meshes, fragments, lights, cameras, materials, texels, "phong")
 
 
-def flat_shading(meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any, texels: Tensor) -> Tensor:
+def flat_shading(
+    meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any, texels: Tensor
+) -> Tensor:
     return _lit(meshes, fragments, lights, cameras, materials, texels, "flat")
 
 
-def gouraud_shading(meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any) -> Tensor:
+def gouraud_shading(
+    meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any
+) -> Tensor:
     eyes = eyes_of(cameras, fragments)
-    return dense_colors(meshes.native(materials.native()), packed(fragments), eyes, [lights.native()], "gouraud")
+    return dense_colors(
+        meshes.native(materials.native()), packed(fragments), eyes, [lights.native()], "gouraud"
+    )
 
 
 def eyes_of(cameras: Any, fragments: Fragments) -> Tensor:
@@ -41,20 +49,39 @@ def eyes_of(cameras: Any, fragments: Fragments) -> Tensor:
 
 def batch_of(meshes: list[Mesh], hits: Packed) -> Batch:
     batch = Batch(meshes, hits.shape[0])
-    if len(hits.faces) and (len(batch) != hits.shape[0] or hits.faces.max() >= batch.first_faces[-1]):
+    if len(hits.faces) and (
+        len(batch) != hits.shape[0] or hits.faces.max() >= batch.first_faces[-1]
+    ):
         raise InputError("These fragments are of other meshes, with more faces or fewer images.")
     return batch
 
 
-def dense_colors(meshes: list[Mesh], hits: Packed, eyes: Tensor, lights: list[Any], model: Model) -> Tensor:
+def dense_colors(
+    meshes: list[Mesh], hits: Packed, eyes: Tensor, lights: list[Any], model: Model
+) -> Tensor:
     colors = shade(batch_of(meshes, hits), apart(hits), None, eyes, lights, model)
     return hits.dense(colors.view(-1, 4)[:, :3], 0)
 
 
-def _lit(meshes: Meshes, fragments: Fragments, lights: Any, cameras: Any, materials: Any, texels: Tensor, model: Model) -> Tensor:
-    hits, eyes, bare, material = packed(fragments), eyes_of(cameras, fragments), meshes.native(), materials.native()
+def _lit(
+    meshes: Meshes,
+    fragments: Fragments,
+    lights: Any,
+    cameras: Any,
+    materials: Any,
+    texels: Tensor,
+    model: Model,
+) -> Tensor:
+    hits, eyes, bare, material = (
+        packed(fragments),
+        eyes_of(cameras, fragments),
+        meshes.native(),
+        materials.native(),
+    )
     light, highlight = (
-        dense_colors([x.replace(materials=[part]) for x in bare], hits, eyes, [lights.native()], model)
+        dense_colors(
+            [x.replace(materials=[part]) for x in bare], hits, eyes, [lights.native()], model
+        )
         for part in (replace(material, specular=0.0), replace(material, color=0.0))
     )
     return light * texels + highlight

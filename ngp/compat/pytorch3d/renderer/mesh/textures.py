@@ -40,7 +40,9 @@ class TexturesBase(Lists):
         joined = copy(self)
         for name in self._names:
             if getattr(self, name) is not None:
-                setattr(joined, name, [x for part in (self, *textures) for x in getattr(part, name)])
+                setattr(
+                    joined, name, [x for part in (self, *textures) for x in getattr(part, name)]
+                )
         return joined
 
 
@@ -65,7 +67,9 @@ class TexturesVertex(TexturesBase):
 
     def sample_on(self, meshes: Meshes, fragments: Fragments) -> Tensor:
         """With any number of channels."""
-        features = [x[: len(verts)] for x, verts in zip(self._features, meshes.verts_list(), strict=True)]
+        features = [
+            x[: len(verts)] for x, verts in zip(self._features, meshes.verts_list(), strict=True)
+        ]
         hits = packed(fragments)
         return hits.dense(hits.interpolate(torch.cat(features), meshes.faces_packed()), 0)
 
@@ -94,10 +98,16 @@ class TexturesUV(TexturesBase):
             raise InputError("maps, faces_uvs and verts_uvs must have one batch size")
         # A corner without a UV has -1, which the original reads as the last.
         self._faces_uvs = [
-            torch.where(faces == -1, len(uvs) - 1, faces) if len(faces) and faces.min() < 0 else faces
+            torch.where(faces == -1, len(uvs) - 1, faces)
+            if len(faces) and faces.min() < 0
+            else faces
             for faces, uvs in zip(self._faces_uvs, self._verts_uvs, strict=True)
         ]
-        self.padding_mode, self.align_corners, self.sampling_mode = padding_mode, align_corners, sampling_mode
+        self.padding_mode, self.align_corners, self.sampling_mode = (
+            padding_mode,
+            align_corners,
+            sampling_mode,
+        )
 
     def maps_list(self) -> list[Tensor]:
         return list(self._maps)
