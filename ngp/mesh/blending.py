@@ -13,6 +13,7 @@ from ngp.mesh.fragments import Fragments
 from ngp.mesh.per_image import PerImage, numbers, side_by_side
 from ngp.ops.blend import blend
 from ngp.ops.checks import check_choice
+from ngp.ops.guard import guarded
 
 # The blur ends where a face's chance to cover a pixel has fallen to this.
 _LEAST_CHANCE = 1e-4
@@ -75,17 +76,25 @@ def soft_shares(
     return Shares(weights, (1 - clear).view(*fragments.shape, 1))
 
 
+def soft_alpha(fragments: Fragments, sigma: PerImage) -> Tensor:
+    """[N, H, W, 1]."""
+    alpha = soft_shares(fragments, sigma, 1.0, math.inf).alpha
+    assert alpha is not None
+    return alpha
+
+
 def over_background(layer: Tensor, alpha: Tensor | None, background: str | PerImage) -> Tensor:
     """RGBA from `layer` [N, H, W, 4], whose colours are multiplied by its last channel."""
     share = layer[..., 3:]
     if isinstance(background, str) and background == "transparent":
         color = layer[..., :3] / share.clamp_min(1e-6)
-        return torch.cat([color, share if alpha is None else alpha], dim=-1)
-    behind = torch.nn.functional.pad(_background(background, layer), (0, 1))
-    image = layer.addcmul(1 - share, behind)
+        image = torch.cat([color, share], dim=-1)
+    else:
+        behind = torch.nn.functional.pad(_background(background, layer), (0, 1))
+        image = layer.addcmul(1 - share, behind)
     if alpha is not None:
         image[..., 3:] = alpha
-    return image
+    return guarded(image, "mesh renderer")
 
 
 def _background(background: str | PerImage, layer: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ class Viewpoints(NamedTuple):
     """Cameras as the rasterizer needs them. Unlike `Cameras`, they may shear, scale and mirror.
 
     Attributes:
-        eyes: [1 or N, 3].
+        eyes: [1 or N, 3], float64 like the other tensors.
         axes: [1 or N, 3, 3]. A point is at (point - eye) @ axes in OpenCV's camera axes.
         intrinsics: [1 or N, 4] (fx, fy, cx, cy).
         lenses: The cameras, if they bend straight lines.
@@ -73,10 +73,10 @@ class Projection(NamedTuple):
         """(column, row, depth) of points like `points`. Those behind the camera stay behind it."""
         if not self.perspective:
             return points
-        xy, depth = points.split([2, 1], dim=-1)
-        return torch.cat(
-            [xy / torch.where(depth > 1e-15, depth, 1), depth * (depth > 1e-15)], dim=-1
-        )
+        x, y, depth = points.unbind(-1)
+        ahead = depth > 1e-15
+        w = torch.where(ahead, depth, 1)
+        return torch.stack([x / w, y / w, depth * ahead], dim=-1)
 
 
 def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Projection:
@@ -91,17 +91,16 @@ def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Project
     focal, center = intrinsics[:, None, :2], intrinsics[:, None, 2:]
     across = axes[..., :2] * focal + axes[..., 2:] * center * perspective
     matrices = torch.cat([across, axes[..., 2:].expand(len(across), -1, -1)], dim=-1)
-    with torch.autocast(batch.like.device.type, enabled=False):
-        # Not a matrix product, which a program may have allowed to round to 10 bits.
-        x, y, z = batch.seen_from(eyes)[..., None].unbind(-2)
-        rows = matrices.to(batch.like)[:, None].unbind(-2)
-        points = (x * rows[0]).addcmul(y, rows[1]).addcmul(z, rows[2])
+    shifts = -eyes[:, None] @ matrices
     if not perspective:
-        points = points + torch.nn.functional.pad(center, (0, 1)).to(points)
+        shifts = shifts + torch.nn.functional.pad(center, (0, 1))
+    # In float64, which serves far-off scenes, and which no setting lets torch round to 10 bits.
+    vertices = batch.per_vertex(lambda mesh: mesh.vertices.double())
+    matrices = matrices.to(vertices).expand(len(batch), 3, 3)
+    points = torch.baddbmm(shifts.to(vertices), vertices, matrices).to(batch.like)
     depths = points[..., 2:]
     near, cuts = _near_plane(depths.detach(), near)
     if lenses is not None:
-        vertices = batch.per_vertex(lambda mesh: mesh.vertices)
         each = lenses[[0] * len(batch)] if len(lenses) == 1 else lenses
         pixels = each.project(vertices)[0].clamp(-1e12, 1e12).to(points)
         bent = torch.cat([pixels * depths if perspective else pixels, depths], dim=-1)

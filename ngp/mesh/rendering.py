@@ -9,7 +9,7 @@ from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.mesh.antialias import antialias as smooth_outlines
 from ngp.mesh.batch import Batch
-from ngp.mesh.blending import Soft, hard_shares, over_background, soft_shares
+from ngp.mesh.blending import Soft, hard_shares, over_background, soft_alpha, soft_shares
 from ngp.mesh.lights import Light
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.per_image import PerImage
@@ -17,6 +17,7 @@ from ngp.mesh.projection import Viewpoints
 from ngp.mesh.rasterizer import RasterSettings, rasterize, rasterize_batch
 from ngp.mesh.shading import Model, shade
 from ngp.ops.checks import check_choice
+from ngp.ops.guard import guarded
 
 
 def render(
@@ -80,10 +81,10 @@ def silhouettes(
     fragments = rasterize(meshes, cameras, _settings(soft, cull_backfaces, near))
     if soft is None:
         hard = fragments.nearest(1 + 0 * fragments.depths[:, None])
-        return smooth_outlines(hard, fragments, cull_backfaces)[..., 0]
-    alpha = soft_shares(fragments, soft.sigma, 1.0, soft.far).alpha
-    assert alpha is not None
-    return alpha[..., 0]
+        alpha = smooth_outlines(hard, fragments, cull_backfaces)
+    else:
+        alpha = soft_alpha(fragments, soft.sigma)
+    return guarded(alpha[..., 0], "mesh renderer")
 
 
 def _settings(soft: Soft | None, cull_backfaces: bool, near: float | None) -> RasterSettings:

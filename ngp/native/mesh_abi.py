@@ -87,13 +87,13 @@ LocateBackward = Struct(
 
 Layers = Struct(
     "Layers",
-    n_images=c_int64,
+    pixels_per_image=c_int64,
     n_pixels=c_int64,
     n_fragments=c_int64,
     offsets=ints(_one_more("n_pixels")),
     depths=floats("n_fragments"),
     distances=floats("n_fragments"),
-    scales=floats("n_images", 3),
+    scales=floats(lambda args: args.n_pixels // args.pixels_per_image, 3),
 )
 BlendForward = Struct(
     "BlendForward",

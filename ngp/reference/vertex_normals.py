@@ -14,5 +14,5 @@ def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
 
 def direction(vectors: Tensor) -> Tensor:
     """Unit vectors. That of zero is zero, and has no gradient."""
-    squared = vectors.square().sum(-1, keepdim=True)
-    return vectors * (squared.clamp_min(1e-30).rsqrt() * (squared > 1e-30))
+    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
+    return vectors / torch.where(lengths > 1e-15, lengths, torch.inf)

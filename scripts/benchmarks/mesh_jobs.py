@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import json
 import math
-import resource
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from pytorch3d import loss as losses
@@ -81,15 +81,12 @@ def camera_step(path: str, repeats: int, texture_side: int = 0) -> dict[str, flo
         (picture - 0.5).square().sum().backward()
         return picture
 
-    before = resident_mb()
-    return timed(step, repeats) | {
-        "added_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before
-    }
+    before = memory_mb("VmRSS")
+    return timed(step, repeats) | {"added_mb": memory_mb("VmHWM") - before}
 
 
-def resident_mb() -> float:
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * resource.getpagesize() / 2**20
+def memory_mb(key: str) -> float:
+    return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) / 1024
 
 
 def large_texture(path: str, repeats: int) -> dict[str, float]:

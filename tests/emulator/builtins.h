@@ -80,6 +80,7 @@ inline int __popc(uint32_t x) { return __builtin_popcount(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
 inline int __clz(uint32_t x) { return x ? __builtin_clz(x) : 32; }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
+inline float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 inline float floorf(float x) { return __builtin_floorf(x); }
 inline float logf(float x) { return __builtin_logf(x); }
 inline float __fdividef(float a, float b) { return a * (1 / b); }

@@ -24,3 +24,28 @@ def test_a_users_own_loop_learns_the_scene(sphere_dataset):
     dataset = ngp.load_dataset(sphere_dataset)
     scene, _ = runpy.run_path(EXAMPLES / "own_training_loop.py")["train"](dataset, n_steps=150)
     assert ngp.evaluate(scene, dataset, progress=False).psnr > 18
+
+
+def test_a_stager_and_a_classifier_learn_together_batch_after_batch():
+    losses, stager, picture = runpy.run_path(EXAMPLES / "learn_to_stage.py")["fit"](
+        n_batches=60, batch=8
+    )
+    assert sum(losses[-10:]) < sum(losses[:10]) / 2 and picture.shape == (64, 256, 3)
+    assert stager.network[-1].weight.grad.abs().sum(1).all()  # light, camera and background
+
+
+def test_a_camera_is_found_from_a_picture():
+    script = runpy.run_path(EXAMPLES / "fit_a_camera.py")
+    eye, picture = script["fit"](script["pebble"](), size=40, n_steps=90)
+    assert (eye - script["TRUE_EYE"]).norm() < 0.03 and picture.shape == (40, 120, 3)
+
+
+def test_a_sphere_takes_a_shape_and_is_then_rendered_with_gradients_on(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    script = runpy.run_path(EXAMPLES / "fit_a_shape.py")
+    target = script["in_unit_cube"](script["pebble"]())
+    fitted = script["fit"](target, size=32, level=2, n_steps=60)
+    assert (
+        script["distance"](target, fitted) < script["distance"](target, ngp.mesh.icosphere(2)) / 2
+    )
+    assert script["side_by_side"](target, fitted).requires_grad

@@ -16,13 +16,30 @@ using Mask = Ints;
 template <int N>
 using Vec = Tuple<Real, N>;
 
-// Lanes that are not live repeat another's item, so that they may read but must not write.
+// Lanes that are not live still have an item, so they may read, but they must not write.
 struct Items {
   Index index;
   Mask live;
+  int64_t first = -1;  // unless negative, the lanes' items follow on from this one, and all exist
 };
 
+// Those from `begin` that are before `end`, of `n` in all.
+NGP_INLINE Items items_from(int64_t begin, int64_t end, int64_t n) {
+  const Index index = min(lane_numbers(), splat<Index>(int32_t(n - 1 - begin))) + int32_t(begin);
+  return {index, lane_numbers() < int32_t(end - begin), begin + kLanes <= n ? begin : -1};
+}
+
 NGP_INLINE bool any(Mask mask) { return lane_bits(mask) != 0; }
+
+NGP_INLINE float sum_over_lanes(Real x) { return sum_lanes<kLanes>(x); }
+
+template <int N = kLanes>
+NGP_INLINE float product_over_lanes(Vector<float, N> x) {
+  const float* lanes = reinterpret_cast<const float*>(&x);
+  if constexpr (N > 2)
+    return product_over_lanes<N / 2>(load<N / 2>(lanes) * load<N / 2>(lanes + N / 2));
+  return x[0] * x[1];
+}
 
 // a * b - c * d, rounded once, so that its sign is right.
 NGP_INLINE Real exact_difference(Real a, Real b, Real c, Real d) {
@@ -42,103 +59,166 @@ NGP_INLINE Index divide(Index n, int32_t divisor) {
 
 using Quad = Vector<float, 4>;
 
-template <int N>
-NGP_INLINE Quad load_part(const float* from) {
-  if constexpr (N >= 4) return load<4>(from);
-  if constexpr (N == 3) return join<2>(load<2>(from), Vector<float, 2>{from[2]});
-  if constexpr (N == 2) return join<2>(load<2>(from), Vector<float, 2>{});
-  return Quad{from[0]};
+// Three floats go as two and one, and are read back in the same pieces, which a CPU can forward.
+template <bool Adds, int N>
+NGP_INLINE void put_first(float* to, const float* from) {
+  if constexpr (N == 1) {
+    *to = Adds ? *to + *from : *from;
+  } else if constexpr (N == 3) {
+    put_first<Adds, 2>(to, from);
+    put_first<Adds, 1>(to + 2, from + 2);
+  } else {
+    constexpr int kWidth = std::min(N, 4);
+    store(to, Adds ? load<kWidth>(to) + load<kWidth>(from) : load<kWidth>(from));
+  }
 }
 
-template <int N>
-NGP_INLINE void store_part(float* to, Quad quad) {
-  if constexpr (N == 3) to[2] = quad[2];
-  std::memcpy(to, &quad, sizeof(float) * (N == 3 ? 2 : min(N, 4)));
-}
-
-// In each quad of lanes, picks lanes A and B of `a` and C and D of `b`.
-template <int A, int B, int C, int D, int... Lane>
+// Lane k of the result is lane From::lane(k) of `a` and `b`, laid end to end.
+template <class From, int... Lane>
 NGP_INLINE Floats pick(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
-  constexpr int kFrom[] = {A, B, kLanes + C, kLanes + D};
 #if __has_builtin(__builtin_shufflevector)
-  return __builtin_shufflevector(a, b, (Lane / 4 * 4 + kFrom[Lane % 4])...);
+  return __builtin_shufflevector(a, b, From::lane(Lane)...);
 #else
-  return __builtin_shuffle(a, b, Ints{(Lane / 4 * 4 + kFrom[Lane % 4])...});
+  return __builtin_shuffle(a, b, Ints{From::lane(Lane)...});
 #endif
 }
 
-// Transposes the 4 x 4 matrix that four vectors have in each quad of lanes.
-NGP_INLINE Vec<4> transpose(const Vec<4>& m) {
-  constexpr std::make_integer_sequence<int, kLanes> all;
-  const Floats a = pick<0, 1, 0, 1>(m[0], m[1], all), b = pick<2, 3, 2, 3>(m[0], m[1], all);
-  const Floats c = pick<0, 1, 0, 1>(m[2], m[3], all), d = pick<2, 3, 2, 3>(m[2], m[3], all);
-  return {pick<0, 2, 0, 2>(a, c, all), pick<1, 3, 1, 3>(a, c, all), pick<0, 2, 0, 2>(b, d, all),
-          pick<1, 3, 1, 3>(b, d, all)};
+template <class From>
+NGP_INLINE Floats pick(Floats a, Floats b) {
+  return pick<From>(a, b, std::make_integer_sequence<int, kLanes>{});
 }
 
-// The quads of every fourth lane from `lane`, side by side.
-template <int Width, class QuadOf>
-NGP_INLINE Vector<float, Width> join_quads(int lane, const QuadOf& quad_of) {
+// In each quad, lanes A and B of the first vector, and then those of the second.
+template <int A, int B>
+struct Pairs {
+  static constexpr int lane(int k) { return k / 4 * 4 + (k % 2 ? B : A) + (k & 2 ? kLanes : 0); }
+};
+
+// Transposes the 4 x 4 matrix that four vectors have in each quad of lanes.
+NGP_INLINE Vec<4> transpose(const Vec<4>& m) {
+  const Floats a = pick<Pairs<0, 1>>(m[0], m[1]), b = pick<Pairs<2, 3>>(m[0], m[1]);
+  const Floats c = pick<Pairs<0, 1>>(m[2], m[3]), d = pick<Pairs<2, 3>>(m[2], m[3]);
+  return {pick<Pairs<0, 2>>(a, c), pick<Pairs<1, 3>>(a, c), pick<Pairs<0, 2>>(b, d),
+          pick<Pairs<1, 3>>(b, d)};
+}
+
+// Vector K of three that hold rows of three, from their columns, or else the other way round.
+template <int K, bool ToRows>
+struct Third {
+  static constexpr int source(int k) {
+    return ToRows ? (K * kLanes + k) % 3 * kLanes + (K * kLanes + k) / 3 : 3 * k + K;
+  }
+  struct OfTwo {
+    static constexpr int lane(int k) { return source(k) < 2 * kLanes ? source(k) : k; }
+  };
+  static constexpr int lane(int k) { return source(k) < 2 * kLanes ? k : source(k) - kLanes; }
+
+  static NGP_INLINE Floats of(const Vec<3>& v) {
+    return pick<Third>(pick<OfTwo>(v[0], v[1]), v[2]);
+  }
+};
+
+// The quads of every Step-th number from `first`, side by side.
+template <int Step, int Width = kLanes, class QuadOf>
+NGP_INLINE Vector<float, Width> join_quads(int first, const QuadOf& quad_of) {
   if constexpr (Width == 4) {
-    return quad_of(lane);
+    return quad_of(first);
   } else {
-    return join<Width / 2>(join_quads<Width / 2>(lane, quad_of),
-                           join_quads<Width / 2>(lane + Width / 2, quad_of));
+    return join<Width / 2>(join_quads<Step, Width / 2>(first, quad_of),
+                           join_quads<Step, Width / 2>(first + Step * Width / 8, quad_of));
   }
 }
 
 // A vector's lanes in memory, from where a loop reads them faster than out of a register.
-struct Rows {
-  alignas(Index) int32_t at[kLanes];
+template <class T>
+struct Spilled {
+  alignas(Real) T at[kLanes];
 
-  NGP_INLINE explicit Rows(Index rows) {
-    store(at, rows);
+  // In halves: Skylake is slow to forward from the upper half of a 64-byte store.
+  NGP_INLINE Spilled(Vector<T> lanes) {
+    const T* from = reinterpret_cast<const T*>(&lanes);
+    constexpr int kPart = std::min(kLanes, 8);
+    repeat<kLanes / kPart>(
+        [&](int k) NGP_LAMBDA { store(at + k * kPart, load<kPart>(from + k * kPart)); });
     asm("" : "+m"(at));
   }
+};
 
+struct Rows : Spilled<int32_t> {
+  using Spilled::Spilled;
   NGP_INLINE int64_t operator[](int lane) const { return at[lane]; }
 };
 
 template <int N, int First = 0>
 NGP_INLINE void gather_columns(const float* table, const Rows& rows, Vec<N>& values) {
   const auto quad_of = [&](int lane) NGP_LAMBDA {
-    return load_part<N - First>(table + rows[lane] * N + First);
+    return load_first<N - First>(table + rows[lane] * N + First);
   };
   const Vec<4> columns =
-      transpose(Vec<4>::of([&](int k) NGP_LAMBDA { return join_quads<kLanes>(k, quad_of); }));
+      transpose(Vec<4>::of([&](int k) NGP_LAMBDA { return join_quads<4>(k, quad_of); }));
   values.set_slice(First, columns.slice<std::min(N - First, 4)>(0));
   if constexpr (First + 4 < N) gather_columns<N, First + 4>(table, rows, values);
 }
 
 // Each lane's row of a table with N columns.
 template <int N, class T>
-NGP_INLINE Tuple<Vector<T>, N> gather(const T* table, Index rows) {
+NGP_INLINE Tuple<Vector<T>, N> gather(const T* table, Index index) {
+  const float* floats = reinterpret_cast<const float*>(table);
+  const Rows rows(index);
   Vec<N> values;
-  gather_columns(reinterpret_cast<const float*>(table), Rows(rows), values);
+  if constexpr (N == 1) {
+    values[0] = join_quads<4>(0, [&](int k) NGP_LAMBDA {
+      return Quad{floats[rows[k]], floats[rows[k + 1]], floats[rows[k + 2]], floats[rows[k + 3]]};
+    });
+  } else {
+    gather_columns(floats, rows, values);
+  }
   return bits_as<Tuple<Vector<T>, N>>(values);
+}
+
+// The items' own rows.
+template <int N, class T>
+NGP_INLINE Tuple<Vector<T>, N> read(const T* table, const Items& items) {
+  if constexpr (N == 1 || N == 3) {
+    if (items.first >= 0) {
+      Vec<N> v = Vec<N>::of(
+          [&](int k) NGP_LAMBDA { return Floats(load(table + items.first * N + k * kLanes)); });
+      if constexpr (N == 3)
+        v = {Third<0, false>::of(v), Third<1, false>::of(v), Third<2, false>::of(v)};
+      return bits_as<Tuple<Vector<T>, N>>(v);
+    }
+  }
+  return gather<N>(table, items.index);
 }
 
 template <bool Adds, int N, int First = 0>
 NGP_INLINE void scatter_columns(float* table, const Rows& rows, const Vec<N>& values, Mask live) {
-  Vec<4> quads =
+  const Vec<4> q =
       transpose(Vec<4>::of([&](int k) NGP_LAMBDA { return values[min(First + k, N - 1)]; }));
-  asm("" : "+m"(quads));
-  const auto write = [&](int lane) NGP_LAMBDA {
-    float* to = table + rows[lane] * N + First;
-    const Quad quad = load<4>(reinterpret_cast<const float*>(&quads[lane % 4]) + lane / 4 * 4);
-    store_part<N - First>(to, Adds ? load_part<N - First>(to) + quad : quad);
+  const Spilled<float> quads[] = {q[0], q[1], q[2], q[3]};
+  const auto put = [&](int lane) NGP_LAMBDA {
+    put_first<Adds, N - First>(table + rows[lane] * N + First, quads[lane % 4].at + lane / 4 * 4);
   };
   if (uint32_t lanes = lane_bits(live); lanes + 1 == 1u << kLanes) {
-    repeat<kLanes>(write);
+    repeat<kLanes>(put);
   } else {
-    for (; lanes; lanes &= lanes - 1) write(__builtin_ctz(lanes));
+    for (; lanes; lanes &= lanes - 1) put(__builtin_ctz(lanes));
   }
   if constexpr (First + 4 < N) scatter_columns<Adds, N, First + 4>(table, rows, values, live);
 }
 
 template <int N>
-NGP_INLINE void scatter(float* table, Index rows, const Vec<N>& values, Mask live) {
-  scatter_columns<false>(table, Rows(rows), values, live);
+NGP_INLINE void write(float* table, const Items& items, const Vec<N>& values) {
+  if constexpr (N == 1) {
+    if (items.first >= 0) return store_where(table + items.first, values[0], items.live);
+  } else if constexpr (N == 3) {
+    if (items.first >= 0 && !any(~items.live)) {
+      return store(table + 3 * items.first,
+                   Vec<3>{Third<0, true>::of(values), Third<1, true>::of(values),
+                          Third<2, true>::of(values)});
+    }
+  }
+  scatter_columns<false>(table, Rows(items.index), values, items.live);
 }
 
 // No other thread may be adding to the same rows.
@@ -159,7 +239,7 @@ template <int N>
 NGP_INLINE void add_common(float* table, Index rows, const Vec<N>& values, Mask live) {
   if (any(rows != rows[0])) return add(table, rows, values, live);
   float* row = table + int64_t(rows[0]) * N;
-  repeat<N>([&](int k) NGP_LAMBDA { row[k] += sum_lanes<kLanes>(live ? values[k] : 0.f); });
+  repeat<N>([&](int k) NGP_LAMBDA { row[k] += sum_over_lanes(live ? values[k] : 0.f); });
 }
 
 // ---- Loops --------------------------------------------------------------------------------------
@@ -168,13 +248,10 @@ constexpr int kItemsPerTask = 2048;
 
 template <class Body>
 NGP_INLINE void for_items(int64_t begin, int64_t end, const Body& body) {
-  for (; begin < end; begin += kLanes) {
-    const Index ahead = min(lane_numbers(), splat<Index>(int32_t(end - 1 - begin)));
-    body(Items{ahead + int32_t(begin), ahead == lane_numbers()});
-  }
+  for (; begin < end; begin += kLanes) body(items_from(begin, end, end));
 }
 
-// Only those for which wanted(index) holds, packed together.
+// Only those for which wanted(items) holds, packed together.
 template <class Wanted, class Body>
 NGP_INLINE void for_items_where(int64_t begin, int64_t end, const Wanted& wanted,
                                 const Body& body) {
@@ -182,19 +259,13 @@ NGP_INLINE void for_items_where(int64_t begin, int64_t end, const Wanted& wanted
     int32_t chosen[kItemsPerTask + kLanes];
     int n = 0;
     for_items(first, first + count, [&](Items items) NGP_LAMBDA {
-      const Compactor compactor(items.live & wanted(items.index));
+      const Compactor compactor(items.live & wanted(items));
       compactor.store(chosen + n, Floats(items.index));
       n += compactor.count();
     });
     if (n) store(chosen + n, splat<Index>(chosen[n - 1]));
     for (int k = 0; k < n; k += kLanes) body(Items{load(chosen + k), lane_numbers() < n - k});
   });
-}
-
-template <class Body>
-void parallel_items(const Host& host, int64_t n, int64_t per_task, const Body& body) {
-  parallel_ranges(host, n, per_task,
-                  [&](int64_t begin, int64_t end, int) { for_items(begin, end, body); });
 }
 
 // An array of a kernel's arguments that items add to. It may be null.

@@ -4,8 +4,9 @@
 namespace ngp {
 
 NGP_KERNEL(LocateForward) {
-  parallel_items(host, args.hits.n_fragments, kItemsPerTask,
-                 [&](Items items) { locate(args, items); });
+  parallel_ranges(host, args.hits.n_fragments, kItemsPerTask, [&](int64_t begin, int64_t end, int) {
+    for_items(begin, end, [&](const Items& items) { locate(args, items); });
+  });
   return 0;
 }
 

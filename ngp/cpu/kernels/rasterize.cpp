@@ -45,7 +45,7 @@ class Bins {
     if (!arena.fits()) return;
     for_each_part(host, [&](int64_t* counts, int64_t begin, int64_t end) {
       std::fill_n(counts, n_tiles, 0);
-      for_items(begin, end, [&](Items faces) { measure(faces); });
+      for_items(begin, end, [&](const Items& faces) { measure(faces); });
       for_each_entry(begin, end, [&](int64_t tile, int32_t) { ++counts[tile]; });
     });
     int64_t n_entries = 0;
@@ -73,15 +73,14 @@ class Bins {
     });
   }
 
-  NGP_INLINE void measure(Items faces) const {
-    const auto vertices = gather<3>(raster_.triangles.faces, faces.index);
+  NGP_INLINE void measure(const Items& faces) const {
+    const auto vertices = read<3>(raster_.triangles.faces, faces);
     const Extent extent(raster_,
                         Triangle::of(gather_corners<3>(raster_.triangles.screen, vertices)));
     const auto packed = [&](const Tuple<Index, 2>& corner) NGP_LAMBDA {
       return Floats((corner[0] | corner[1] << 16) & extent.exists());
     };
-    scatter<2>(reinterpret_cast<float*>(boxes_), faces.index,
-               {packed(extent.low), packed(extent.high)}, faces.live);
+    write<2>(reinterpret_cast<float*>(boxes_), faces, {packed(extent.low), packed(extent.high)});
   }
 
   template <class Body>
@@ -111,22 +110,23 @@ struct Tile {
             top = number / bins.n_across % bins.n_down * kTileSide;
 
   // Calls body(face, first slot, hit) on each block that a face may touch, in the faces' order.
-  template <class Body>
+  template <bool WithDepth, class Body>
   NGP_INLINE void draw(const Body& body) const {
     const Index columns = lane_numbers() % kBlockWidth + left,
                 rows = lane_numbers() / kBlockWidth + top;
+    const Raster raster = this->raster;  // a copy, which no store can be thought to change
     for (const int32_t *entry = bins.begin(number), *end = bins.end(number); entry < end; ++entry) {
       const int32_t* vertices = raster.triangles.faces + 3 * int64_t(*entry);
       const Triangle face = Triangle::of(Tuple<Vec<3>, 3>::of([&](int k) NGP_LAMBDA {
         const float* at = raster.triangles.screen + 3 * int64_t(vertices[k]);
         return Vec<3>{splat<Real>(at[0]), splat<Real>(at[1]), splat<Real>(at[2])};
       }));
-      const Real blur = raster.blur_radius > 0 ? squared_blur(raster, face) : Real{};
+      const Blur blur = Blur::of(raster, face);
       const Box box = bins.box(*entry);
       const int right = min(box.right - left, kTileSide), bottom = min(box.bottom - top, kTileSide);
       for (int y = max(box.top - top, 0) & -kBlockHeight; y < bottom; y += kBlockHeight)
         for (int x = max(box.left - left, 0) & -kBlockWidth; x < right; x += kBlockWidth)
-          body(*entry, slot_of(x, y), hit_at(raster, face, blur, columns + x, rows + y));
+          body(*entry, slot_of(x, y), hit_at<WithDepth>(raster, face, blur, columns + x, rows + y));
     }
   }
 
@@ -141,11 +141,12 @@ struct Tile {
   }
 };
 
+template <bool WithDepth>
 void count(const Rasterize& args, const Tile& tile) {
   alignas(Real) float depths[kTilePixels];
   alignas(Index) int32_t faces[kTilePixels] = {}, counts[kTilePixels] = {};
   std::fill_n(depths, kTilePixels, kInfinity);
-  tile.draw([&](int32_t face, int slot, const Hit& hit) NGP_LAMBDA {
+  tile.draw<WithDepth>([&](int32_t face, int slot, const Hit& hit) NGP_LAMBDA {
     const Mask nearer = hit.exists & (hit.depth < load(depths + slot));
     store(depths + slot, nearer ? hit.depth : load(depths + slot));
     store(faces + slot, nearer ? face : load(faces + slot));
@@ -168,12 +169,19 @@ struct Stack {
   template <class Body>
   NGP_INLINE void rank(int n, const Body& body) const {
     for (int first = 0; first < count; first += kLanes) {
-      const Real own = load(depths + first);
+      const Index own = Index(load(depths + first));
       Index ranks = {};
-      for (int k = 0; k < count; ++k)  // Positive floats are in the order of their bits.
-        ranks -= bits_as<int32_t>(depths[k]) + (lane_numbers() > k - first) < Index(own);
+      // Positive floats are in the order of their bits, so one more makes a tie count.
+      const auto count_before = [&](int k, Index limit) NGP_LAMBDA {
+        ranks = splat<Index>(bits_as<int32_t>(depths[k])) < limit ? ranks + 1 : ranks;
+      };
+      const int last = min(count, first + kLanes);
+      for (int k = 0; k < first; ++k) count_before(k, own + 1);
+      for (int k = first; k < last; ++k)
+        count_before(k, lane_numbers() > k - first ? own + 1 : own);
+      for (int k = last; k < count; ++k) count_before(k, own);
       const Rows places(ranks);
-      for (int k = first; k < min(count, first + kLanes); ++k)
+      for (int k = first; k < last; ++k)
         if (places[k - first] < n) body(places[k - first], depths[k], faces[k]);
     }
   }
@@ -199,14 +207,16 @@ void list(const Rasterize& args, const Tile& tile, float* depths, int32_t* faces
     limits[slot] = spare.depths[n_layers - 1];
     std::swap(spare, stacks[slot]);
   };
-  tile.draw([&](int32_t face, int first, const Hit& hit) NGP_LAMBDA {
+  tile.draw<true>([&](int32_t face, int first, const Hit& hit) NGP_LAMBDA {
     uint32_t lanes = lane_bits(hit.exists & (hit.depth < load(limits + first)));
+    const Spilled<float> found(hit.depth);
     for (; lanes; lanes &= lanes - 1) {
       const int lane = __builtin_ctz(lanes);
       Stack& stack = stacks[first + lane];
-      stack.depths[stack.count] = hit.depth[lane];
-      stack.faces[stack.count] = face;
-      if (++stack.count == room) prune(first + lane);
+      const int place = stack.count++;
+      stack.depths[place] = found.at[lane];
+      stack.faces[place] = face;
+      if (place + 1 == room) prune(first + lane);
     }
   });
   tile.for_each_pixel([&](int64_t pixel, int slot) {
@@ -238,13 +248,18 @@ NGP_KERNEL(Rasterize) {
   const Bins bins(args.raster, host, arena);
   if (!arena.fits()) return arena.bytes();
   // Neighbours in a row share cache lines of the results, so a task takes several.
-  parallel_ranges(
-      host, bins.n_tiles, bins.n_tiles > 1024 ? 8 : 1, [&](int64_t begin, int64_t end, int thread) {
-        for (; begin < end; ++begin) {
-          const Tile tile = {args.raster, bins, begin};
-          args.faces ? list(args, tile, depths[thread], faces[thread]) : count(args, tile);
-        }
-      });
+  parallel_ranges(host, bins.n_tiles, bins.n_tiles > 1024 ? 8 : 1,
+                  [&](int64_t begin, int64_t end, int thread) {
+                    for (; begin < end; ++begin) {
+                      const Tile tile = {args.raster, bins, begin};
+                      if (args.faces)
+                        list(args, tile, depths[thread], faces[thread]);
+                      else if (args.raster.n_layers == 1)
+                        count<true>(args, tile);
+                      else
+                        count<false>(args, tile);
+                    }
+                  });
   return 0;
 }
 

@@ -7,8 +7,8 @@ namespace {
 template <class Args>
 void shade_range(const Args& args, int64_t begin, int64_t end) {
   for_items_where(
-      begin, end, [&](Index fragment) NGP_LAMBDA { return shows(args.shading, fragment); },
-      [&](Items items) { shade(args, items); });
+      begin, end, [&](const Items& fragments) NGP_LAMBDA { return shows(args.shading, fragments); },
+      [&](const Items& items) { shade(args, items); });
 }
 
 int64_t n_floats(const Attribute& attribute) { return attribute.n_values * attribute.n_channels; }
@@ -48,7 +48,7 @@ NGP_KERNEL(TextureBackward) {
   parallel_tasks(host, n_owners, [&](int32_t owner, int) {
     const auto owned = [&](Index texel)
                            NGP_LAMBDA { return (texel >> kLog2Stripe & (n_owners - 1)) == owner; };
-    for_items(0, args.n_lookups, [&](Items items) { spread_lookups(args, items, owned); });
+    for_items(0, args.n_lookups, [&](const Items& items) { spread_lookups(args, items, owned); });
   });
   return 0;
 }

@@ -72,6 +72,13 @@ NGP_INLINE auto join(V low, V high, std::integer_sequence<int, Lane...>) {
 // The lanes of `low`, then those of `high`.
 template <int N>
 NGP_INLINE Vector<float, 2 * N> join(Vector<float, N> low, Vector<float, N> high) {
+  // GCC widens each half before a shuffle, which triples the work.
+#if defined(__AVX512F__)
+  if constexpr (N == 8) return _mm512_insertf32x8(_mm512_castps256_ps512(low), high, 1);
+#endif
+#if defined(__AVX2__)
+  if constexpr (N == 4) return _mm256_set_m128(high, low);
+#endif
   return join(low, high, std::make_integer_sequence<int, 2 * N>{});
 }
 
@@ -129,6 +136,32 @@ NGP_INLINE Floats load_floats(const BFloat16* from) {
   const Uints wide = __builtin_convertvector(load((const uint16_t*)from), Uints);
 #endif
   return Floats(wide << 16);
+}
+
+// Up to four floats, and zeros after them. Nothing past the Nth is read.
+template <int N>
+NGP_INLINE Vector<float, 4> load_first(const float* from) {
+  if constexpr (N >= 4) return load<4>(from);
+#if defined(__AVX512F__)
+  if constexpr (N == 3) return _mm_maskz_loadu_ps(7, from);
+#endif
+#if defined(__x86_64__)
+  if constexpr (N == 2) return _mm_castsi128_ps(_mm_loadu_si64(from));
+  if constexpr (N == 3) return _mm_movelh_ps(load_first<2>(from), _mm_load_ss(from + 2));
+#endif
+  return Vector<float, 4>{from[0], N > 1 ? from[1] : 0, N > 2 ? from[2] : 0};
+}
+
+// Nothing is written in the other lanes' places.
+NGP_INLINE void store_where(float* to, Floats values, Ints mask) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, _mm512_movepi32_mask(__m512i(mask)), values);
+#elif defined(__AVX2__) && !defined(NGP_LANES)
+  _mm256_maskstore_ps(to, __m256i(mask), values);
+#else
+  for (int lane = 0; lane < kLanes; ++lane)
+    if (mask[lane]) to[lane] = values[lane];
+#endif
 }
 
 // Stores with stochastic rounding: up, with the chance of the part that is cut off. `noise` holds
@@ -241,6 +274,16 @@ NGP_INLINE Floats sqrt(Floats x) {
 #else
   for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
   return x;
+#endif
+}
+
+// Good to two roundings, for normal, positive x.
+NGP_INLINE Floats inverse_sqrt(Floats x) {
+#if defined(__AVX512F__)
+  const Floats guess = _mm512_rsqrt14_ps(x);
+  return guess + 0.5f * guess * (1.f - x * guess * guess);
+#else
+  return 1.f / sqrt(x);
 #endif
 }
 

@@ -28,12 +28,6 @@ NGP_INLINE int image_of(const Raster& raster, Index face) {
   return low;
 }
 
-// Calls body(lane) for each lane where `condition` holds, with the whole warp.
-template <class Body>
-NGP_INLINE void for_lanes_where(bool condition, const Body& body) {
-  for (uint32_t lanes = lanes_where(condition); lanes; lanes &= lanes - 1) body(__ffs(lanes) - 1);
-}
-
 NGP_KERNEL(Bins, Bins) {
   const Raster& raster = args.raster;
   const int n_across = n_tiles_along(raster.triangles.width),
@@ -70,7 +64,7 @@ NGP_INLINE void draw(const Bins& bins, int64_t tile, int left, int top, const Bo
     const Index own = bins.entries[min(first + lane(), end - 1)];
     const Triangle triangle = triangle_of(raster.triangles, own);
     const Extent extent(raster, triangle);
-    const float blur = squared_blur(raster, triangle);
+    const Blur blur = Blur::of(raster, triangle);
     const bool meets = extent.low[0] < left + kPatchWidth && extent.high[0] > left &&
                        extent.low[1] < top + kPatchHeight && extent.high[1] > top;
     for_lanes_where(meets && first + lane() < end, [&](int k) {
@@ -79,8 +73,9 @@ NGP_INLINE void draw(const Bins& bins, int64_t tile, int left, int top, const Bo
       };
       const Index face = from_lane(k, own);
       const Hit hit =
-          hit_at(raster, {fetch(triangle.x), fetch(triangle.y), fetch(triangle.depth)},
-                 from_lane(k, blur), left + lane() % kPatchWidth, top + lane() / kPatchWidth);
+          hit_at<true>(raster, {fetch(triangle.x), fetch(triangle.y), fetch(triangle.depth)},
+                       {from_lane(k, blur.squared_radius), fetch(blur.scales)},
+                       left + lane() % kPatchWidth, top + lane() / kPatchWidth);
       if (hit.exists) body(face, hit.depth);
     });
   }

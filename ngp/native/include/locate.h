@@ -12,9 +12,10 @@ struct Location {
   NearestPoint nearest;
   Real side;  // -1 inside and 1 outside
 
-  static NGP_INLINE Location of(const Triangles& triangles, const Hits& hits, Index fragment) {
-    const auto vertices = gather<3>(triangles.faces, gather<1>(hits.faces, fragment)[0]);
-    const Index pixel = gather<1>(hits.pixels, fragment)[0], line = divide(pixel, triangles.width);
+  static NGP_INLINE Location of(const Triangles& triangles, const Hits& hits,
+                                const Items& fragments) {
+    const auto vertices = gather<3>(triangles.faces, read<1>(hits.faces, fragments)[0]);
+    const Index pixel = read<1>(hits.pixels, fragments)[0], line = divide(pixel, triangles.width);
     const Triangle triangle = Triangle::of(gather_corners<3>(triangles.screen, vertices))
                                   .around(pixel - line * triangles.width,
                                           line - divide(line, triangles.height) * triangles.height);
@@ -25,22 +26,22 @@ struct Location {
   }
 };
 
-NGP_INLINE void locate(const LocateForward& args, Items items) {
-  const Location at = Location::of(args.triangles, args.hits, items.index);
+NGP_INLINE void locate(const LocateForward& args, const Items& items) {
+  const Location at = Location::of(args.triangles, args.hits, items);
   const Vec<3>& weights = at.barycentrics.weights;
-  scatter(args.barycentrics, items.index, weights, items.live);
-  scatter<1>(args.depths, items.index, {dot(weights, at.triangle.depth)}, items.live);
-  scatter<1>(args.distances, items.index, {at.side * at.nearest.squared_distance}, items.live);
+  write(args.barycentrics, items, weights);
+  write<1>(args.depths, items, {dot(weights, at.triangle.depth)});
+  write<1>(args.distances, items, {at.side * at.nearest.squared_distance});
 }
 
-NGP_INLINE void locate(const LocateBackward& args, Items items) {
-  const Location at = Location::of(args.triangles, args.hits, items.index);
+NGP_INLINE void locate(const LocateBackward& args, const Items& items) {
+  const Location at = Location::of(args.triangles, args.hits, items);
   const Triangle& t = at.triangle;
   const Barycentrics& b = at.barycentrics;
-  const Real d_depth = gather<1>(args.d_depths, items.index)[0];
-  const Real d_distance = 2.f * at.side * gather<1>(args.d_distances, items.index)[0];
+  const Real d_depth = read<1>(args.d_depths, items)[0];
+  const Real d_distance = 2.f * at.side * read<1>(args.d_distances, items)[0];
 
-  const Vec<3> d_weights = gather<3>(args.d_barycentrics, items.index) + t.depth * d_depth;
+  const Vec<3> d_weights = read<3>(args.d_barycentrics, items) + t.depth * d_depth;
   const Real mean = dot(d_weights, b.weights);
   const Vec<3> d_parts = (d_weights - Vec<3>{mean, mean, mean}) * b.scale;
   const Vec<3> d_areas = d_parts * b.factors;

@@ -48,7 +48,7 @@ struct Rasterize {
   int64_t n_pixels;
   int64_t n_fragments;
   int32_t* offsets;  // the first run writes counts from [1] on; the second reads their running sum
-  int32_t* nearest;  // each pixel's nearest face, from the first run
+  int32_t* nearest;  // from the first run: a face of each pixel, the nearest if it keeps only one
   int32_t* pixels;   // optional
   int32_t* faces;    // optional
 };
@@ -81,7 +81,7 @@ struct LocateBackward {
 // ---- Blending -----------------------------------------------------------------------------------
 
 struct Layers {
-  int64_t n_images;
+  int64_t pixels_per_image;
   int64_t n_pixels;
   int64_t n_fragments;
   const int32_t* offsets;
@@ -93,7 +93,7 @@ struct Layers {
 struct BlendForward {
   Layers layers;
   float* weights;        // each fragment's share of its pixel's colour
-  float* transmittance;  // of each pixel
+  float* transmittance;  // of each pixel; arrives as ones
 };
 
 struct BlendBackward {

@@ -12,10 +12,10 @@ struct Direction {
   Vec<3> unit;
   Real scale;
 
-  NGP_INLINE explicit Direction(const Vec<3>& vector) {
-    const Real squared = dot(vector, vector);
-    scale = squared > 1e-30f ? 1.f / sqrt(squared) : 0.f;
-    unit = vector * scale;
+  static NGP_INLINE Direction of(const Vec<3>& vector) {
+    const Real squared = dot(vector, vector),
+               scale = squared > 1e-30f ? inverse_sqrt(squared) : 0.f;
+    return {vector * scale, scale};
   }
 
   NGP_INLINE Vec<3> backward(const Vec<3>& d_unit) const {
@@ -29,10 +29,10 @@ struct Phong {
   Real alignment;                  // of the mirrored light with the way to the camera
   Real diffuse, specular;          // the factors of those two colours
 
-  NGP_INLINE Phong(const Finish& finish, const Vec<3>& position, const Vec<3>& raw_normal)
-      : normal(raw_normal),
-        light(finish.slice<3>(kLight) - position * finish[kLight + 3]),
-        sight(position) {
+  NGP_INLINE void light_up(const Finish& finish, const Vec<3>& position, const Vec<3>& raw_normal) {
+    normal = Direction::of(raw_normal);
+    light = Direction::of(finish.slice<3>(kLight) - position * finish[kLight + 3]);
+    sight = Direction::of(position);
     incidence = dot(normal.unit, light.unit);
     facing = dot(normal.unit, sight.unit);
     alignment = dot(light.unit, sight.unit) - 2.f * incidence * facing;

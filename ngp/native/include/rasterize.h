@@ -29,15 +29,39 @@ struct Extent {
   NGP_INLINE Mask exists() const { return (low[0] < high[0]) & (low[1] < high[1]); }
 };
 
-// The squared radius of a face's blur. It has none if it is culled, or thinner than the rounding of
-// its coordinates.
-NGP_INLINE Real squared_blur(const Raster& raster, const Triangle& t) {
-  const Real ax = t.x[1] - t.x[0], ay = t.y[1] - t.y[0], bx = t.x[2] - t.x[0], by = t.y[2] - t.y[0];
-  const Real area = ax * by - ay * bx, length = abs(ax) + abs(ay) + abs(bx) + abs(by);
-  const Real reach = abs(t.x[0]) + abs(t.y[0]) + length;
-  const Mask shows = (raster.cull_backfaces ? -area : abs(area)) > 1e-7f * reach * length;
-  return shows ? raster.blur_radius * raster.blur_radius : 0.f;
-}
+// The pixels around a face that count as its own.
+struct Blur {
+  Real squared_radius;  // 0 if the face is culled, or thinner than the rounding of its coordinates
+  Vec<3> scales;        // 1 / the length of each side
+
+  static NGP_INLINE Blur of(const Raster& raster, const Triangle& t) {
+    if (raster.blur_radius == 0) return {Real{}, Vec<3>{}};
+    const Vec<3> dx = sides(t.x), dy = sides(t.y);
+    const Real area = dx[1] * dy[2] - dy[1] * dx[2];
+    const Real length = abs(dx[1]) + abs(dy[1]) + abs(dx[2]) + abs(dy[2]);
+    const Real least = 1e-7f * (abs(t.x[0]) + abs(t.y[0]) + length) * length;
+    const Mask shows = (raster.cull_backfaces ? -area : abs(area)) > least;
+    const Vec<3> squares = dx * dx + dy * dy;
+    return {shows ? raster.blur_radius * raster.blur_radius : 0.f,
+            Vec<3>::of([&](int k) NGP_LAMBDA { return inverse_sqrt(squares[k]); })};
+  }
+
+  NGP_INLINE Mask reaches_origin(const Triangle& t) const {
+    const Vec<3> dx = sides(t.x), dy = sides(t.y), across = t.areas() * scales;
+    Real least = squared_radius;
+    repeat<3>([&](int k) NGP_LAMBDA {
+      const Real before = t.x[next(k)] * dx[k] + t.y[next(k)] * dy[k];
+      const Real after = -(t.x[previous(k)] * dx[k] + t.y[previous(k)] * dy[k]);
+      const Real along = max(max(before, after), Real{}) * scales[k];
+      least = min(across[k] * across[k] + along * along, least);
+    });
+    return least < squared_radius;
+  }
+
+  static NGP_INLINE Vec<3> sides(const Vec<3>& at) {
+    return {at[2] - at[1], at[0] - at[2], at[1] - at[0]};
+  }
+};
 
 // Whether the origin lies in a triangle, decided so that a surface has neither cracks nor overlaps
 // (Woop, Benthin and Wald, "Watertight Ray/Triangle Intersection", 2013). A shared vertex rounds
@@ -45,19 +69,18 @@ NGP_INLINE Real squared_blur(const Raster& raster, const Triangle& t) {
 // equal. An origin that is exactly on a side counts as a hair to the right, and less than that
 // below.
 NGP_INLINE Mask holds_origin(const Raster& raster, const Triangle& t) {
-  Mask front = Real{} == 0.f, back = front;
-  repeat<3>([&](int side) NGP_LAMBDA {
-    const int a = next(side), b = previous(side);
-    Real left = t.x[a] * t.y[b], right = t.y[a] * t.x[b];
-    if (any(left == right)) {
-      const Real nudged = t.y[a] != t.y[b] ? t.y[a] - t.y[b] : t.x[b] - t.x[a];
-      left = exact_difference(t.x[a], t.y[b], t.y[a], t.x[b]);
-      left = left != 0.f ? left : nudged;
-      right = Real{};
-    }
-    front &= left < right;
-    back &= left > right;
-  });
+  Vec<3> left = Vec<3>::of([&](int k) NGP_LAMBDA { return t.x[next(k)] * t.y[previous(k)]; });
+  Vec<3> right = Vec<3>::of([&](int k) NGP_LAMBDA { return t.y[next(k)] * t.x[previous(k)]; });
+  if (any((left[0] == right[0]) | (left[1] == right[1]) | (left[2] == right[2]))) {
+    repeat<3>([&](int side) NGP_LAMBDA {
+      const int a = next(side), b = previous(side);
+      const Real exact = exact_difference(t.x[a], t.y[b], t.y[a], t.x[b]);
+      left[side] = exact != 0.f ? exact : t.y[a] != t.y[b] ? t.y[a] - t.y[b] : t.x[b] - t.x[a];
+    });
+    right = Vec<3>{};
+  }
+  const Mask front = (left[0] < right[0]) & (left[1] < right[1]) & (left[2] < right[2]);
+  const Mask back = (left[0] > right[0]) & (left[1] > right[1]) & (left[2] > right[2]);
   return raster.cull_backfaces ? front : Mask(front | back);
 }
 
@@ -66,12 +89,14 @@ struct Hit {
   Real depth;
 };
 
-NGP_INLINE Hit hit_at(const Raster& raster, const Triangle& face, Real squared_blur, Index column,
+// Without `WithDepth` that is 1, wherever it is sure to be positive.
+template <bool WithDepth>
+NGP_INLINE Hit hit_at(const Raster& raster, const Triangle& face, const Blur& blur, Index column,
                       Index row) {
   const Triangle triangle = face.around(column, row);
   Mask covered = holds_origin(raster, triangle);
-  if (raster.blur_radius > 0) covered |= NearestPoint(triangle).squared_distance < squared_blur;
-  if (!any(covered)) return {covered, Real{}};
+  if (raster.blur_radius > 0) covered |= blur.reaches_origin(triangle);
+  if (!WithDepth && raster.triangles.clamped) return {covered, splat<Real>(1.f)};
   const Real depth = dot(Barycentrics(raster.triangles, triangle).weights, triangle.depth);
   return {Mask(covered & (depth > 0.f)), depth};
 }

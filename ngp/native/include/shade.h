@@ -8,126 +8,136 @@
 namespace ngp {
 
 // Fragments of less weight, which is most of those behind a surface, are not shaded.
-NGP_INLINE Mask shows(const Shading& shading, Index fragment) {
-  return shading.weights ? gather<1>(shading.weights, fragment)[0] > 1e-9f : fragment >= 0;
+NGP_INLINE Mask shows(const Shading& shading, const Items& fragments) {
+  return shading.weights ? read<1>(shading.weights, fragments)[0] > 1e-8f : fragments.live;
 }
 
-// What both passes know of a fragment before lighting it.
-struct Surface {
-  const Shading& shading;
-  Index face, row;
-  Vec<3> barycentrics;
-  Real weight;
-  Finish finish;
-  Vec<3> tint, texel;  // Their product is the albedo.
-  Lookup lookup = {};
+// An attribute at the corners of each lane's face.
+template <int N>
+struct Corners {
+  Tuple<Index, 3> rows;
+  Tuple<Vec<N>, 3> values;
 
-  NGP_INLINE Surface(const Shading& all, Index fragment) : shading(all) {
-    const Real one = splat<Real>(1.f);
-    face = gather<1>(all.hits.faces, fragment)[0];
-    row = gather<1>(all.face_finishes, face)[0];
-    barycentrics = gather<3>(all.barycentrics, fragment);
-    weight = all.weights ? gather<1>(all.weights, fragment)[0] : one;
-    finish = gather_common<kFinishColumns>(all.finishes, row);
-    tint = texel = {one, one, one};
-    if (all.colors.values) tint = interpolate<3>(all.colors);
-    if (!all.uvs.values) return;
-    const Real level = all.levels ? gather<1>(all.levels, fragment)[0] : Real{};
-    lookup = {interpolate<2>(all.uvs), gather_common<1>(all.finish_maps, row)[0] + truncate(level),
-              level - floor(level)};
-    texel = {};
-    lookup.for_each_texel(all.maps, [&](Index at, Real share, const Vec<2>&) NGP_LAMBDA {
-      texel = texel + gather<3>(all.maps.texels, at) * share;
+  NGP_INLINE Vec<N> fetch(const Attribute& attribute, const Tuple<Index, 3>& at,
+                          const Vec<3>& weights) {
+    rows = at;
+    values = gather_corners<N>(attribute.values, rows);
+    return values[0] * weights[0] + values[1] * weights[1] + values[2] * weights[2];
+  }
+
+  NGP_INLINE void backward(const Vec<N>& d_value, const Vec<3>& weights, Mask live,
+                           Vec<3>& d_weights, float* d_values) const {
+    repeat<3>([&](int k) NGP_LAMBDA {
+      d_weights[k] += dot(values[k], d_value);
+      if (d_values) add(d_values, rows[k], d_value * weights[k], live);
     });
-  }
-
-  template <int N>
-  NGP_INLINE Vec<N> interpolate(const Attribute& attribute) const {
-    const auto at = gather_corners<N>(attribute.values, gather<3>(attribute.corners, face));
-    return at[0] * barycentrics[0] + at[1] * barycentrics[1] + at[2] * barycentrics[2];
-  }
-
-  NGP_INLINE Phong light() const {
-    return Phong(finish, interpolate<3>(shading.positions), interpolate<3>(shading.normals));
-  }
-
-  NGP_INLINE Vec<3> irradiance(Real diffuse) const {
-    return finish.slice<3>(kAmbient) + finish.slice<3>(kDiffuse) * diffuse;
-  }
-
-  NGP_INLINE Vec<3> color(Real diffuse, Real specular) const {
-    return irradiance(diffuse) * tint * texel + finish.slice<3>(kSpecular) * specular;
   }
 };
 
-NGP_INLINE void shade(const ShadeForward& args, Items items) {
-  const Surface surface(args.shading, items.index);
-  Real diffuse = {}, specular = {};
-  if (args.shading.normals.values) {
-    const Phong phong = surface.light();
-    diffuse = phong.diffuse, specular = phong.specular;
+// What both passes know of a fragment. Members for attributes that are missing stay unset.
+struct Surface {
+  Index row;  // of its finish
+  Finish finish;
+  Vec<3> barycentrics;
+  Real weight;
+  Corners<3> positions, normals, colors;
+  Corners<2> uvs;
+  Phong phong;
+  Lookup lookup;
+  Vec<3> tint, texel;  // Their product is the albedo.
+
+  NGP_INLINE Surface(const Shading& all, const Items& fragments) {
+    const Real one = splat<Real>(1.f);
+    const Index face = read<1>(all.hits.faces, fragments)[0];
+    row = all.n_finishes > 1 ? gather<1>(all.face_finishes, face)[0] : Index{};
+    finish = gather_common<kFinishColumns>(all.finishes, row);
+    barycentrics = read<3>(all.barycentrics, fragments);
+    weight = all.weights ? read<1>(all.weights, fragments)[0] : one;
+    tint = texel = {one, one, one};
+    phong.diffuse = phong.specular = Real{};
+
+    if (all.normals.values) {
+      const auto rows = gather<3>(all.normals.corners, face);
+      phong.light_up(finish, positions.fetch(all.positions, rows, barycentrics),
+                     normals.fetch(all.normals, rows, barycentrics));
+    }
+    if (all.colors.values) {
+      const bool known = all.normals.values && all.colors.corners == all.normals.corners;
+      tint = colors.fetch(all.colors, known ? normals.rows : gather<3>(all.colors.corners, face),
+                          barycentrics);
+    }
+    if (all.uvs.values) {
+      const Real level = all.levels ? read<1>(all.levels, fragments)[0] : Real{};
+      lookup = {uvs.fetch(all.uvs, gather<3>(all.uvs.corners, face), barycentrics),
+                gather_common<1>(all.finish_maps, row)[0] + truncate(level), level - floor(level)};
+      texel = {};
+      lookup.for_each_texel(all.maps, [&](Index at, Real share, const Vec<2>&) NGP_LAMBDA {
+        texel = texel + gather<3>(all.maps.texels, at) * share;
+      });
+    }
   }
-  const Vec<3> color = surface.color(diffuse, specular) * surface.weight;
-  add<4>(args.image, gather<1>(args.shading.hits.pixels, items.index)[0],
-         {color[0], color[1], color[2], surface.weight}, items.live);
+
+  NGP_INLINE Vec<3> irradiance() const {
+    return finish.slice<3>(kAmbient) + finish.slice<3>(kDiffuse) * phong.diffuse;
+  }
+
+  NGP_INLINE Vec<3> color() const {
+    return irradiance() * tint * texel + finish.slice<3>(kSpecular) * phong.specular;
+  }
+};
+
+NGP_INLINE void shade(const ShadeForward& args, const Items& fragments) {
+  const Surface surface(args.shading, fragments);
+  const Vec<3> color = surface.color() * surface.weight;
+  add<4>(args.image, read<1>(args.shading.hits.pixels, fragments)[0],
+         {color[0], color[1], color[2], surface.weight}, fragments.live);
 }
 
-NGP_INLINE void shade(const ShadeBackward& args, Items items) {
+NGP_INLINE void shade(const ShadeBackward& args, const Items& fragments) {
   const Shading& shading = args.shading;
-  const Surface surface(shading, items.index);
-  const Vec<4> d_pixel = gather<4>(args.d_image, gather<1>(shading.hits.pixels, items.index)[0]);
+  const Surface surface(shading, fragments);
+  const Finish& finish = surface.finish;
+  const Vec<4> d_pixel = gather<4>(args.d_image, read<1>(shading.hits.pixels, fragments)[0]);
   const Vec<3> d_color = d_pixel.slice<3>(0) * surface.weight;
   const Vec<3> d_irradiance = d_color * surface.tint * surface.texel;
+  const Vec<3> d_albedo = d_color * surface.irradiance();
+  if (args.d_weights)
+    write<1>(args.d_weights, fragments, {dot(d_pixel.slice<3>(0), surface.color()) + d_pixel[3]});
 
   Vec<3> d_barycentrics = {};
-  const auto spread = [&](const Attribute& attribute, float* d_values,
-                          const auto& d_value) NGP_LAMBDA {
-    constexpr int kChannels = sizeof d_value / sizeof(Real);
-    const auto rows = gather<3>(attribute.corners, surface.face);
-    repeat<3>([&](int k) NGP_LAMBDA {
-      d_barycentrics[k] += dot(gather<kChannels>(attribute.values, rows[k]), d_value);
-      if (d_values) add(d_values, rows[k], d_value * surface.barycentrics[k], items.live);
-    });
+  const auto spread = [&](const auto& corners, const auto& d_value, float* d_values) NGP_LAMBDA {
+    corners.backward(d_value, surface.barycentrics, fragments.live, d_barycentrics, d_values);
   };
 
   Finish d_finish = {};
-  Real diffuse = {}, specular = {};
   if (shading.normals.values) {
-    const Phong phong = surface.light();
-    diffuse = phong.diffuse, specular = phong.specular;
     Vec<3> d_position, d_normal;
-    phong.backward(surface.finish, dot(d_irradiance, surface.finish.slice<3>(kDiffuse)),
-                   dot(d_color, surface.finish.slice<3>(kSpecular)), d_position, d_normal,
-                   d_finish);
-    spread(shading.positions, args.d_positions, d_position);
-    spread(shading.normals, args.d_normals, d_normal);
+    surface.phong.backward(finish, dot(d_irradiance, finish.slice<3>(kDiffuse)),
+                           dot(d_color, finish.slice<3>(kSpecular)), d_position, d_normal,
+                           d_finish);
+    spread(surface.positions, d_position, args.d_positions);
+    spread(surface.normals, d_normal, args.d_normals);
   }
   if (args.d_finishes) {
     d_finish.set_slice(kAmbient, d_irradiance);
-    d_finish.set_slice(kDiffuse, d_irradiance * diffuse);
-    d_finish.set_slice(kSpecular, d_color * specular);
-    add_common(args.d_finishes, surface.row, d_finish, items.live);
+    d_finish.set_slice(kDiffuse, d_irradiance * surface.phong.diffuse);
+    d_finish.set_slice(kSpecular, d_color * surface.phong.specular);
+    add_common(args.d_finishes, surface.row, d_finish, fragments.live);
   }
-
-  const Vec<3> d_albedo = d_color * surface.irradiance(diffuse);
-  if (shading.colors.values) spread(shading.colors, args.d_colors, d_albedo * surface.texel);
+  if (shading.colors.values) spread(surface.colors, d_albedo * surface.texel, args.d_colors);
   if (shading.uvs.values) {
     const Lookup& lookup = surface.lookup;
     const Vec<3> d_texel = d_albedo * surface.tint;
+    if (args.lookups) write(args.lookups, fragments, lookup.with_gradient(d_texel));
     Vec<2> d_uv = {};
-    lookup.for_each_texel(shading.maps, [&](Index at, Real, const Vec<2>& slopes) NGP_LAMBDA {
-      d_uv = d_uv + slopes * dot(gather<3>(shading.maps.texels, at), d_texel);
-    });
-    spread(shading.uvs, args.d_uvs, d_uv);
-    const Vec<kLookupFloats> record = {lookup.uv[0],    lookup.uv[1], to_floats(lookup.map),
-                                       lookup.fraction, d_texel[0],   d_texel[1],
-                                       d_texel[2]};
-    if (args.lookups) scatter(args.lookups, items.index, record, items.live);
+    if (args.d_uvs || args.d_barycentrics) {
+      lookup.for_each_texel(shading.maps, [&](Index at, Real, const Vec<2>& slopes) NGP_LAMBDA {
+        d_uv = d_uv + slopes * dot(gather<3>(shading.maps.texels, at), d_texel);
+      });
+    }
+    spread(surface.uvs, d_uv, args.d_uvs);
   }
-
-  if (args.d_barycentrics) scatter(args.d_barycentrics, items.index, d_barycentrics, items.live);
-  const Real d_weight = dot(d_pixel.slice<3>(0), surface.color(diffuse, specular)) + d_pixel[3];
-  if (args.d_weights) scatter<1>(args.d_weights, items.index, {d_weight}, items.live);
+  if (args.d_barycentrics) write(args.d_barycentrics, fragments, d_barycentrics);
 }
 
 }  // namespace ngp

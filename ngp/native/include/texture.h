@@ -40,6 +40,11 @@ struct Lookup {
   Index map;
   Real fraction;
 
+  // As a row of `lookups`.
+  NGP_INLINE Vec<kLookupFloats> with_gradient(const Vec<3>& d_color) const {
+    return {uv[0], uv[1], to_floats(map), fraction, d_color[0], d_color[1], d_color[2]};
+  }
+
   // Calls body(texel, weight, the weight's gradient by uv) for each texel that has a say.
   template <class Body>
   NGP_INLINE void for_each_texel(const Maps& maps, const Body& body) const {
@@ -58,8 +63,9 @@ struct Lookup {
 
 // Adds the gradients of some lookups to those texels for which owned(texel) holds.
 template <class Owned>
-NGP_INLINE void spread_lookups(const TextureBackward& args, Items items, const Owned& owned) {
-  const auto row = gather<kLookupFloats>(args.lookups, items.index);
+NGP_INLINE void spread_lookups(const TextureBackward& args, const Items& items,
+                               const Owned& owned) {
+  const auto row = read<kLookupFloats>(args.lookups, items);
   const Vec<3> d_color = row.template slice<3>(4);
   const Mask matters =
       items.live & ((d_color[0] != 0.f) | (d_color[1] != 0.f) | (d_color[2] != 0.f));

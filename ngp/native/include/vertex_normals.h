@@ -5,8 +5,8 @@
 
 namespace ngp {
 
-NGP_INLINE void add_normals(const VertexNormals& args, Items faces) {
-  const auto vertices = gather<3>(args.faces, faces.index);
+NGP_INLINE void add_normals(const VertexNormals& args, const Items& faces) {
+  const auto vertices = read<3>(args.faces, faces);
   const auto at = gather_corners<3>(args.vertices, vertices);
   const Vec<3> normal = cross(at[1] - at[0], at[2] - at[0]);
   const Mask finite = faces.live & (abs(sum(normal)) < 1e38f);

@@ -12,7 +12,7 @@ def blend(
     depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor
 ) -> tuple[Tensor, Tensor]:
     layers = _layers(depths, distances, offsets, scales)
-    weights, transmittance = torch.empty_like(depths), depths.new_empty(layers.n_pixels)
+    weights, transmittance = torch.empty_like(depths), depths.new_ones(layers.n_pixels)
     launch(abi.BlendForward(layers=layers, weights=weights, transmittance=transmittance))
     return weights, transmittance
 
@@ -44,7 +44,7 @@ def blend_backward(
 
 def _layers(depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor) -> Filled:
     return abi.Layers(
-        n_images=len(scales),
+        pixels_per_image=(len(offsets) - 1) // len(scales),
         n_pixels=len(offsets) - 1,
         n_fragments=len(depths),
         offsets=offsets,

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from ngp.compat.pytorch3d.renderer.fragments import Fragments, packed, pixels_per_unit
 from ngp.geometry.arrays import as_float64
 from ngp.mesh import Fragments as Packed
-from ngp.mesh.blending import Shares, hard_shares, over_background, soft_shares
+from ngp.mesh.blending import Shares, hard_shares, over_background, soft_alpha, soft_shares
 
 __all__ = ["BlendParams", "hard_rgb_blend", "sigmoid_alpha_blend", "softmax_rgb_blend"]
 
@@ -45,9 +45,7 @@ def sigmoid_alpha_blend(colors: Tensor, fragments: Fragments, blend_params: Blen
 
 def coverage(hits: Packed, params: BlendParams) -> Tensor:
     """Alpha [N, H, W, 1]."""
-    alpha = soft_shares(hits, params.sigma * pixels_per_unit(hits.shape) ** 2, 1.0, torch.inf).alpha
-    assert alpha is not None
-    return alpha
+    return soft_alpha(hits, params.sigma * pixels_per_unit(hits.shape) ** 2)
 
 
 def softmax_shares(hits: Packed, params: BlendParams, znear: Any, zfar: Any) -> Shares:

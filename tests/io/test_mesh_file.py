@@ -1,0 +1,181 @@
+import contextlib
+import warnings
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import ngp
+from ngp.io import read_mesh, write_image, write_mesh
+from ngp.mesh import Material, Mesh, Texture, icosphere, render
+
+TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 0\nvt 0 0\nvt 1 0\nvt 0 1\n"
+
+
+def picture_of(mesh, side=(0.9, 0.5, -1.3)):
+    low, high = mesh.vertices.double().aminmax(dim=0)
+    eye = (low + high) / 2 + 0.8 * (high - low).norm() * torch.tensor(side)
+    return render(
+        mesh,
+        ngp.Cameras.look_at(
+            eye, (low + high) / 2, [0, 1, 0], width=48, height=48, fov_y_degrees=40
+        ),
+    )[0]
+
+
+@pytest.fixture
+def ball():
+    """With vertex colours, seams, and two materials, of which one has a texture."""
+    sphere, image = icosphere(1), torch.randint(256, (4, 6, 3)) / 255
+    materials = [
+        Material([0.9, 0.8, 0.7], Texture(image)),
+        Material([0.2, 0.5, 0.9], specular=0.3, shininess=9),
+    ]
+    members = {
+        "uvs": torch.rand(50, 2),
+        "uv_faces": torch.randint(50, (80, 3)),
+        "face_materials": torch.arange(80) // 7 % 2,
+    }
+    return sphere.replace(colors=0.5 + sphere.vertices.abs() / 2, materials=materials, **members)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_faces", "n_materials", "color"),
+    [
+        ("CesiumMilkTruck.glb", 3624, 4, None),
+        ("bunny.ply", 16301, 1, [1, 1, 1]),
+        ("cornell_box_multimaterial.obj", 36, 5, [1, 0, 0]),
+        ("cow/cow.glb", 5856, 1, [1, 0.933, 0.902]),
+        ("cow/cow.obj", 5856, 1, [1, 0.933, 0.902]),
+        ("fuze.obj", 1000, 1, None),
+        ("fuze.ply", 1000, 1, None),
+        ("rabbit.obj", 1252, 1, [1, 0, 1]),
+    ],
+)
+@pytest.mark.filterwarnings("error::ngp.NgpWarning")
+def test_public_meshes_load_and_show_their_materials(
+    shared_data, name, n_faces, n_materials, color
+):
+    mesh = read_mesh(shared_data / "meshes" / name)
+    assert (len(mesh.faces), len(mesh.materials)) == (n_faces, n_materials)
+    picture = picture_of(mesh, (0, 0.1, -1.3) if "cornell" in name else (0.9, 0.5, -1.3))
+    shown = picture[picture[..., 3] > 0][:, :3]
+    assert (
+        len(shown.unique(dim=0)) > 50
+        if color is None
+        else ((shown - torch.tensor(color)).norm(dim=1) < 0.01).sum() > 30
+    )
+
+
+@pytest.mark.parametrize("names", [("cow/cow.obj", "cow/cow.glb"), ("fuze.obj", "fuze.ply")])
+def test_one_model_looks_the_same_from_two_formats(shared_data, names):
+    a, b = (read_mesh(shared_data / "meshes" / name) for name in names)
+    assert (
+        len(a.vertices) == len(b.vertices) and (picture_of(a) - picture_of(b)).abs().mean() < 1e-3
+    )
+
+
+@pytest.mark.parametrize("offset", [0, 5e6])
+@pytest.mark.parametrize("suffix", [".obj", ".glb", ".PLY"])
+def test_a_mesh_comes_back_as_it_was_written(tmp_path, ball, suffix, offset):
+    mesh = ball.replace(vertices=ball.vertices.double() + offset) if offset else ball
+    if suffix == ".PLY":
+        mesh = Mesh(mesh.vertices, mesh.faces, mesh.colors, materials=mesh.materials[1:])
+    write_mesh(path := tmp_path / "new" / f"my #1 é{suffix}", mesh)
+    found = read_mesh(path)
+    assert found.vertices.dtype == mesh.vertices.dtype
+    assert_close(picture_of(found), picture_of(mesh), rtol=0, atol=0.006)  # Colours become bytes.
+    if suffix != ".glb":
+        assert (
+            torch.equal(found.faces, mesh.faces)
+            and (found.vertices - mesh.vertices).abs().max() < 1e-8
+        )
+
+
+def test_an_obj_may_be_written_in_any_of_the_usual_ways(tmp_path):
+    write_image(tmp_path / "maps" / "my map.png", torch.tensor([[[0.0, 1, 0]]]))
+    (tmp_path / "a b.mtl").write_text(
+        "newmtl one two\nKd 0.5 # grey\nmap_Kd -s 1 1 1 -clamp on maps\\my map.png\n"
+    )
+    text = (
+        "mtllib a b.mtl\nv 0 0 0\n\tv  1 0 0 1\nv 1 1 0\nv 0 1 \\\n0\nvt 0.5\nvn 0 0 1\n"
+        "f -4 -3 -2 -1 # a square\nv 5 5 5\nusemtl one two\nl 1 2\nf 1/1/1 2//1 -1/-1\nf 1 2\n"
+    )
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")):
+        (tmp_path / "a.obj").write_bytes(text.replace("\n", newline).encode(encoding))
+        mesh = read_mesh(tmp_path / "a.obj")
+        assert mesh.faces.tolist() == [
+            [0, 1, 2],
+            [0, 2, 3],
+            [0, 1, 4],
+        ] and mesh.face_materials.tolist() == [1, 1, 0]
+        assert mesh.materials[0].color == [0.5] * 3 and mesh.materials[0].texture.wrap == "clamp"
+
+
+@pytest.mark.parametrize(
+    ("library", "message"),
+    [
+        (None, "material files that are missing: a.mtl"),
+        ("newmtl m\nmap_Kd gone.png", "textures that are missing: gone.png"),
+        ("newmtl m\nmap_Kd a.obj", "textures that cannot be read"),
+        ("newmtl other", "materials that are not defined: m"),
+        ("newmtl m\nKd spectral x", "not one or three numbers"),
+    ],
+)
+def test_a_fault_in_the_materials_is_reported_and_the_shape_kept(tmp_path, library, message):
+    (tmp_path / "a.obj").write_text(f"mtllib a.mtl\n{TRIANGLE}usemtl m\nf 1/1 2/2 3/3")
+    if library:
+        (tmp_path / "a.mtl").write_text(library)
+    with pytest.warns(ngp.NgpWarning, match=message):
+        assert len(read_mesh(tmp_path / "a.obj").faces) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.obj", TRIANGLE + "f 1 2 4", "'v' number 4, but only 3"),
+        ("a.obj", TRIANGLE + "f 0 1 2", "line 7: .* no number 0"),
+        ("a.obj", "v 1,5 0 0", "line 1: cannot read 'v 1,5 0 0'"),
+        ("a.obj", TRIANGLE, "has no faces"),
+        ("a.glb", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("a.glb", "", "a.glb cannot be read as a mesh"),
+        ("a.stl", "", "end in .obj, .ply, .glb"),
+        ("a.ply", None, "No such file"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, name, text, message):
+    if text is not None:
+        (tmp_path / name).write_text(text)
+    with pytest.raises(ngp.InputError, match=message):
+        read_mesh(tmp_path / name)
+
+
+@given(
+    suffix=st.sampled_from([".obj", ".ply", ".glb"]),
+    where=st.floats(0, 1),
+    junk=st.binary(max_size=4),
+    cut=st.booleans(),
+)
+def test_a_damaged_file_gives_a_mesh_that_renders_or_a_clear_error(
+    tmp_path, ball, suffix, where, junk, cut
+):
+    write_mesh(path := tmp_path / f"a{suffix}", ball)
+    data = path.read_bytes()
+    at = int(where * len(data))
+    path.write_bytes(data[:at] + junk + (b"" if cut else data[at + len(junk) :]))
+    cameras = ngp.Cameras.look_at(
+        [0, 0, 3], [0, 0, 0], [0, 1, 0], width=8, height=8, fov_y_degrees=50
+    )
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ngp.InputError):
+        assert render(read_mesh(path), cameras).shape == (1, 8, 8, 4)
+
+
+def test_what_no_reader_could_use_is_not_written(tmp_path, ball):
+    vertices = ball.vertices.index_fill(0, torch.tensor([5]), torch.nan)
+    with pytest.raises(ngp.InputError, match="row 5 of the vertices is not finite"):
+        write_mesh(tmp_path / "a.obj", ball.replace(vertices=vertices))
+    with pytest.raises(ngp.InputError, match="no faces"):
+        write_mesh(tmp_path / "a.glb", Mesh(ball.vertices, ball.faces[:0]))
+    assert not list(tmp_path.iterdir())
