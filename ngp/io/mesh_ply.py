@@ -28,7 +28,7 @@ def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
 
     with naming_faults(path):
         given = next(iter(load_scene(data, "ply", skip_materials=True).geometry.values()), None)
-        if not hasattr(given, "faces"):
+        if given is None or not hasattr(given, "faces"):
             return Mesh(torch.empty(0, 3), torch.empty(0, 3, dtype=torch.int64))
         mesh = Mesh(as_tensor(given.vertices, torch.float64), as_tensor(given.faces, torch.int64))
         if len(mesh.faces) < int(re.findall(r"element\s+face\s+(\d+)", header)[0]):

@@ -52,7 +52,7 @@ class Obj:
 
 
 def parse_obj(text: str, path: Path, repairs: Repairs | None) -> Obj:
-    """The materials' files are looked for beside `path`, unless there is nowhere to note `repairs`."""
+    """The materials' files are looked for beside `path`. Without `repairs` they are not read."""
     rows: dict[str, list[list[float]]] = {"v": [], "vt": [], "vn": []}
     tables, corners, face_materials = list(rows.values()), [], []
     used: dict[str, int] = {}
@@ -82,7 +82,7 @@ def parse_obj(text: str, path: Path, repairs: Repairs | None) -> Obj:
     for column, (key, table) in enumerate(rows.items()):
         if len(indices) and (highest := indices[..., column].max()) >= len(table):
             raise InputError(
-                f"{path} has a face with '{key}' number {highest + 1}, but only {len(table)} of them."
+                f"{path} uses '{key}' number {highest + 1}, but has only {len(table)}."
             )
     if repairs and library:
         for name in used.keys() - library.keys():
@@ -169,7 +169,8 @@ def _table(rows: list[list[float]], first: int, width: int) -> Floats:
 
 
 def _read_libraries(listed: str, folder: Path, repairs: Repairs) -> dict[str, ObjMaterial]:
-    resolver, found = PathResolver(folder, repairs), {}
+    resolver = PathResolver(folder, repairs)
+    found: dict[str, ObjMaterial] = {}
     for name in [listed] if resolver.find(listed) else listed.split():
         if (path := resolver.find(name)) and path.suffix.lower() == Path(name).suffix.lower():
             found |= _parse_mtl(

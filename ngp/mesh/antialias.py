@@ -43,7 +43,7 @@ def antialias(image: Tensor, fragments: Fragments, cull_backfaces: bool) -> Tens
 
 
 def _outlines(projection: Projection, cull_backfaces: bool) -> tuple[Tensor, Tensor]:
-    """Their ends [E, 2, 3] on the screen, with the faces to the right of the way, and their images."""
+    """Their ends [E, 2, 3] on the screen, with the faces on the right, and their images."""
     batch, homogeneous = projection.batch, projection.homogeneous()
     a, b, c = homogeneous.index_select(0, batch.corners.flatten()).view(-1, 3, 3).unbind(1)
     turns = (a * torch.linalg.cross(b - a, c - a)).sum(1).sign().int()
@@ -79,7 +79,7 @@ def _crossings(fragments: Fragments, ends: Tensor, images: Tensor) -> _Crossings
     _, height, width = fragments.shape
     span = (ends[:, 1] - ends[:, 0]).detach().abs()
     shallow = (span[:, 0] > span[:, 1]).long()
-    # From here on an edge runs along y and is crossed along x, which swaps the axes of shallow ones.
+    # From here on an edge runs along y and is crossed along x: shallow ones swap their axes.
     ends = ends.gather(
         2, torch.stack([shallow, 1 - shallow, 2 + 0 * shallow], 1)[:, None].expand(-1, 2, -1)
     )

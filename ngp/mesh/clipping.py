@@ -46,7 +46,7 @@ def cut_point(front: Tensor, behind: Tensor, near: float) -> tuple[Tensor, Tenso
 
 
 def clip(points: Tensor, corners: Tensor, near: float, cutter: Cutter = cut_point) -> Pieces:
-    """`cutter` gets the ends [C, 2, 3] of the two sides that meet at each cut face's lone corner."""
+    """`cutter` gets the ends [C, 2, 3] of the sides that meet at each cut face's lone corner."""
     behind = (points[:, 2] < near)[corners]
     n_behind = behind.sum(1)
     faces, halves = runs(n_behind.new_tensor(_N_PIECES)[n_behind])

@@ -54,7 +54,7 @@ class Fragments:
         return (values[rows] * self.barycentrics[..., None]).sum(1)
 
     def nearest(self, values: Tensor, fill: float = 0) -> Tensor:
-        """[N, H, W, ...] from `values` [M, ...]: those of each pixel's first fragment, or `fill`."""
+        """[N, H, W, ...] from `values` [M, ...]: each pixel's first fragment's, or `fill`."""
         pixels = self.pixels
         if self.n_layers > 1:
             first = self.layers() == 0

@@ -40,7 +40,8 @@ class Texture:
 class Material:
     """The albedo is `color` times the texture times the vertex colours. Under a light, it shows as
 
-        albedo * (ambient + diffuse * cos(light, normal)) + specular * cos(mirrored light, eye) ^ shininess
+        albedo * (ambient + diffuse * cos(light, normal))
+        + specular * cos(mirrored light, eye) ^ shininess
 
     where each of the three factors is the material's times the light's. A colour is a number, three
     of them, or [N, 3] for the N images of a render. All get gradients.

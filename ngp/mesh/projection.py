@@ -39,7 +39,7 @@ class Viewpoints(NamedTuple):
         kinds = torch.cat([cameras.sizes, cameras.orthographic[:, None]], dim=1)
         if not len(cameras) or (kinds != kinds[0]).any():
             raise InputError(
-                f"cameras must be at least one, and share one size and one projection, got {cameras}"
+                f"cameras must be one or more that share one size and projection, got {cameras}"
             )
         width, height, orthographic = kinds[0].tolist()
         axes, lenses = cameras.world_from_camera[:, :3, :3], cameras if cameras.bend_lines else None

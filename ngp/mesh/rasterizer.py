@@ -27,11 +27,11 @@ class RasterSettings:
     """Which faces a pixel sees.
 
     Attributes:
-        blur_radius: A face also counts at pixels whose centre is less than this many pixels from it.
+        blur_radius: A face also counts at centres that are less than this many pixels from it.
         n_layers: How many of the nearest faces a pixel keeps, up to 256.
         cull_backfaces: Leave out faces that run clockwise in the picture.
-        near: The depth at which faces are cut. By default a millionth of the median vertex's. With 0,
-            a face that reaches behind the camera is left out whole.
+        near: The depth at which faces are cut. By default a millionth of the median vertex's.
+            With 0, a face that reaches behind the camera is left out whole.
         perspective_correct: Interpolate on the face, and not on the picture.
         clamp_barycentrics: In the blur, use no negative weights.
     """

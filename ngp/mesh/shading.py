@@ -29,7 +29,7 @@ def shade(
     lights: Sequence[Light],
     model: Model,
 ) -> Tensor:
-    """[N, H, W, 4], each pixel's sum of its fragments' (red, green, blue, 1) times their weights."""
+    """[N, H, W, 4], each pixel's weighted sum of its fragments' (red, green, blue, 1)."""
     lights = [AmbientLight()] if model == "unlit" else lights or [AmbientLight(0.0)]
     eyes = eyes.expand(len(batch), 3)
     materials, images = _materials(batch, lit=model != "unlit")
@@ -74,7 +74,7 @@ def corner_colors(mesh: Mesh) -> Tensor:
 
 
 def _materials(batch: Batch, lit: bool) -> tuple[Tensor, list[int]]:
-    """Each image's materials in turn, as finishes that a light's emission multiplies; their images."""
+    """Each image's materials in turn, as factors of a light's emission, and their images."""
     pairs = [(image, x) for image, mesh in enumerate(batch.meshes) for x in mesh.materials]
     tables = {
         x: reflectances(x, len(batch), lit, batch.like) for x in dict.fromkeys(x for _, x in pairs)

@@ -55,7 +55,8 @@ def _uv_corners(mesh: Mesh) -> Tensor:
 def _pack(textures: Sequence[Texture], like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The texels, the table of maps, and for each texture its first map and how many follow it."""
     pictures: list[Tensor] = []
-    maps, spans, n_texels = [], {}, 0
+    maps: list[tuple[int, ...]] = []
+    spans, n_texels = {}, 0
     keys = [(id(x.image), x.wrap, x.filter, x.align_corners) for x in textures]
     for key, texture in dict(zip(keys, textures, strict=True)).items():
         first = len(maps)

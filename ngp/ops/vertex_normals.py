@@ -18,11 +18,11 @@ class VertexNormals(SingleUse):
     argument_names = ("vertices", "faces")
 
     @staticmethod
-    def twin(spec: None, vertices: Tensor, faces: Tensor) -> Tensors:  # type: ignore[override]
+    def twin(spec: None, vertices: Tensor, faces: Tensor) -> Tensors:
         return (reference.vertex_normals(vertices, faces),)
 
     @staticmethod
-    def kernel(spec: None, vertices: Tensor, faces: Tensor) -> Tensors:  # type: ignore[override]
+    def kernel(spec: None, vertices: Tensor, faces: Tensor) -> Tensors:
         return (_kernel(vertices, faces, None),)
 
     @staticmethod

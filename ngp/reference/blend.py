@@ -10,7 +10,7 @@ from ngp.native.mesh_inputs import LEAST_BACKGROUND
 def blend(
     depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each fragment's share of its pixel's colour, and the chance that nothing covers each pixel."""
+    """Each fragment's share of its pixel's colour, and the chance that none covers each pixel."""
     counts = offsets.diff().long()
     pixels = torch.repeat_interleave(counts)
     sigma, softness, far = scales[pixels // (len(counts) // len(scales))].unbind(1)

@@ -63,7 +63,7 @@ def _candidates(
 
 
 def _holds_origin(coverage: Coverage, corners: Tensor) -> Tensor:
-    """An origin that is exactly on a side counts as a hair to the right, and less than that below."""
+    """An origin exactly on a side counts as a hair to the right, and less than that below."""
     a, b = locate.ends(corners)
     nudged = torch.where(a[..., 1] != b[..., 1], a[..., 1] - b[..., 1], b[..., 0] - a[..., 0])
     exact = locate.areas(corners.double())

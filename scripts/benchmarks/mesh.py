@@ -72,9 +72,7 @@ def main() -> None:
             print(f"  PyTorch3D: {theirs}, {theirs['seconds'] / ours['seconds']:.0f} times as long")
     print(f"large_texture: {run(OURS, 'large_texture', options.mesh, 11)}")
     few, many = frame_seconds([100_000, 1_000_000], 9)
-    print(
-        f"1080p: {1e3 * few:.0f} ms for 100,000 faces, {1e3 * many:.0f} ms for a million ({many / few:.1f}x)"
-    )
+    print(f"1080p: {few:.3f} s for 100,000 faces, {many:.3f} s for a million")
     for job, n_steps in (("camera_fit", 200), ("shape_fit", 2000)) if options.fits else ():
         print(f"{job}: {run(OURS, job, options.mesh, n_steps)}")
 

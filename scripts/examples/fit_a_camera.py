@@ -57,6 +57,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     eye, picture = fit(in_unit_cube(ngp.io.read_mesh(options.mesh) if options.mesh else pebble()))
     ngp.io.write_image(options.out, picture)
-    print(
-        f"{(FIRST_EYE - TRUE_EYE).norm():.3f} from the camera at first, now {(eye - TRUE_EYE).norm():.4f}"
-    )
+    print(f"error {(FIRST_EYE - TRUE_EYE).norm():.3f} -> {(eye - TRUE_EYE).norm():.4f}")

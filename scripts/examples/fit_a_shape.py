@@ -72,7 +72,5 @@ if __name__ == "__main__":
     target = in_unit_cube(ngp.io.read_mesh(options.mesh) if options.mesh else pebble())
     start = time.perf_counter()
     fitted = fit(target)
-    print(
-        f"{time.perf_counter() - start:.0f} s; the surfaces are {distance(target, fitted):.3f} apart"
-    )
+    print(f"{time.perf_counter() - start:.0f} s; distance {distance(target, fitted):.3f}")
     ngp.io.write_image(options.out, side_by_side(target, fitted))

@@ -41,7 +41,8 @@ def test_a_script_imports_by_the_originals_paths_and_is_told_what_is_missing(tmp
         "from pytorch3d.renderer.mesh.shader import SoftPhongShader\n"
         "assert SoftPhongShader is pytorch3d.renderer.SoftPhongShader\n"
         "assert not hasattr(pytorch3d.ops, 'cubify')\n"
-        "for line in ('from pytorch3d.renderer import PointsRenderer', 'import pytorch3d.vis.plotly_vis', 'pytorch3d.ops.cubify'):\n"
+        "for line in ('from pytorch3d.renderer import PointsRenderer',"
+        "  'import pytorch3d.vis.plotly_vis', 'pytorch3d.ops.cubify'):\n"
         "    try: exec(line)\n"
         "    except (ImportError, AttributeError) as error: print(error)\n"
     )

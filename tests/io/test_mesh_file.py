@@ -135,7 +135,7 @@ def test_a_fault_in_the_materials_is_reported_and_the_shape_kept(tmp_path, libra
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.obj", TRIANGLE + "f 1 2 4", "'v' number 4, but only 3"),
+        ("a.obj", TRIANGLE + "f 1 2 4", "'v' number 4, but has only 3"),
         ("a.obj", TRIANGLE + "f 0 1 2", "line 7: .* no number 0"),
         ("a.obj", "v 1,5 0 0", "line 1: cannot read 'v 1,5 0 0'"),
         ("a.obj", TRIANGLE, "has no faces"),

@@ -197,9 +197,9 @@ def test_a_batch_equals_its_images_one_by_one(camera, soup, mode):
             **MODES[mode],
         )
 
-    for given, each in ((meshes, meshes), (shared, [shared] * 5)):
+    for passed, each in ((meshes, meshes), (shared, [shared] * 5)):
         assert_close(
-            picture(slice(5), given), torch.cat([picture(k, x) for k, x in enumerate(each)])
+            picture(slice(5), passed), torch.cat([picture(k, x) for k, x in enumerate(each)])
         )
 
 
@@ -299,7 +299,7 @@ def test_nothing_writes_into_an_input_and_a_second_backward_is_explained(camera,
     picture = render(
         mesh, camera(), light=PointLight([0, 0, 0]), background=background, **MODES[mode]
     )
-    picture[..., :3] *= 2
+    picture += 1
     picture.sum().backward()
     assert all(x._version == 0 and torch.equal(x, y) for x, y in zip(inputs, before, strict=True))
     with pytest.raises(

@@ -33,7 +33,8 @@ def test_every_mirror_has_the_layout_of_its_struct():
         f"kTapeTile == {abi.TAPE_TILE} && kBlock == {abi.PAGE_SAMPLES}",
         f"kDensityChannel == {inputs.N_APPEARANCE_FEATURES}",
         f"kMinWeight == {inputs.MIN_WEIGHT}f && kMaxLogDensity == {inputs.MAX_LOG_DENSITY}f",
-        f"kMapColumns == {mesh_inputs.MAP_COLUMNS} && kFinishColumns == {mesh_inputs.FINISH_COLUMNS}",
+        f"kMapColumns == {mesh_inputs.MAP_COLUMNS}",
+        f"kFinishColumns == {mesh_inputs.FINISH_COLUMNS}",
         f"kLookupFloats == {mesh_inputs.LOOKUP_FLOATS} && kTileSide == {mesh_inputs.TILE}",
     ]
     for index, name in (*enumerate(inputs.ACTIVATIONS), *enumerate(mesh_inputs.WRAPS)):

@@ -1,4 +1,4 @@
-"""Batches of things that differ in size. They are held as lists, and padded or packed on request."""
+"""Batches of things that differ in size, held as lists, and padded or packed on request."""
 
 from collections.abc import Callable, Sequence
 from copy import copy

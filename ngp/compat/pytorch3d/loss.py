@@ -49,7 +49,7 @@ def chamfer_distance(
     single_directional: bool = False,
     abs_cosine: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
-    """The distance between batches of clouds [N, P, D], and that between their normals, if given."""
+    """The distance between batches of clouds [N, P, D], and between their normals, if given."""
     check_floats("x", x, (None, None, None))
     check_floats("y", y, (len(x), None, x.shape[2]))
     check_choice("batch_reduction", batch_reduction, ("mean", "sum", None))

@@ -49,7 +49,7 @@ class Meshes(Lists):
                 raise InputError(f"got {len(self)} sets of verts, but {len(items)} of {name}")
 
     def native(self, material: Material | None = None) -> list[Mesh]:
-        """As meshes of `ngp.mesh`: bare, or with the textures on `material`. Copies stay one mesh."""
+        """For `ngp.mesh`: bare, or with the textures on `material`. Copies stay one mesh."""
         textures = self.textures if material else None
         if material and textures is None:
             raise InputError("Meshes does not have textures: set its .textures")

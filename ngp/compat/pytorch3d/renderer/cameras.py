@@ -1,4 +1,4 @@
-"""pytorch3d.renderer.cameras. A method's keyword arguments stand in for members of the same name."""
+"""pytorch3d.renderer.cameras. A method's keyword arguments stand in for members."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -56,7 +56,7 @@ def pixels_per_unit(shape: tuple[int, ...]) -> float:
 
 
 def packed(fragments: Any) -> Packed:
-    """Once a dense member has been handed out it may have been edited, so from then on those count."""
+    """A dense member that has been handed out may have been edited, so those then count."""
     known = getattr(fragments, "_packed", None)
     if known is not None and not vars(fragments).keys() & {*_MEMBERS}:
         return known

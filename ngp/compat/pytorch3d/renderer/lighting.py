@@ -57,4 +57,4 @@ class AmbientLights(Properties):
         )
 
     def native(self) -> AmbientLight:
-        return AmbientLight(self.ambient_color)
+        return AmbientLight(self.read("ambient_color", {}))

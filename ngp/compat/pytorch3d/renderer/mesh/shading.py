@@ -1,4 +1,4 @@
-"""pytorch3d.renderer.mesh.shading: dense colours [N, H, W, K, 3], for a shader of the user's own."""
+"""pytorch3d.renderer.mesh.shading: dense colours [N, H, W, K, 3], for users' own shaders."""
 
 from dataclasses import replace
 from typing import Any
@@ -38,7 +38,7 @@ def gouraud_shading(
 
 
 def eyes_of(cameras: Any, fragments: Fragments) -> Tensor:
-    """Cameras that made the fragments stand where they did then, whatever R and T they were given."""
+    """Cameras that made the fragments stand where they did then, by the R and T of that call."""
     used, eyes = getattr(fragments, "_seen_by", (None, None))
     if eyes is not None and (cameras is None or cameras is used):
         return eyes
