@@ -11,11 +11,11 @@ from ngp.errors import NgpWarning
 
 __all__ = ["install"]
 
-_FRONT_ENDS = ("theseus",)
+_FRONT_ENDS = ("nerfacc", "theseus", "tinycudann")
 
 
 def install() -> None:
-    """Make `import theseus` give our front end, whether or not the original is installed."""
+    """Make the originals' names import our front ends, whether or not they are installed."""
     for name in _FRONT_ENDS:
         front_end = import_module(f"{__name__}.{name}")
         if sys.modules.get(name, front_end) is not front_end:
@@ -25,4 +25,7 @@ def install() -> None:
                 NgpWarning,
                 stacklevel=2,
             )
-        sys.modules[name] = front_end
+        # Submodules too, or importing one by the original's name would run its file again.
+        for key, module in list(sys.modules.items()):
+            if f"{key}.".startswith(f"{front_end.__name__}."):
+                sys.modules[key.removeprefix(f"{__name__}.")] = module

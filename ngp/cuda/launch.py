@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ngp.cuda import adam, hash_grid, mlp, occupancy, trace
+from ngp.cuda import adam, hash_grid, lattice, mlp, occupancy, trace
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import WARP, run
 from ngp.native.marshal import Filled
@@ -37,8 +37,16 @@ def _resize(args: Filled) -> None:
     run(Program("resize"), args, args.height * args.width)
 
 
+def _scan(args: Filled) -> None:
+    run(Program("scan"), args, WARP * args.n_rays)
+
+
 def _spherical_harmonics(args: Filled) -> None:
     run(Program("spherical_harmonics", (("DEGREE", args.degree),)), args, args.n_directions)
+
+
+def _traverse(args: Filled) -> None:
+    run(Program("traverse"), args, WARP * args.rays.n_rays)
 
 
 _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
@@ -49,6 +57,8 @@ _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "DrawRays": _draw_rays,
     "HashGridBackward": hash_grid.backward,
     "HashGridForward": hash_grid.forward,
+    "LatticeBackward": lattice.backward,
+    "LatticeForward": lattice.forward,
     "March": _march,
     "MlpBackward": mlp.backward,
     "MlpForward": mlp.forward,
@@ -58,8 +68,10 @@ _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "PhotoLoss": _photo_loss,
     "RenderFrame": trace.render_frame,
     "Resize": _resize,
+    "Scan": _scan,
     "SphericalHarmonicsBackward": _spherical_harmonics,
     "SphericalHarmonicsForward": _spherical_harmonics,
+    "Traverse": _traverse,
 }
 
 

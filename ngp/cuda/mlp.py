@@ -34,8 +34,9 @@ def forward(args: Filled) -> None:
 
 def backward(args: Filled) -> None:
     args.given["d_weights"].zero_()
-    program = _backward_program(args.given["mlp"].shape, gpu_at(args.device).shared_bytes)
-    run(program, args, WARP * -(-args.n_rows // _TILE))
+    pairs = bool(args.tangents)
+    program = _backward_program(args.given["mlp"].shape, gpu_at(args.device).shared_bytes, pairs)
+    run(program, args, WARP * -(-args.n_rows * (1 + pairs) // _TILE))
 
 
 @cache
@@ -44,14 +45,14 @@ def _forward_program(shape: MlpShape) -> Program:
 
 
 @cache
-def _backward_program(shape: MlpShape, limit: int) -> Program:
+def _backward_program(shape: MlpShape, limit: int, pairs: bool = False) -> Program:
     """With as many warps as there is room for, up to 8."""
     scale_bytes = 16 * -(-len(shape.matrices) // 4)
     trail_bytes = _TILE_BYTES * sum(map(sum, _in_tiles(shape))) + scale_bytes
     n_warps = max(1, min(8, (limit - weight_bytes(shape)) // trail_bytes))
     return Program(
         "mlp_backward",
-        (("MLP", template_arguments(shape)),),
+        (("MLP", template_arguments(shape) + ", true" * pairs),),
         n_threads=WARP * n_warps,
         shared_bytes=weight_bytes(shape) + n_warps * trail_bytes,
     )

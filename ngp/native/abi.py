@@ -61,6 +61,39 @@ HashGridBackward = Struct(
     d_table=floats("grid.n_entries", "grid.n_features", optional=True),
 )
 
+Lattice = Struct(
+    "Lattice",
+    n_dims=c_int32,
+    n_features=c_int32,
+    n_levels=c_int32,
+    interpolation=c_int32,
+    clamped=c_int32,
+    n_entries=c_int64,
+    levels=longs("n_levels", 8),
+    scales=floats("n_levels"),
+    table=floats("n_entries", "n_features"),
+)
+_lattice_points = partial(floats, "n_points", "lattice.n_dims")
+_lattice_features = floats("n_points", lambda args: args.lattice.n_levels * args.lattice.n_features)
+LatticeForward = Struct(
+    "LatticeForward",
+    lattice=Lattice,
+    n_points=c_int64,
+    points=_lattice_points(),
+    tangents=_lattice_points(optional=True),
+    features=_lattice_features,
+)
+LatticeBackward = Struct(
+    "LatticeBackward",
+    lattice=Lattice,
+    n_points=c_int64,
+    points=_lattice_points(),
+    tangents=_lattice_points(optional=True),
+    d_features=_lattice_features,
+    d_points=_lattice_points(optional=True),
+    d_table=floats("lattice.n_entries", "lattice.n_features", optional=True),
+)
+
 AdamRule = Struct(
     "AdamRule",
     rate=c_float,
@@ -138,6 +171,8 @@ MlpBackward = Struct(
     d_outputs=floats("n_rows", "mlp.n_outputs"),
     d_inputs=floats("n_rows", "mlp.n_inputs"),
     d_weights=floats("mlp.n_weights"),
+    tangents=floats("n_rows", "mlp.n_inputs", optional=True),
+    output_tangents=floats("n_rows", "mlp.n_outputs", optional=True),
 )
 
 OccupancyProbes = Struct(
@@ -186,6 +221,26 @@ March = Struct(
     arcs=floats("n_samples", optional=True),
     points=floats("n_samples", 3, optional=True),
 )
+Traverse = Struct(
+    "Traverse",
+    n_boxes=c_int32,
+    n_x=c_int32,
+    n_y=c_int32,
+    n_z=c_int32,
+    step=c_float,
+    cone=c_float,
+    growth=c_float,
+    limit=c_int64,
+    boxes=floats("n_boxes", 6),
+    occupied=Array(torch.bool, "n_boxes", "n_x", "n_y", "n_z"),
+    rays=Rays,
+    nears=floats("rays.n_rays"),
+    fars=floats("rays.n_rays"),
+    offsets=longs(lambda args: args.rays.n_rays + 1),
+    n_samples=c_int64,
+    starts=floats("n_samples", optional=True),
+    ends=floats("n_samples", optional=True),
+)
 
 Samples = Struct(
     "Samples",
@@ -217,6 +272,17 @@ CompositeBackward = Struct(
     d_distortion=floats("samples.n_rays"),
     d_sample_thickness=floats("samples.n_samples"),
     d_sample_values=floats("samples.n_samples", "samples.n_channels"),
+)
+Scan = Struct(
+    "Scan",
+    n_rays=c_int64,
+    n_samples=c_int64,
+    reversed=c_int32,
+    initial=c_float,
+    offsets=longs(lambda args: args.n_rays + 1),
+    factors=floats("n_samples", optional=True),
+    terms=floats("n_samples", optional=True),
+    states=floats("n_samples"),
 )
 
 Field = Struct(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-ACTIVATIONS = ("none", "relu", "leaky_relu", "sigmoid", "tanh", "exp")
+ACTIVATIONS = ("none", "relu", "leaky_relu", "sigmoid", "tanh", "exp", "softplus", "squareplus")
 
 # The fused path's constants, as in include/trace.h.
 N_APPEARANCE_FEATURES = 15
@@ -107,6 +107,16 @@ class Volume(NamedTuple):
     contracted: bool
     step: float
     near: float
+
+
+class Cascade(NamedTuple):
+    """Nested boxes of cells, and the steps that rays take through them."""
+
+    occupied: Tensor  # [M, X, Y, Z] bool
+    boxes: Tensor  # [M, 6] float32: lower and upper corner. The first that holds a point decides.
+    step: float
+    cone: float  # a step from the distance t has the length max(step, cone * t)
+    limit: int  # of one ray's steps
 
 
 class Packing(NamedTuple):

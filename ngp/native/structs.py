@@ -48,7 +48,9 @@ def mlp(shape: MlpShape, weights: Tensor) -> Filled:
     return filled
 
 
-def mlp_backward(shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor) -> Filled:
+def mlp_backward(
+    shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor, **paired: Tensor
+) -> Filled:
     """With new tensors for the results."""
     return abi.MlpBackward(
         mlp=mlp(shape, weights),
@@ -57,6 +59,7 @@ def mlp_backward(shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Te
         d_outputs=d_outputs,
         d_inputs=inputs.new_empty(inputs.shape),
         d_weights=inputs.new_empty(weights.shape),
+        **paired,
     )
 
 

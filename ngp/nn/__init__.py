@@ -6,8 +6,23 @@ Float16 weights get float32 gradients, and need `SparseAdam`.
 """
 
 from ngp.nn.adam import SparseAdam
+from ngp.nn.bounded_exp import bounded_exp
 from ngp.nn.hash_grid import HashGrid
+from ngp.nn.lattice import Lattice
 from ngp.nn.mlp import FusedMLP
 from ngp.nn.spherical_harmonics import SphericalHarmonics
+from ngp.nn.waves import Frequency, OneBlob, TriangleWave
+from ngp.nn.wrappers import load_weights
 
-__all__ = ["FusedMLP", "HashGrid", "SparseAdam", "SphericalHarmonics"]
+__all__ = [
+    "Frequency",
+    "FusedMLP",
+    "HashGrid",
+    "Lattice",
+    "OneBlob",
+    "SparseAdam",
+    "SphericalHarmonics",
+    "TriangleWave",
+    "bounded_exp",
+    "load_weights",
+]

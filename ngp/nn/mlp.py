@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ngp.native.inputs import ACTIVATIONS, MlpShape
 from ngp.ops.checks import as_rows, check_choice, check_integer, check_storage
-from ngp.ops.mlp import mlp
+from ngp.ops.mlp import MAX_ENDS, MAX_HIDDEN_LAYERS, MAX_WIDTH, mlp
 
 
 class FusedMLP(nn.Module):
@@ -16,7 +16,8 @@ class FusedMLP(nn.Module):
         n_outputs: Up to 1024.
         width: Of the hidden layers, from 16 to 128. A multiple of 16 wastes nothing.
         n_hidden_layers: Up to 16.
-        activation: "relu", "leaky_relu", "sigmoid", "tanh", "exp" or "none".
+        activation: "relu", "leaky_relu", "sigmoid", "tanh", "exp", "softplus", "squareplus" or
+            "none". Softplus and squareplus are sharpened to f(10 x) / 10.
         output_activation: One of the same.
         bias: Whether the layers have biases, which start at zero.
         dtype: How the weights are stored. Train float16 weights with `SparseAdam`.
@@ -44,10 +45,10 @@ class FusedMLP(nn.Module):
         check_choice("output_activation", output_activation, ACTIVATIONS)
         check_storage(dtype)
         self.shape = MlpShape(
-            check_integer("n_inputs", n_inputs, 1, 1024),
-            check_integer("n_outputs", n_outputs, 1, 1024),
-            check_integer("width", width, 16, 128),
-            check_integer("n_hidden_layers", n_hidden_layers, 0, 16),
+            check_integer("n_inputs", n_inputs, 1, MAX_ENDS),
+            check_integer("n_outputs", n_outputs, 1, MAX_ENDS),
+            check_integer("width", width, 16, MAX_WIDTH),
+            check_integer("n_hidden_layers", n_hidden_layers, 0, MAX_HIDDEN_LAYERS),
             activation,
             output_activation,
             bool(bias),

@@ -52,10 +52,15 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def is_native(tensor: Tensor) -> bool:
-    """Whether kernels exist for this tensor's device and dtype."""
+    """Whether kernels exist for this tensor's device and dtype.
+
+    A GPU's kernels sum by atomics, so in torch's deterministic mode it runs the twins.
+    """
     if _twins_forced or tensor.dtype in (torch.float64, torch.bfloat16):
         return False
-    return tensor.is_cpu or (tensor.is_cuda and is_trusted(tensor.device))
+    if not tensor.is_cuda:
+        return tensor.is_cpu
+    return not torch.are_deterministic_algorithms_enabled() and is_trusted(tensor.device)
 
 
 def checked_device(device: torch.device | str) -> torch.device:

@@ -6,10 +6,13 @@ from typing import Any
 from torch import Tensor
 
 from ngp.native.inputs import GridShape
+from ngp.native.lattice import LatticeShape
+from ngp.ops.curvature import Curved
 from ngp.ops.factored_gradient import table_gradient
+from ngp.ops.lattice import LatticeEncoding
 from ngp.ops.launchers import hash_grid as launchers
 from ngp.ops.library import register
-from ngp.ops.single_use import Gradients, SingleUse, Tensors
+from ngp.ops.single_use import Gradients, Tensors
 from ngp.reference import hash_grid as reference
 
 _forward = register(
@@ -21,7 +24,7 @@ _d_points = register(
 )
 
 
-class HashGridEncoding(SingleUse):
+class HashGridEncoding(Curved):
     title = "hash grid"
     argument_names = ("points", "table")
 
@@ -44,6 +47,19 @@ class HashGridEncoding(SingleUse):
         if sparse:  # The factors outlive this call, and their owners may write to these two.
             points, d_features = points.clone(), d_features.clone()
         return d_points, table_gradient(shape, table, points, d_features, sparse)
+
+    @staticmethod
+    def curvature_kernel(
+        spec: Any, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
+        points, table, d_features = saved
+        d_points, d_values, d_d_features = LatticeEncoding.curvature_kernel(
+            LatticeShape.of_grid(spec[0]),
+            (points, table.float().view(-1), d_features),
+            tangents,
+            needed,
+        )
+        return d_points, None if d_values is None else d_values.view(table.shape), d_d_features
 
 
 def hash_grid(

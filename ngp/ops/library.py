@@ -14,7 +14,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 _LIBRARY = torch.library.Library("ngp", "DEF")
-_INTEGERS = tuple[int, ...]
+_LISTS = {tuple[int, ...]: "int[]", tuple[float, ...]: "float[]"}
 _SCHEMA_TYPES = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",
@@ -22,7 +22,7 @@ _SCHEMA_TYPES = {
     float: "float",
     bool: "bool",
     str: "str",
-    _INTEGERS: "int[]",
+    **_LISTS,
 }
 
 
@@ -86,7 +86,7 @@ def _spread(values: tuple[Any, ...], flat: list[Any]) -> list[Any]:
 
 def _gatherer(parameters: dict[str, Any]) -> Callable[[Iterator[Any]], list[Any]]:
     def reader(kind: Any) -> Callable[[Iterator[Any]], Any]:
-        if kind == _INTEGERS:
+        if kind in _LISTS:
             return lambda flat: tuple(next(flat))
         if kind in _SCHEMA_TYPES:
             return next

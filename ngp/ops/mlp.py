@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ngp.cuda import mlp as cuda
-from ngp.native.inputs import MlpShape
+from ngp.native.inputs import ACTIVATIONS, MlpShape
+from ngp.ops.curvature import Curved
 from ngp.ops.launchers import mlp as launchers
 from ngp.ops.library import register
-from ngp.ops.single_use import Gradients, SingleUse, Tensors
+from ngp.ops.single_use import Gradients, Tensors
 from ngp.reference import mlp as reference
+
+MAX_ENDS, MAX_WIDTH, MAX_HIDDEN_LAYERS = 1024, 128, 16  # of the kernels
 
 _forward = register(
     launchers.mlp, lambda shape, x, weights: x.new_empty(x.shape[0], shape.n_outputs)
@@ -18,16 +21,26 @@ _backward = register(
     launchers.mlp_backward,
     lambda shape, x, weights, _: (x.new_empty(x.shape), x.new_empty(weights.shape)),
 )
+_curvature = register(
+    launchers.mlp_curvature,
+    lambda shape, x, weights, d_outputs, _: tuple(
+        x.new_empty(y.shape) for y in (x, weights, d_outputs)
+    ),
+)
 
 
-class FusedMlp(SingleUse):
+class FusedMlp(Curved):
     title = "fused MLP"
     argument_names = ("inputs", "weights")
 
     @classmethod
     def has_kernels(cls, spec: MlpShape, *inputs: Tensor) -> bool:
         x = inputs[0]
-        return super().has_kernels(spec, *inputs) and (x.is_cpu or cuda.fits(spec, x.device))
+        return (
+            super().has_kernels(spec, *inputs)
+            and _is_fusable(spec)
+            and (x.is_cpu or cuda.fits(spec, x.device))
+        )
 
     @staticmethod
     def twin(spec: MlpShape, *inputs: Tensor) -> Tensors:
@@ -42,6 +55,24 @@ class FusedMlp(SingleUse):
         spec: MlpShape, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
         return _backward(spec, *saved, *d_outputs)
+
+    @staticmethod
+    def curvature_kernel(
+        spec: MlpShape, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
+    ) -> Gradients:
+        inputs, weights, d_outputs = saved
+        return _curvature(spec, inputs, weights, d_outputs, tangents)
+
+
+def _is_fusable(shape: MlpShape) -> bool:
+    """The kernels keep no activation's input, which the slopes of "sine" and "silu" need."""
+    return (
+        shape.activation in ACTIVATIONS
+        and shape.output_activation in ACTIVATIONS
+        and max(shape.n_inputs, shape.n_outputs) <= MAX_ENDS
+        and shape.width <= MAX_WIDTH
+        and shape.n_hidden_layers <= MAX_HIDDEN_LAYERS
+    )
 
 
 def mlp(shape: MlpShape, inputs: Tensor, weights: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ Gradients = Sequence[Tensor | None]
 class SingleUse(torch.autograd.Function):
     """An operation on a constant `spec` and some tensors, with kernels and a twin.
 
-    The twin stands in where no kernel applies, which includes second derivatives.
+    The twin stands in where no kernel applies, which by default includes second derivatives.
     """
 
     title: ClassVar[str]
@@ -47,14 +47,22 @@ class SingleUse(torch.autograd.Function):
         raise NotImplementedError
 
     @classmethod
+    def differentiable_gradients(
+        cls, ctx: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+    ) -> Gradients | None:
+        """Native gradients that carry a graph, or None to leave those to the twin."""
+        return None
+
+    @classmethod
     def has_kernels(cls, spec: Any, *inputs: Any) -> bool:
         return all(is_native(x) for x in inputs if x is not None)
 
     @classmethod
     def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
-            stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
-            _widen_gradients(inputs)
+            if not torch.compiler.is_compiling():
+                stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
+                _widen_gradients(inputs)
             return cls.apply(spec, *inputs)
         if cls.has_kernels(spec, *inputs):
             return cls.kernel(spec, *inputs)
@@ -63,7 +71,8 @@ class SingleUse(torch.autograd.Function):
     @classmethod
     def forward(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
         ctx.spec, ctx.native = spec, cls.has_kernels(spec, *inputs)
-        ctx.origin = stale_graph.Origin.of_caller(cls.title)
+        if not torch.compiler.is_compiling():
+            ctx.origin = stale_graph.Origin.of_caller(cls.title)
         if ctx.native:
             outputs, workspace = cls.recording_kernel(spec, *inputs)
         else:
@@ -77,7 +86,10 @@ class SingleUse(torch.autograd.Function):
         if ctx.native and not torch.is_grad_enabled():
             contiguous = [d_output.contiguous() for d_output in d_outputs]
             return None, *cls.backward_kernel(ctx.spec, saved, contiguous, needed)
-        return None, *cls._twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
+        found = cls.differentiable_gradients(ctx, saved, d_outputs, needed) if ctx.native else None
+        return None, *(
+            found or cls._twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
+        )
 
     @classmethod
     def _twin_outputs(cls, spec: Any, inputs: Sequence[Any]) -> Tensors:

@@ -46,6 +46,8 @@ class Origin(NamedTuple):
 
 def saved_tensors(ctx: Any) -> tuple[Tensor, ...]:
     """`ctx.saved_tensors` in a backward pass, with an error that says what to do."""
+    if torch.compiler.is_compiling():
+        return ctx.saved_tensors
     mark = torch._C._autograd._get_sequence_nr()
     if not _backward_marks or _backward_marks[-1] != mark:
         _backward_marks.append(mark)

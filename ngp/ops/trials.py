@@ -12,11 +12,13 @@ from torch.utils._pytree import tree_map_only
 
 from ngp.cuda import trace as fused
 from ngp.native import inputs
+from ngp.native.lattice import LatticeShape
 from ngp.ops.launchers import (
     adam,
     composite,
     draw_rays,
     hash_grid,
+    lattice,
     march,
     mlp,
     note_errors,
@@ -24,7 +26,9 @@ from ngp.ops.launchers import (
     photo_loss,
     render_frame,
     resize,
+    scan,
     spherical_harmonics,
+    traverse,
 )
 from ngp.reference.occupancy import occupancy_clearance
 
@@ -56,6 +60,8 @@ def trials() -> Iterator[Trial]:
     uniform, normal = partial(torch.rand, **options), partial(torch.randn, **options)
     for group in (_field_trials, _network_trials, _adam_trials, _ray_trials, _picture_trials):
         yield from group(uniform, normal)
+    yield from _curvature_trials(uniform, normal)
+    yield from _interval_trials(uniform, normal)
 
 
 def _field_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
@@ -99,6 +105,29 @@ def _network_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
 
     yield (forward := _trial(spherical_harmonics.spherical_harmonics, 4, normalize(normal(40, 3))))
     yield _backward(forward, spherical_harmonics.spherical_harmonics_backward, (1,), normal(40, 16))
+
+
+def _curvature_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
+    shape = LatticeShape(3, 2, "hash", "smoothstep", 64, (2.0, 6.5), 2, False)
+    point = shape, 1.2 * uniform(70, 3) - 0.1, normal(8 + shape.n_values)
+    for tangents in (None, normal(70, 3)):
+        yield (forward := _trial(lattice.lattice, *point, tangents))
+        yield _backward(forward, lattice.lattice_d_values, (2,), normal(70, 4), normal(8))
+        features = forward._replace(twin=lambda *x, twin=forward.twin: twin(*x)[0])
+        yield _backward(features, lattice.lattice_d_points, (1,), normal(70, 4))
+
+    curved = inputs.MlpShape(16, 3, 32, 1, "softplus", "tanh", True)
+    weights, upstream = 0.2 * normal(curved.n_weights), (normal(300, 3), 1e-9 * normal(300, 16))
+    yield _trial(mlp.mlp_curvature, curved, normal(300, 16), weights, *upstream, tolerance=_HALF)
+
+
+def _interval_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
+    yield _trial(scan.scan, True, 0.5, torch.tensor([0, 3, 3, 75, 90]), uniform(90), normal(90))
+    # These sums are exact, and no middle is on a wall, so no rounding decides a sample.
+    boxes = torch.tensor([[-1] * 3 + [1] * 3, [-2] * 3 + [2] * 3], dtype=torch.float32)
+    cascade = inputs.Cascade(uniform(2, 4, 2, 8) < 0.6, boxes, 1 / 32, 0.0, 50)
+    rays = (2 * normal(20, 3)).round() / 2 + 1 / 512, (2 * normal(20, 3)).round() / 2
+    yield _trial(traverse.traverse, cascade, *rays, 0 * uniform(20), (8 * uniform(20)).ceil())
 
 
 def _adam_trials(uniform: Function, normal: Function) -> Iterator[Trial]:

@@ -2,11 +2,35 @@
 
 Rays are in the normalised frame of `ngp.Bounds`, where the subject fills [-1, 1]^3. Points to be
 looked up in a field are in the unit cube, with any contraction already applied.
+`traverse` and `OccupancyCascade` instead work in whatever frame their boxes are in.
 """
 
 from ngp.native.inputs import Sampling
+from ngp.volume.cascade import OccupancyCascade
 from ngp.volume.composite import Composited, composite
 from ngp.volume.march import Samples, march
 from ngp.volume.occupancy import OccupancyGrid
+from ngp.volume.render import render
+from ngp.volume.resample import proposal_loss, resample
+from ngp.volume.scan import attenuate, offsets_of, product_before, sum_before
+from ngp.volume.traverse import Intervals, intersect_boxes, traverse
 
-__all__ = ["Composited", "OccupancyGrid", "Samples", "Sampling", "composite", "march"]
+__all__ = [
+    "Composited",
+    "Intervals",
+    "OccupancyCascade",
+    "OccupancyGrid",
+    "Samples",
+    "Sampling",
+    "attenuate",
+    "composite",
+    "intersect_boxes",
+    "march",
+    "offsets_of",
+    "product_before",
+    "proposal_loss",
+    "render",
+    "resample",
+    "sum_before",
+    "traverse",
+]

@@ -2,14 +2,13 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from ngp.errors import InputError
 from ngp.native.inputs import MIN_WEIGHT, Packing
 from ngp.ops import composite as ops
 from ngp.ops.checks import as_input
 from ngp.volume.march import Samples
+from ngp.volume.scan import check_offsets
 
 
 class Composited(NamedTuple):
@@ -47,10 +46,7 @@ def composite(
         as_input(f"samples.{name}", getattr(samples, name), (n,), densities)
         for name in ("distances", "arcs", "lengths")
     )
-    if offsets.dtype != torch.int64 or offsets.ndim != 1 or not len(offsets):
-        raise InputError(f"samples.offsets must be int64 [R + 1], got {offsets!r}")
-    if (offsets[0] != 0) | (offsets[-1] != n) | (offsets.diff() < 0).any():  # one wait for a GPU
-        raise InputError(f"samples.offsets must rise from 0 to the number of samples, {n}")
+    check_offsets("samples.offsets", offsets, densities)
     packing = Packing(offsets, arcs, lengths, min_transmittance)
     color, opacity, depth, distortion = ops.composite(
         packing, densities * lengths, colors, distances

@@ -81,6 +81,7 @@ inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
 inline int __clz(uint32_t x) { return x ? __builtin_clz(x) : 32; }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
 inline float floorf(float x) { return __builtin_floorf(x); }
+inline float logf(float x) { return __builtin_logf(x); }
 inline float __fdividef(float a, float b) { return a * (1 / b); }
 inline float __expf(float x) { return __builtin_exp2f(x * 1.44269504f); }
 inline uint32_t __float_as_uint(float x) { return __builtin_bit_cast(uint32_t, x); }

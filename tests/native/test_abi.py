@@ -57,7 +57,7 @@ def test_every_mirror_has_the_layout_of_its_struct():
 def test_every_struct_has_a_mirror():
     headers = (ROOT / name for name in ("ngp/native/include/abi.h", "ngp/cuda/kernels/abi.cuh"))
     declared = set(re.findall(r"^struct (\w+) \{", "".join(map(Path.read_text, headers)), re.M))
-    passed_as_arrays = {"Level", "Camera"}
+    passed_as_arrays = {"Level", "LatticeLevel", "Camera"}
     assert declared - passed_as_arrays == {mirror.name for mirror in MIRRORS} - {"Host"}
 
 

@@ -8,23 +8,6 @@
 namespace ngp {
 namespace {
 
-template <int N>
-using Constant = std::integral_constant<int, N>;
-
-// Calls body(D, F) with the grid's sizes as compile-time constants.
-template <class Body>
-auto with_sizes(const Grid& grid, const Body& body) {
-  const auto with_features = [&](auto dims) {
-    if (grid.n_features == 1) return body(dims, Constant<1>{});
-    if (grid.n_features == 2) return body(dims, Constant<2>{});
-    if (grid.n_features == 4) return body(dims, Constant<4>{});
-    return body(dims, Constant<8>{});
-  };
-  if (grid.n_dims == 2) return with_features(Constant<2>{});
-  if (grid.n_dims == 3) return with_features(Constant<3>{});
-  return with_features(Constant<4>{});
-}
-
 // The cells that a block of points falls in, at one level.
 template <int D>
 struct Cells {

@@ -8,6 +8,23 @@
 
 namespace ngp {
 
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
+// Calls body(D, F) with the grid's sizes as compile-time constants.
+template <class AnyGrid, class Body>
+auto with_sizes(const AnyGrid& grid, const Body& body) {
+  const auto with_features = [&](auto dims) {
+    if (grid.n_features == 1) return body(dims, Constant<1>{});
+    if (grid.n_features == 2) return body(dims, Constant<2>{});
+    if (grid.n_features == 4) return body(dims, Constant<4>{});
+    return body(dims, Constant<8>{});
+  };
+  if (grid.n_dims == 2) return with_features(Constant<2>{});
+  if (grid.n_dims == 3) return with_features(Constant<3>{});
+  return with_features(Constant<4>{});
+}
+
 // Writes the features of `n` <= kBlock points as rows, `stride` floats apart. Coordinate `a` of
 // point `i` is at coordinates[a * axis_stride + i], readable up to the next multiple of kLanes.
 using Encoder = void (*)(const Grid& grid, const float* coordinates, int axis_stride, int n,

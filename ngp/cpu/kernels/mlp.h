@@ -28,6 +28,10 @@ class Network {
   float* d_outputs(float* rows) const { return rows + d_rows_; }
   float* backward(const float* inputs, int n, float* rows, float* gradient) const;
 
+  // The same two for `n` <= kBlock / 2 rows of values that are followed by `n` rows of tangents.
+  float* forward_pairs(const float* inputs, int n, float* rows) const;
+  float* backward_pairs(const float* inputs, int n, float* rows, float* gradient) const;
+
   // Sums the tasks' gradients in a fixed order and writes them in the layout of the weights.
   void sum_gradients(const Host& host, Shares<float> gradients, int64_t n_tasks,
                      float* d_weights) const;
@@ -42,6 +46,10 @@ class Network {
     float* by_output;  // [n_out, n_in]
     float* biases;
   };
+
+  // Only the first `n_biased` of the `n` rows have had the biases added.
+  void add_gradient(const Layer& layer, const float* in, const float* d_out, int n, int n_biased,
+                    float* gradient) const;
 
   const Mlp& mlp_;
   Layer layers_[kMaxLayers];

@@ -223,6 +223,12 @@ class Compactor {
 NGP_INLINE Ints truncate(Floats x) { return __builtin_convertvector(x, Ints); }
 NGP_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 
+// Fast if no lane is as large as twice `n`, since only then is nothing divided.
+NGP_INLINE Uints modulo(Uints x, uint32_t n) {
+  x = min(x, x - n);
+  return lane_bits(x >= n) ? x % n : x;
+}
+
 // For |x| < 2^31.
 NGP_INLINE Floats floor(Floats x) {
 #if defined(__AVX512F__)

@@ -12,9 +12,12 @@ struct WeightTile {
   int layer, out, in;
 };
 
+// With `Pairs`, a tile holds 8 rows of values on side 0 and their tangents on side 1, so that each
+// lane has both of a pair.
 template <int Inputs, int Outputs, int Width, int HiddenLayers, int HiddenActivation,
-          int OutputActivation, int Biases>
+          int OutputActivation, int Biases, bool Pairs = false>
 struct MlpShape {
+  static constexpr bool kPairs = Pairs;
   static constexpr int kInputs = Inputs, kOutputs = Outputs, kLast = HiddenLayers, kBiases = Biases;
   static constexpr int kWidthTiles = n_tiles(Width);
 
@@ -60,9 +63,11 @@ struct MlpShape {
   }
 };
 
-// What biases are multiplied by.
+// What biases are multiplied by: 1 for a value and 0 for a tangent.
+template <class Shape, bool Transposed = false>
 NGP_INLINE Tile tile_of_ones() {
-  return Tile::of(FloatTile::of([](int, int) { return 1.f; }));
+  return Tile::of(FloatTile::of(
+      [](int side, int k) { return Shape::kPairs && (Transposed ? k / 2 : side) ? 0.f : 1.f; }));
 }
 
 // An MLP in shared memory.
@@ -109,9 +114,13 @@ struct Network {
     FloatTile sums = {};
     NGP_UNROLL
     for (int in = 0; in < kTiles; ++in) multiply_add(sums, inputs[in], row[in].load());
-    if constexpr (Shape::kBiases) multiply_add(sums, tile_of_ones(), row[kTiles].load());
-    return FloatTile::of(
-        [&](int side, int k) { return activated(Shape::activation(Layer), sums.rows[side][k]); });
+    if constexpr (Shape::kBiases) multiply_add(sums, tile_of_ones<Shape>(), row[kTiles].load());
+    return FloatTile::of([&](int side, int k) {
+      constexpr Activation kActivation = Shape::activation(Layer);
+      if (!Shape::kPairs || side == 0) return activated(kActivation, sums.rows[side][k]);
+      return through_activation(kActivation, activated(kActivation, sums.rows[0][k]),
+                                sums.rows[1][k]);
+    });
   }
 
   // Runs the 16 rows from `first` of a matrix in global memory.

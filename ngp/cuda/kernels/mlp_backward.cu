@@ -1,12 +1,15 @@
 // The MLP's gradients. Each warp takes 16 rows forward again and back, and leaves every layer's
 // inputs and output gradients in shared memory. Then the warps divide the weights among them, and
 // each sums its tiles over the rows of the whole block.
+//
+// For second derivatives, the 16 rows are 8 pairs of a value and its tangent.
 #include "ngp/cuda/kernels/mlp.cuh"
 
 namespace ngp {
 
 using Shape = MlpShape<NGP_MLP>;
 constexpr int kLast = Shape::kLast;
+constexpr int kRows = Shape::kPairs ? kTile / 2 : kTile;  // of the batch, in a tile
 
 struct Trail {
   SharedTile inputs[Shape::first_input(kLast) + Shape::in_tiles(kLast)];
@@ -31,13 +34,37 @@ NGP_INLINE float largest_finite(const FloatTile (&tiles)[N]) {
   return warp_max(largest);
 }
 
-// Takes the gradient by a layer's sums down to the network's inputs.
+// Past this row, a tile that starts at `first` has nothing of the batch.
+NGP_INLINE int64_t end_of(const MlpBackward& args, int64_t first) {
+  return Shape::kPairs ? min(args.n_rows, first + kRows) : args.n_rows;
+}
+
+// The gradient by a layer's sums, from that by its outputs, which are output_at(side, k).
+template <int Layer, class OutputAt>
+NGP_INLINE FloatTile through_layer(const OutputAt& output_at, FloatTile d) {
+  constexpr Activation kActivation = Shape::activation(Layer);
+  if constexpr (Shape::kPairs) {
+    NGP_UNROLL
+    for (int k = 0; k < 4; ++k)
+      pair_through_activation(kActivation, output_at(0, k), output_at(1, k), d.rows[0][k],
+                              d.rows[1][k]);
+    return d;
+  } else {
+    return FloatTile::of([&](int side, int k) {
+      return through_activation(kActivation, output_at(side, k), d.rows[side][k]);
+    });
+  }
+}
+
+// Takes the gradient by a layer's sums down to the network's inputs. All results are multiplied by
+// `gain`.
 template <int Layer>
 NGP_INLINE void descend(const MlpBackward& args, const Network<Shape>& network, Trail& trail,
-                        int64_t first, const FloatTile (&d_sums)[Shape::out_tiles(Layer)]) {
+                        int64_t first, const FloatTile (&d_sums)[Shape::out_tiles(Layer)],
+                        float gain = 1) {
   constexpr int kInTiles = Shape::in_tiles(Layer), kOutTiles = Shape::out_tiles(Layer);
   const float scale = scale_for(largest_finite(d_sums)), unscale = 1 / scale;
-  if (lane() == 0) trail.unscales[Layer] = unscale;
+  if (lane() == 0) trail.unscales[Layer] = gain * unscale;
   Tile scaled[kOutTiles];
   NGP_UNROLL
   for (int out = 0; out < kOutTiles; ++out) {
@@ -56,20 +83,22 @@ NGP_INLINE void descend(const MlpBackward& args, const Network<Shape>& network, 
   };
   if constexpr (Layer == 0) {
     NGP_UNROLL
-    for (int in = 0; in < kInTiles; ++in)
-      store_tile<Shape::kInputs>(args.d_inputs, args.n_rows, first, in, d_inputs(in));
+    for (int in = 0; in < kInTiles; ++in) {
+      const FloatTile d = d_inputs(in);
+      store_tile<Shape::kInputs>(
+          args.d_inputs, end_of(args, first), first, in,
+          FloatTile::of([&](int side, int k) { return gain * d.rows[side][k]; }));
+    }
   } else {
     FloatTile below[kInTiles];
     NGP_UNROLL
     for (int in = 0; in < kInTiles; ++in) {
       const FloatTile d_hidden = d_inputs(in);
       const Tile hidden = trail.inputs[Shape::first_input(Layer) + in].reload();
-      below[in] = FloatTile::of([&](int side, int k) {
-        return through_activation(Shape::activation(Layer - 1), hidden.at(side, k),
-                                  d_hidden.rows[side][k]);
-      });
+      below[in] =
+          through_layer<Layer - 1>([&](int side, int k) { return hidden.at(side, k); }, d_hidden);
     }
-    descend<Layer - 1>(args, network, trail, first, below);
+    descend<Layer - 1>(args, network, trail, first, below, gain);
   }
 }
 
@@ -83,12 +112,42 @@ NGP_INLINE void there_and_back(const MlpBackward& args, const Network<Shape>& ne
   network.forward_rows(args.inputs, args.n_rows, first, outputs, trail.inputs);
   NGP_UNROLL
   for (int out = 0; out < kOutTiles; ++out) {
-    d_sums[out] = FloatTile::of([&](int side, int k) {
-      return through_activation(Shape::activation(kLast), outputs[out].rows[side][k],
-                                d_sums[out].rows[side][k]);
-    });
+    d_sums[out] = through_layer<kLast>([&](int side, int k) { return outputs[out].rows[side][k]; },
+                                       d_sums[out]);
   }
   descend<kLast>(args, network, trail, first, d_sums);
+}
+
+// Every result is linear in the tangents, so they are scaled to a size that suits halves.
+NGP_INLINE void there_and_back_in_pairs(const MlpBackward& args, const Network<Shape>& network,
+                                        Trail& trail, int64_t first) {
+  constexpr int kInTiles = Shape::in_tiles(0), kOutTiles = Shape::out_tiles(kLast);
+  constexpr float kHeadroom = 1024;  // for tangents to grow on their way through the layers
+  const int64_t end = end_of(args, first);
+  FloatTile tangents[kInTiles];
+  NGP_UNROLL
+  for (int in = 0; in < kInTiles; ++in)
+    tangents[in] = load_tile<Shape::kInputs>(args.tangents, end, first, in);
+  const float scale = scale_for(largest_finite(tangents)) / kHeadroom, gain = 1 / scale;
+  Tile inputs[kInTiles];
+  NGP_UNROLL
+  for (int in = 0; in < kInTiles; ++in) {
+    const FloatTile values = load_tile<Shape::kInputs>(args.inputs, end, first, in);
+    inputs[in] = Tile::of(FloatTile::of([&](int side, int k) {
+      return side ? scale * tangents[in].rows[0][k] : values.rows[0][k];
+    }));
+  }
+  FloatTile outputs[kOutTiles], d_sums[kOutTiles];
+  network.forward(inputs, outputs, trail.inputs);
+  NGP_UNROLL
+  for (int out = 0; out < kOutTiles; ++out) {
+    const auto output_at = [&](int side, int k) { return outputs[out].rows[side][k]; };
+    store_tile<Shape::kOutputs>(args.output_tangents, end, first, out,
+                                FloatTile::of([&](int, int k) { return gain * output_at(1, k); }));
+    const Quad d_tangents = load_tile<Shape::kOutputs>(args.d_outputs, end, first, out).rows[0];
+    d_sums[out] = through_layer<kLast>(output_at, {Quad{}, d_tangents});
+  }
+  descend<kLast>(args, network, trail, first, d_sums, gain);
 }
 
 // Adds the gradient of a tile of weights, over the first `n_trails`.
@@ -99,7 +158,7 @@ NGP_INLINE void sum_over_rows(const Trail* trails, int n_trails, WeightTile tile
     const SharedTile* d_outputs = trail->d_outputs + Shape::first_output(tile.layer);
     FloatTile scaled = {};
     multiply_add(scaled, d_outputs[tile.out].load_transposed(),
-                 is_biases ? tile_of_ones() : inputs[tile.in].load_transposed());
+                 is_biases ? tile_of_ones<Shape, true>() : inputs[tile.in].load_transposed());
     const float unscale = trail->unscales[tile.layer];
     sums = FloatTile::of(
         [&](int side, int k) { return sums.rows[side][k] + unscale * scaled.rows[side][k]; });
@@ -131,12 +190,18 @@ NGP_KERNEL(MlpBackward, MlpBackward) {
     }
   };
 
-  for_each_block(ceil_div(args.n_rows, kWarps * kTile), [&](int64_t index) {
-    const int64_t first = index * kWarps * kTile;
-    const int n_trails = int(min<int64_t>(kWarps, ceil_div(args.n_rows - first, kTile)));
+  for_each_block(ceil_div(args.n_rows, kWarps * kRows), [&](int64_t index) {
+    const int64_t first = index * kWarps * kRows;
+    const int n_trails = int(min<int64_t>(kWarps, ceil_div(args.n_rows - first, kRows)));
     __syncthreads();  // The weights are in place, and the last trails have been read.
-    if (const int warp = warp_number(); warp < n_trails)
-      there_and_back(args, workshop.network, workshop.trails[warp], first + warp * kTile);
+    if (const int warp = warp_number(); warp < n_trails) {
+      Trail& trail = workshop.trails[warp];
+      if constexpr (Shape::kPairs) {
+        there_and_back_in_pairs(args, workshop.network, trail, first + warp * kRows);
+      } else {
+        there_and_back(args, workshop.network, trail, first + warp * kRows);
+      }
+    }
     __syncthreads();
     for_each_kept([&](WeightTile tile, FloatTile& sums) {
       sum_over_rows(workshop.trails, n_trails, tile, sums);

@@ -1,31 +1,10 @@
 // From gradients by the features to the gradient by the table, summed by atomics.
 #include "ngp/cuda/kernels/abi.cuh"
+#include "ngp/cuda/kernels/atomic.cuh"
 #include "ngp/cuda/kernels/hash_grid.cuh"
 #include "ngp/native/include/adam.h"
 
 namespace ngp {
-
-template <class Sum>
-constexpr int kMostInOneAtomic = (__CUDA_ARCH__ >= 900 ? 16 : 4) / sizeof(Sum);
-
-// Adds N values at an address that is aligned to their size.
-template <int N, class T>
-NGP_INLINE void add(T* to, const float* values) {
-  constexpr int kAtOnce = N < kMostInOneAtomic<T> ? N : kMostInOneAtomic<T>;
-  NGP_UNROLL
-  for (int first = 0; first < N; first += kAtOnce) {
-    if constexpr (sizeof(T) == 2) {
-      uint32_t pairs[kAtOnce / 2];
-      for (int k = 0; k < kAtOnce / 2; ++k)
-        pairs[k] = to_pair(values[first + 2 * k], values[first + 2 * k + 1]);
-      reduce(to + first, pairs);
-    } else {
-      float some[kAtOnce];
-      for (int k = 0; k < kAtOnce; ++k) some[k] = values[first + k];
-      reduce(to + first, some);
-    }
-  }
-}
 
 // What some points in one cell add to its corners.
 struct CellGradient {

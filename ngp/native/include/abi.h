@@ -9,7 +9,16 @@
 namespace ngp {
 
 enum Storage : int32_t { kFloat, kHalf };
-enum Activation : int32_t { kNone, kRelu, kLeakyRelu, kSigmoid, kTanh, kExp };
+enum Activation : int32_t {
+  kNone,
+  kRelu,
+  kLeakyRelu,
+  kSigmoid,
+  kTanh,
+  kExp,
+  kSoftplus,
+  kSquareplus
+};
 
 // ---- Hash grid ----------------------------------------------------------------------------------
 
@@ -42,6 +51,52 @@ struct HashGridBackward {
   Grid grid;
   int64_t n_points;
   const float* points;
+  const float* d_features;
+  float* d_points;  // optional
+  float* d_table;   // optional
+};
+
+// ---- Lattice ------------------------------------------------------------------------------------
+
+enum Interpolation : int32_t { kNearest, kLinear, kSmoothstep };
+// How a vertex's coordinates, each times its stride, make an index. hash_grid.h explains kPaired.
+enum Addressing : int64_t { kSum, kXor, kPaired };
+
+struct LatticeLevel {
+  int64_t start;  // first entry in the table
+  int64_t n_entries;
+  int64_t addressing;
+  int64_t modulus;  // of the index
+  int64_t strides[4];
+};
+
+// A multiresolution grid in tiny-cuda-nn's layouts or, if `clamped`, in that of Grid.
+struct Lattice {
+  int32_t n_dims;
+  int32_t n_features;
+  int32_t n_levels;
+  int32_t interpolation;
+  int32_t clamped;
+  int64_t n_entries;
+  const LatticeLevel* levels;
+  const float* scales;  // each level's cells in a unit of length
+  const float* table;
+};
+
+// With `tangents`, both kernels put the features' derivative along them in the features' place.
+struct LatticeForward {
+  Lattice lattice;
+  int64_t n_points;
+  const float* points;
+  const float* tangents;  // optional
+  float* features;
+};
+
+struct LatticeBackward {
+  Lattice lattice;
+  int64_t n_points;
+  const float* points;
+  const float* tangents;  // optional
   const float* d_features;
   float* d_points;  // optional
   float* d_table;   // optional
@@ -118,6 +173,7 @@ struct MlpForward {
   float* outputs;
 };
 
+// With `tangents`, the outputs' derivative along them takes the outputs' place, and is written too.
 struct MlpBackward {
   Mlp mlp;
   int64_t n_rows;
@@ -125,6 +181,8 @@ struct MlpBackward {
   const float* d_outputs;
   float* d_inputs;
   float* d_weights;
+  const float* tangents;   // optional
+  float* output_tangents;  // optional like them
 };
 
 // ---- Occupancy and marching ---------------------------------------------------------------------
@@ -179,6 +237,26 @@ struct March {
   float* points;     // optional; in the unit cube
 };
 
+// Steps through nested boxes of cells. A step counts if its middle is in an occupied cell of the
+// first box that holds it. Runs twice, like March.
+struct Traverse {
+  int32_t n_boxes;
+  int32_t n_x, n_y, n_z;
+  float step;
+  float cone;     // a step from the distance t has the length max(step, cone * t)
+  float growth;   // ln(1 + cone)
+  int64_t limit;  // of one ray's steps
+  const float* boxes;
+  const uint8_t* occupied;
+  Rays rays;           // of any length, without jitter
+  const float* nears;  // where the first step starts
+  const float* fars;
+  int64_t* offsets;
+  int64_t n_samples;
+  float* starts;  // optional
+  float* ends;    // optional
+};
+
 // ---- Compositing --------------------------------------------------------------------------------
 
 struct Samples {
@@ -210,6 +288,19 @@ struct CompositeBackward {
   const float* d_distortion;
   float* d_sample_thickness;
   float* d_sample_values;
+};
+
+// Walks each ray with a state. At each sample it writes the state, and then makes it
+// factor * state + term. Running sums, running products and their derivatives all have this form.
+struct Scan {
+  int64_t n_rays;
+  int64_t n_samples;
+  int32_t reversed;
+  float initial;
+  const int64_t* offsets;
+  const float* factors;  // optional; 1 by default
+  const float* terms;    // optional; 0 by default
+  float* states;
 };
 
 // ---- The fused path -----------------------------------------------------------------------------

@@ -6,6 +6,17 @@
 namespace ngp {
 
 constexpr float kLeak = 0.01f;
+constexpr float kZoom = 10.f;  // Softplus and squareplus are f(10 x) / 10, as in tiny-cuda-nn.
+
+// ln(1 + x) for x in [0, 1], as the series of 2 atanh(x / (2 + x)).
+template <class T>
+NGP_INLINE T log_of_one_plus(T x) {
+  const T s = quotient(x, 2.f + x);
+  T series = {};
+  NGP_UNROLL
+  for (int power = 13; power > 0; power -= 2) series = series * (s * s) + 2.f / power;
+  return series * s;
+}
 
 // NaN stays NaN.
 template <class T>
@@ -21,6 +32,10 @@ NGP_INLINE T activated(Activation activation, T x) {
       return 2.f / (1.f + exp(-2.f * x)) - 1.f;
     case kExp:
       return exp(x);
+    case kSoftplus:
+      return max(T{}, x) + log_of_one_plus(exp(-kZoom * abs(x))) * (1 / kZoom);
+    case kSquareplus:
+      return 0.5f * (x + sqrt(x * x + 4 / (kZoom * kZoom)));
     default:
       return x;
   }
@@ -40,9 +55,45 @@ NGP_INLINE T through_activation(Activation activation, T output, T d_output) {
       return d_output * (1.f - output * output);
     case kExp:
       return d_output * output;
+    case kSoftplus:
+      return d_output * (1.f - exp(-kZoom * output));
+    case kSquareplus:
+      return d_output * quotient(output * output, output * output + 1 / (kZoom * kZoom));
     default:
       return d_output;
   }
+}
+
+constexpr bool is_curved(int32_t activation) { return activation > kLeakyRelu; }
+
+// The derivative of the slope by the output, which is the second derivative over the first.
+template <class T>
+NGP_INLINE T bend_of(Activation activation, T output) {
+  switch (activation) {
+    case kSigmoid:
+      return 1.f - 2.f * output;
+    case kTanh:
+      return -2.f * output;
+    case kExp:
+      return splat<T>(1.f);
+    case kSoftplus:
+      return kZoom * exp(-kZoom * output);
+    case kSquareplus: {
+      const T root = kZoom * output * output + 1 / kZoom;
+      return quotient(2.f * output, root * root);
+    }
+    default:
+      return T{};
+  }
+}
+
+// The way back through an activation for a value and its tangent, both known by their outputs.
+template <class T>
+NGP_INLINE void pair_through_activation(Activation activation, T output, T tangent, T& d_output,
+                                        T& d_tangent) {
+  d_output = through_activation(activation, output, d_output);
+  if (is_curved(activation)) d_output += bend_of(activation, output) * tangent * d_tangent;
+  d_tangent = through_activation(activation, output, d_tangent);
 }
 
 }  // namespace ngp

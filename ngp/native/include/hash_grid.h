@@ -66,14 +66,14 @@ struct Cell {
 
 // The slope along `axis` of the blend of a cell's corners. Bit a of a corner's number is its side
 // on axis a. The corners are blended down one axis at a time, but along this one subtracted.
-template <int D>
-NGP_INLINE float slope_along(int axis, const float (&corners)[1 << D], const float (&fraction)[D]) {
-  float blend[1 << D];
+template <int D, class T>
+NGP_INLINE T slope_along(int axis, const T (&corners)[1 << D], const T (&fraction)[D]) {
+  T blend[1 << D];
   for (int k = 0; k < 1 << D; ++k) blend[k] = corners[k];
   NGP_UNROLL
   for (int a = 0; a < D; ++a) {
     for (int k = 0; k < 1 << (D - 1 - a); ++k) {
-      const float rise = blend[2 * k + 1] - blend[2 * k];
+      const T rise = blend[2 * k + 1] - blend[2 * k];
       blend[k] = a == axis ? rise : blend[2 * k] + fraction[a] * rise;
     }
   }

@@ -26,6 +26,7 @@ NGP_INLINE float sqrt(float x) { return NGP_MATH(sqrtf)(x); }
 NGP_INLINE float floor(float x) { return NGP_MATH(floorf)(x); }
 NGP_INLINE int32_t truncate(float x) { return int32_t(x); }
 NGP_INLINE float to_floats(int32_t x) { return float(x); }
+NGP_INLINE uint32_t modulo(uint32_t x, uint32_t n) { return x < n ? x : x % n; }
 
 // For where two roundings do no harm, since a GPU's exact division is a subroutine.
 template <class T>

@@ -21,3 +21,11 @@ def mlp_backward(
 ) -> tuple[Tensor, Tensor]:
     launch(args := structs.mlp_backward(shape, inputs, weights, d_outputs))
     return args.given["d_inputs"], args.given["d_weights"]
+
+
+def mlp_curvature(
+    shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor, tangents: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    paired = {"tangents": tangents, "output_tangents": d_outputs.new_empty(d_outputs.shape)}
+    launch(args := structs.mlp_backward(shape, inputs, weights, d_outputs, **paired))
+    return args.given["d_inputs"], args.given["d_weights"], args.given["output_tangents"]

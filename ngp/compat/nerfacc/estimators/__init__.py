@@ -1,0 +1,1 @@
+"""Modules that decide where rays are sampled."""

@@ -1,0 +1,210 @@
+// The lattice encoding. Its tables are larger than the cache, so every pass takes a long run of
+// points through one level before it turns to the next. Stencils are worked out with a point in
+// each lane, and entries are then visited a point at a time.
+#include <algorithm>
+
+#include "ngp/cpu/kernels/hash_grid.h"
+#include "ngp/native/include/lattice.h"
+
+namespace ngp {
+namespace {
+
+// A block of points' corners at one level.
+template <int D>
+struct Corners {
+  alignas(64) uint32_t entries[1 << D][kBlock];
+  alignas(64) float values[1 << D][kBlock];
+};
+
+// The points and their tangents, stored axis by axis.
+template <int D>
+class Columns {
+ public:
+  template <class Args>
+  Columns(const Args& args, Arena& arena)
+      : lattice_(args.lattice),
+        n_points_(args.n_points),
+        points_(args.points),
+        tangents_(args.tangents),
+        columns_(arena.take_each<float>(tangents_ ? 2 * D : D, n_points_)) {}
+
+  void fill(const Host& host) const {
+    parallel_ranges(host, round_up(n_points_, kLanes), 8192, [&](int64_t begin, int64_t end, int) {
+      for (int column = 0; column < (tangents_ ? 2 * D : D); ++column) {
+        const float* from = (column < D ? points_ : tangents_) + column % D;
+        for (int64_t i = begin; i < end; ++i) columns_[column][i] = i < n_points_ ? from[i * D] : 0;
+      }
+    });
+  }
+
+  // Gives the corners of `n` points their entries, and their weights as values.
+  __attribute__((noinline)) void weigh(int level, int64_t first, int n, Corners<D>& corners) const {
+    for (int i = 0; i < n; i += kLanes) {
+      const auto stencil = stencil_at(level, first + i);
+      Uints entries[1 << D];
+      Jet<Floats> weights[1 << D];
+      stencil.locate(entries);
+      stencil.weigh(weights);
+      for (int corner = 0; corner < 1 << D; ++corner) {
+        store(corners.entries[corner] + i, entries[corner]);
+        store(corners.values[corner] + i, wanted(weights[corner]));
+      }
+    }
+  }
+
+  // Adds the slopes of the blend of the corners' values to `sums`, which are columns too.
+  __attribute__((noinline)) void add_slopes(int level, int64_t first, int n,
+                                            const Corners<D>& corners, Shares<float> sums) const {
+    for (int i = 0; i < n; i += kLanes) {
+      const auto stencil = stencil_at(level, first + i);
+      Jet<Floats> values[1 << D];
+      for (int corner = 0; corner < 1 << D; ++corner)
+        values[corner] = {load(corners.values[corner] + i), Floats{}};
+      NGP_UNROLL
+      for (int axis = 0; axis < D; ++axis) {
+        float* sum = sums[axis] + first + i;
+        store(sum, load(sum) + wanted(stencil.slope(axis, values)));
+      }
+    }
+  }
+
+ private:
+  NGP_INLINE Floats wanted(const Jet<Floats>& jet) const {
+    return tangents_ ? jet.rate : jet.value;
+  }
+
+  NGP_INLINE Stencil<D, Floats, Uints> stencil_at(int level, int64_t i) const {
+    Floats point[D], tangent[D];
+    for (int axis = 0; axis < D; ++axis) {
+      point[axis] = load(columns_[axis] + i);
+      tangent[axis] = tangents_ ? load(columns_[D + axis] + i) : Floats{};
+    }
+    return {lattice_, level, point, tangent};
+  }
+
+  const Lattice& lattice_;
+  const int64_t n_points_;
+  const float *points_, *tangents_;
+  const Shares<float> columns_;
+};
+
+// As many points as one thread gets, up to a run that visits each line of a level a few times.
+int64_t run_length(const Host& host, int64_t n_points) {
+  return round_up(clamp<int64_t>(ceil_div(n_points, host.n_threads), 16 * kBlock, 1 << 16), kBlock);
+}
+
+template <int D, int F>
+void encode(const LatticeForward& args, const Columns<D>& columns, int64_t begin, int64_t end) {
+  const int stride = args.lattice.n_levels * F;
+  Corners<D> corners;
+  for (int level = 0; level < args.lattice.n_levels; ++level) {
+    const float* table = opaque(args.lattice.table + args.lattice.levels[level].start * F);
+    for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
+      columns.weigh(level, first, n, corners);
+      float* features = args.features + first * stride + level * F;
+      for (int i = 0; i < n; ++i) {
+        Vector<float, F> sum = {};
+#pragma GCC unroll 16
+        for (int c = 0; c < 1 << D; ++c)
+          sum += corners.values[c][i] * load<F>(table + size_t(corners.entries[c][i]) * F);
+        store(features + i * stride, sum);
+      }
+    });
+  }
+}
+
+template <int D, int F>
+void differentiate(const LatticeBackward& args, const Columns<D>& columns, int64_t begin,
+                   int64_t end, Shares<float> sums) {
+  const int stride = args.lattice.n_levels * F;
+  for (int axis = 0; axis < D; ++axis)
+    std::fill(sums[axis] + begin, sums[axis] + round_up(end, kLanes), 0.f);
+  Corners<D> corners;
+  for (int level = 0; level < args.lattice.n_levels; ++level) {
+    const float* table = opaque(args.lattice.table + args.lattice.levels[level].start * F);
+    for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
+      columns.weigh(level, first, n, corners);
+      for (int i = 0; i < n; i = opaque(i + 1)) {
+        const auto d_level = load<F>(args.d_features + (first + i) * stride + level * F);
+#pragma GCC unroll 16
+        for (int c = 0; c < 1 << D; ++c) {
+          const auto products = d_level * load<F>(table + size_t(corners.entries[c][i]) * F);
+          if constexpr (F == 1) {
+            corners.values[c][i] = products[0];
+          } else {
+            corners.values[c][i] = sum_lanes<F>(products);
+          }
+        }
+      }
+      columns.add_slopes(level, first, n, corners, sums);
+    });
+  }
+  for (int64_t i = begin; i < end; ++i)
+    for (int axis = 0; axis < D; ++axis) args.d_points[i * D + axis] = sums[axis][i];
+}
+
+// One thread sums a slice in the order of the points, so any number of threads gives the same bits.
+template <int D, int F>
+void scatter(const LatticeBackward& args, const Columns<D>& columns, const Slice& slice) {
+  const int stride = args.lattice.n_levels * F;
+  float* sums = opaque(args.d_table + args.lattice.levels[slice.level].start * F);
+  std::fill(sums + slice.begin * F, sums + slice.end * F, 0.f);
+  const uint32_t lowest = slice.begin, count = slice.end - slice.begin;
+  Corners<D> corners;
+  for_blocks(0, args.n_points, kBlock, [&](int64_t first, int n) {
+    columns.weigh(slice.level, first, n, corners);
+    for (int i = 0; i < n; ++i) {
+      const auto d_level = load<F>(args.d_features + (first + i) * stride + slice.level * F);
+#pragma GCC unroll 16
+      for (int c = 0; c < 1 << D; ++c) {
+        if (corners.entries[c][i] - lowest >= count) continue;
+        float* sum = sums + size_t(corners.entries[c][i]) * F;
+        store(sum, load<F>(sum) + corners.values[c][i] * d_level);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+NGP_KERNEL(LatticeForward) {
+  return with_sizes(args.lattice, [&](auto D, auto F) -> int64_t {
+    Arena arena(host);
+    const Columns<D> columns(args, arena);
+    if (!arena.fits()) return arena.bytes();
+    columns.fill(host);
+    parallel_ranges(
+        host, args.n_points, run_length(host, args.n_points),
+        [&](int64_t begin, int64_t end, int) { encode<D, F>(args, columns, begin, end); });
+    return 0;
+  });
+}
+
+NGP_KERNEL(LatticeBackward) {
+  const Lattice& lattice = args.lattice;
+  return with_sizes(lattice, [&](auto D, auto F) -> int64_t {
+    Arena arena(host);
+    const Columns<D> columns(args, arena);
+    const auto sums = arena.take_each<float>(args.d_points ? D : 0, args.n_points);
+    if (!arena.fits()) return arena.bytes();
+    columns.fill(host);
+    if (args.d_points) {
+      parallel_ranges(host, args.n_points, run_length(host, args.n_points),
+                      [&](int64_t begin, int64_t end, int) {
+                        differentiate<D, F>(args, columns, begin, end, sums);
+                      });
+    }
+    if (args.d_table) {
+      // Every slice works out all of its level's stencils, so there are few. Fine levels go first.
+      const int64_t n_slices = ceil_div(host.n_threads, lattice.n_levels);
+      parallel_tasks(host, lattice.n_levels * n_slices, [&](int64_t task, int) {
+        const int level = lattice.n_levels - 1 - task / n_slices;
+        const int64_t n = lattice.levels[level].n_entries, k = task % n_slices;
+        scatter<D, F>(args, columns, {level, n * k / n_slices, n * (k + 1) / n_slices});
+      });
+    }
+    return 0;
+  });
+}
+
+}  // namespace ngp
