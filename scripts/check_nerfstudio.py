@@ -3,7 +3,7 @@
 Its whole models need torchvision and downloaded weights, so install only what these parts import:
 
     pip install --target nerfstudio_parts --no-deps nerfstudio==1.1.5 jaxtyping wadler-lindig \\
-        viser msgspec websockets zstandard imageio tqdm requests
+        viser msgspec websockets zstandard imageio tqdm requests tensorboard protobuf absl-py
     PYTHONPATH=nerfstudio_parts python scripts/check_nerfstudio.py
 
 The scene is a ball whose colours are its normals. It exits with 1 unless the loss falls.

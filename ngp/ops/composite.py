@@ -30,10 +30,10 @@ class Composite(SingleUse):
     title = "compositing"
     argument_names = ("densities", "values", "distances", "offsets", "arcs", "lengths")
 
-    @classmethod
-    def has_kernels(cls, spec: float, *inputs: Tensor) -> bool:
+    @staticmethod
+    def suits(spec: float, *inputs: Tensor) -> bool:
         # The backward kernel differentiates by the first two alone.
-        return super().has_kernels(spec, *inputs) and not any(x.requires_grad for x in inputs[2:])
+        return not any(x.requires_grad for x in inputs[2:])
 
     @staticmethod
     def twin(spec: float, *inputs: Tensor) -> Tensors:

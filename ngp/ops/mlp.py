@@ -33,14 +33,9 @@ class FusedMlp(Curved):
     title = "fused MLP"
     argument_names = ("inputs", "weights")
 
-    @classmethod
-    def has_kernels(cls, spec: MlpShape, *inputs: Tensor) -> bool:
-        x = inputs[0]
-        return (
-            super().has_kernels(spec, *inputs)
-            and _is_fusable(spec)
-            and (x.is_cpu or cuda.fits(spec, x.device))
-        )
+    @staticmethod
+    def suits(spec: MlpShape, *inputs: Tensor) -> bool:
+        return _is_fusable(spec) and (inputs[0].is_cpu or cuda.fits(spec, inputs[0].device))
 
     @staticmethod
     def twin(spec: MlpShape, *inputs: Tensor) -> Tensors:

@@ -27,6 +27,16 @@ class SingleUse(torch.autograd.Function):
     title: ClassVar[str]
     argument_names: ClassVar[tuple[str, ...]]
 
+    def __init_subclass__(cls) -> None:
+        # torch.compile traces these two only if they are static methods.
+        def forward(ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
+            return cls.record(ctx, spec, *inputs)
+
+        def backward(ctx: Any, *d_outputs: Tensor) -> Gradients:
+            return cls.differentiate(ctx, *d_outputs)
+
+        cls.forward, cls.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[assignment,method-assign]
+
     @staticmethod
     def twin(spec: Any, *inputs: Any) -> Tensors:
         raise NotImplementedError
@@ -49,13 +59,18 @@ class SingleUse(torch.autograd.Function):
     @classmethod
     def differentiable_gradients(
         cls, ctx: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
-    ) -> Gradients | None:
-        """Native gradients that carry a graph, or None to leave those to the twin."""
-        return None
+    ) -> Gradients:
+        """What backward gives after a kernel's forward, if `create_graph` is set."""
+        return cls.twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
 
     @classmethod
     def has_kernels(cls, spec: Any, *inputs: Any) -> bool:
-        return all(is_native(x) for x in inputs if x is not None)
+        return all(is_native(x) for x in inputs if x is not None) and cls.suits(spec, *inputs)
+
+    @staticmethod
+    def suits(spec: Any, *inputs: Any) -> bool:
+        """Whether the kernels can take this call, given that they exist for its tensors."""
+        return True
 
     @classmethod
     def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
@@ -69,7 +84,7 @@ class SingleUse(torch.autograd.Function):
         return cls._twin_outputs(spec, inputs)
 
     @classmethod
-    def forward(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
+    def record(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
         ctx.spec, ctx.native = spec, cls.has_kernels(spec, *inputs)
         if not torch.compiler.is_compiling():
             ctx.origin = stale_graph.Origin.of_caller(cls.title)
@@ -81,15 +96,14 @@ class SingleUse(torch.autograd.Function):
         return tuple(outputs)
 
     @classmethod
-    def backward(cls, ctx: Any, *d_outputs: Tensor) -> Gradients:
+    def differentiate(cls, ctx: Any, *d_outputs: Tensor) -> Gradients:
         saved, needed = stale_graph.saved_tensors(ctx), ctx.needs_input_grad[1:]
         if ctx.native and not torch.is_grad_enabled():
             contiguous = [d_output.contiguous() for d_output in d_outputs]
             return None, *cls.backward_kernel(ctx.spec, saved, contiguous, needed)
-        found = cls.differentiable_gradients(ctx, saved, d_outputs, needed) if ctx.native else None
-        return None, *(
-            found or cls._twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
-        )
+        if ctx.native:
+            return None, *cls.differentiable_gradients(ctx, saved, d_outputs, needed)
+        return None, *cls.twin_gradients(ctx.spec, saved, d_outputs, needed)
 
     @classmethod
     def _twin_outputs(cls, spec: Any, inputs: Sequence[Any]) -> Tensors:
@@ -97,7 +111,7 @@ class SingleUse(torch.autograd.Function):
             return cls.twin(spec, *inputs)
 
     @classmethod
-    def _twin_gradients(
+    def twin_gradients(
         cls, spec: Any, inputs: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
         create_graph = torch.is_grad_enabled()
@@ -109,7 +123,11 @@ class SingleUse(torch.autograd.Function):
             ]
             wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
             outputs = cls._twin_outputs(spec, inputs)
-            live = [k for k, output in enumerate(outputs) if output.requires_grad]
+            live = [
+                k
+                for k, output in enumerate(outputs)
+                if output.requires_grad and d_outputs[k] is not None
+            ]
             found = torch.autograd.grad(
                 [outputs[k] for k in live],
                 wanted,

@@ -98,7 +98,7 @@ def check_graphs() -> Iterator[None]:
 def check_inputs(title: str, names: Sequence[str], inputs: Sequence[Tensor | None]) -> None:
     if not _checking_inputs:
         return
-    for name, tensor in zip(names, inputs, strict=True):
+    for name, tensor in zip(names, inputs, strict=False):
         if tensor is not None and (stale := _stale_nodes(tensor)):
             heading = f"The argument '{name}' of {Origin.of_caller(title)} carries a stale graph:"
             raise StaleGraphError("\n".join([heading, *_describe(stale), _FIX]))

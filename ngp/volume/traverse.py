@@ -108,7 +108,11 @@ def _cross_cells(
     t = torch.cat(cuts, dim=1).clamp(nears[:, None], fars[:, None]).sort(dim=1).values
     middles = (t[:, 1:] + t[:, :-1]) / 2
     cells = cells_at(cascade, origins[:, None] + middles[..., None] * directions[:, None])
-    taken = (cells >= 0) & cascade.occupied.flatten()[cells]
+    taken = (
+        (cells >= 0)
+        & cascade.occupied.flatten()[cells]
+        & (directions != 0).any(dim=1, keepdim=True)
+    )
     opens = taken & (cells != pad(cells, (1, -1), value=-1))
     closes = taken & (cells != pad(cells, (-1, 1), value=-1))
     rays, starts, ends = opens.nonzero()[:, 0], t[:, :-1][opens], t[:, 1:][closes]

@@ -10,7 +10,6 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import ngp
 from ngp import InputError, NgpWarning
 from ngp.compat import theseus as th
 
@@ -21,10 +20,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.fixture
-def example():
-    ngp.compat.install()
-    yield runpy.run_path(EXAMPLE)
-    del sys.modules["theseus"]
+def example(installed):
+    return runpy.run_path(EXAMPLE)
 
 
 def objective_of(*costs):

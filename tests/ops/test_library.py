@@ -33,6 +33,12 @@ def test_every_operator_has_a_true_schema_and_fake(random_field, random_rays, ti
             field(origins, directions)
         ngp.Trainer(tiny_photos, steps=1).step()
         ngp.Scene(field, bounds, tiny_photos.cameras).render(tiny_photos.cameras[0], preview=True)
+        x = torch.rand(5, 3, requires_grad=True)
+        y = field.sample_mlp(ngp.nn.Lattice(log2_table_size=4)(x))
+        torch.autograd.grad(y.sum(), x, create_graph=True)[0].sum().backward()
+        cells, box = torch.ones(1, 1, 1, 1).bool(), torch.tensor([[-1.0] * 3 + [1.0] * 3])
+        steps = ngp.volume.traverse(origins, directions, cells, box, step=0.5)
+        ngp.volume.sum_before(steps.ends, steps.offsets)
     defined = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("ngp::")}
     assert {func.name() for func in calls.arguments} == defined
     for func, arguments in calls.arguments.items():

@@ -28,6 +28,8 @@ class Columns {
         tangents_(args.tangents),
         columns_(arena.take_each<float>(tangents_ ? 2 * D : D, n_points_)) {}
 
+  int n_levels() const { return lattice_.n_levels; }
+
   void fill(const Host& host) const {
     parallel_ranges(host, round_up(n_points_, kLanes), 8192, [&](int64_t begin, int64_t end, int) {
       for (int column = 0; column < (tangents_ ? 2 * D : D); ++column) {
@@ -93,51 +95,70 @@ int64_t run_length(const Host& host, int64_t n_points) {
   return round_up(clamp<int64_t>(ceil_div(n_points, host.n_threads), 16 * kBlock, 1 << 16), kBlock);
 }
 
-template <int D, int F>
-void encode(const LatticeForward& args, const Columns<D>& columns, int64_t begin, int64_t end) {
-  const int stride = args.lattice.n_levels * F;
-  Corners<D> corners;
-  for (int level = 0; level < args.lattice.n_levels; ++level) {
-    const float* table = opaque(args.lattice.table + args.lattice.levels[level].start * F);
-    for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
-      columns.weigh(level, first, n, corners);
-      float* features = args.features + first * stride + level * F;
-      for (int i = 0; i < n; ++i) {
-        Vector<float, F> sum = {};
+// Takes a run of points through one level. It calls visit(row, corners, i) for each point, with the
+// level's place in the point's row of `features`, and finish(first, n, corners) after each block.
+// Meanwhile the next block's rows, and its entries of `table`, are on their way from memory.
+template <int D, int F, class Row, class Visit, class Finish>
+NGP_INLINE void sweep(const Columns<D>& columns, int level, int64_t begin, int64_t end,
+                      const float* table, Row* features, const Visit& visit, const Finish& finish) {
+  constexpr int kSecondLevel = 2;  // That cache can wait for more lines at once than the first.
+  const int stride = columns.n_levels() * F;
+  Corners<D> both[2], *corners = both, *next = both + 1;
+  columns.weigh(level, begin, min<int64_t>(kBlock, end - begin), *corners);
+  for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
+    const int n_next = min<int64_t>(kBlock, end - first - n);
+    columns.weigh(level, first + n, n_next, *next);
+    Row* row = features + first * stride + level * F;
+    for (int i = 0; i < n; i = opaque(i + 1), row += stride) {
+      if (i < n_next) {
+        __builtin_prefetch(row + kBlock * stride, 0, kSecondLevel);
 #pragma GCC unroll 16
         for (int c = 0; c < 1 << D; ++c)
-          sum += corners.values[c][i] * load<F>(table + size_t(corners.entries[c][i]) * F);
-        store(features + i * stride, sum);
+          __builtin_prefetch(table + size_t(next->entries[c][i]) * F, 0, kSecondLevel);
       }
-    });
+      visit(row, *corners, i);
+    }
+    finish(first, n, *corners);
+    std::swap(corners, next);
+  });
+}
+
+constexpr auto kNothing = [](auto&&...) {};
+
+template <int D, int F>
+void encode(const LatticeForward& args, const Columns<D>& columns, int64_t begin, int64_t end) {
+  for (int level = 0; level < args.lattice.n_levels; ++level) {
+    const float* table = opaque(args.lattice.table + args.lattice.levels[level].start * F);
+    const auto blend = [=](float* features, const Corners<D>& corners, int i) {
+      Vector<float, F> sum = {};
+#pragma GCC unroll 16
+      for (int c = 0; c < 1 << D; ++c)
+        sum += corners.values[c][i] * load<F>(table + size_t(corners.entries[c][i]) * F);
+      store(features, sum);
+    };
+    sweep<D, F>(columns, level, begin, end, table, args.features, blend, kNothing);
   }
 }
 
 template <int D, int F>
 void differentiate(const LatticeBackward& args, const Columns<D>& columns, int64_t begin,
                    int64_t end, Shares<float> sums) {
-  const int stride = args.lattice.n_levels * F;
   for (int axis = 0; axis < D; ++axis)
     std::fill(sums[axis] + begin, sums[axis] + round_up(end, kLanes), 0.f);
-  Corners<D> corners;
   for (int level = 0; level < args.lattice.n_levels; ++level) {
     const float* table = opaque(args.lattice.table + args.lattice.levels[level].start * F);
-    for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
-      columns.weigh(level, first, n, corners);
-      for (int i = 0; i < n; i = opaque(i + 1)) {
-        const auto d_level = load<F>(args.d_features + (first + i) * stride + level * F);
+    // A corner's value becomes its features dotted with their gradient.
+    const auto project = [=](const float* d_features, Corners<D>& corners, int i) {
+      const auto d_level = load<F>(d_features);
 #pragma GCC unroll 16
-        for (int c = 0; c < 1 << D; ++c) {
-          const auto products = d_level * load<F>(table + size_t(corners.entries[c][i]) * F);
-          if constexpr (F == 1) {
-            corners.values[c][i] = products[0];
-          } else {
-            corners.values[c][i] = sum_lanes<F>(products);
-          }
-        }
-      }
-      columns.add_slopes(level, first, n, corners, sums);
-    });
+      for (int c = 0; c < 1 << D; ++c)
+        corners.values[c][i] =
+            sum_lanes<F>(d_level * load<F>(table + size_t(corners.entries[c][i]) * F));
+    };
+    sweep<D, F>(columns, level, begin, end, table, args.d_features, project,
+                [&](int64_t first, int n, const Corners<D>& corners) {
+                  columns.add_slopes(level, first, n, corners, sums);
+                });
   }
   for (int64_t i = begin; i < end; ++i)
     for (int axis = 0; axis < D; ++axis) args.d_points[i * D + axis] = sums[axis][i];
@@ -146,23 +167,19 @@ void differentiate(const LatticeBackward& args, const Columns<D>& columns, int64
 // One thread sums a slice in the order of the points, so any number of threads gives the same bits.
 template <int D, int F>
 void scatter(const LatticeBackward& args, const Columns<D>& columns, const Slice& slice) {
-  const int stride = args.lattice.n_levels * F;
   float* sums = opaque(args.d_table + args.lattice.levels[slice.level].start * F);
   std::fill(sums + slice.begin * F, sums + slice.end * F, 0.f);
   const uint32_t lowest = slice.begin, count = slice.end - slice.begin;
-  Corners<D> corners;
-  for_blocks(0, args.n_points, kBlock, [&](int64_t first, int n) {
-    columns.weigh(slice.level, first, n, corners);
-    for (int i = 0; i < n; ++i) {
-      const auto d_level = load<F>(args.d_features + (first + i) * stride + slice.level * F);
+  const auto spread = [=](const float* d_features, const Corners<D>& corners, int i) {
+    const auto d_level = load<F>(d_features);
 #pragma GCC unroll 16
-      for (int c = 0; c < 1 << D; ++c) {
-        if (corners.entries[c][i] - lowest >= count) continue;
-        float* sum = sums + size_t(corners.entries[c][i]) * F;
-        store(sum, load<F>(sum) + corners.values[c][i] * d_level);
-      }
+    for (int c = 0; c < 1 << D; ++c) {
+      if (corners.entries[c][i] - lowest >= count) continue;
+      float* sum = sums + size_t(corners.entries[c][i]) * F;
+      store(sum, load<F>(sum) + corners.values[c][i] * d_level);
     }
-  });
+  };
+  sweep<D, F>(columns, slice.level, 0, args.n_points, sums, args.d_features, spread, kNothing);
 }
 
 }  // namespace

@@ -263,8 +263,8 @@ NGP_INLINE Floats exp(Floats x) {
 
 template <int N>
 NGP_INLINE float sum_lanes(Vector<float, N> x) {
-  if constexpr (N == 2) {
-    return x[0] + x[1];
+  if constexpr (N <= 2) {
+    return N == 1 ? x[0] : x[0] + x[N - 1];
   } else {
     const float* lanes = (const float*)&x;
     return sum_lanes<N / 2>(load<N / 2>(lanes) + load<N / 2>(lanes + N / 2));
