@@ -2,10 +2,10 @@
 
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -16,6 +16,8 @@ from ngp.native.marshal import Filled
 
 OLDEST_ARCHITECTURE = 75  # the first with ldmatrix and mma.m16n8k8
 WARP = 32
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Limits(threading.local):
@@ -117,6 +119,15 @@ class Gpu:
 def gpu_at(device: torch.device) -> Gpu:
     """The GPU of a tensor's `device`."""
     return Gpu(device.index)
+
+
+def untraced(function: _Function) -> _Function:
+    """torch.compile takes its result as a constant, and does not follow it into the driver.
+
+    This is `torch.compiler.assume_constant_result`, which would import the whole compiler.
+    """
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def run(program: Program, args: Filled, n_threads: int, name: str | None = None) -> None:

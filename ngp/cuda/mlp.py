@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from ngp.cuda.compiler import Program
-from ngp.cuda.driver import WARP, gpu_at, run
+from ngp.cuda.driver import WARP, gpu_at, run, untraced
 from ngp.native.inputs import ACTIVATIONS, MlpShape
 from ngp.native.marshal import Filled
 
@@ -22,6 +22,7 @@ def weight_bytes(shape: MlpShape) -> int:
     return _TILE_BYTES * sum((n_in + shape.has_biases) * n_out for n_in, n_out in _in_tiles(shape))
 
 
+@untraced
 def fits(shape: MlpShape, device: torch.device) -> bool:
     """Whether the weights and one warp's activations fit in a block's shared memory."""
     limit = gpu_at(device).shared_bytes

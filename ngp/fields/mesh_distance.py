@@ -70,7 +70,9 @@ class MeshDistance:
     def training_points(self, n: int) -> Tensor:
         """[n, 3] float64: a sixteenth anywhere in the box, and the rest about the surface."""
         n_anywhere = n // 16
-        anywhere = torch.lerp(*self.box, torch.rand_like(self.box[:1].expand(n_anywhere, 3)))
+        anywhere = self.box[0].lerp(
+            self.box[1], torch.rand_like(self.box[:1].expand(n_anywhere, 3))
+        )
         near, _ = self._on_surface(n - n_anywhere)
         spreads = near.new_tensor(_SPREADS)[
             (torch.arange(len(near), device="cpu") % 4 == 0).long(), None

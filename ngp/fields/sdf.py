@@ -87,7 +87,7 @@ class SignedDistanceField(nn.Module):
         """Distances [n, n, n], indexed [x, y, z], from corner to corner of the box."""
         n = check_integer("resolution", resolution, 2, 2048)
         parts = torch.linspace(0, 1, n, dtype=self.box.dtype, device=self.box.device)
-        xs, ys, zs = torch.lerp(*self.box, parts[:, None]).unbind(1)
+        xs, ys, zs = self.box[0].lerp(self.box[1], parts[:, None]).unbind(1)
         return torch.stack([self(torch.cartesian_prod(x, ys, zs)).view(n, n) for x in xs.split(1)])
 
     def _side(self) -> Tensor:

@@ -81,6 +81,6 @@ def _is_asked_for(node: Any) -> bool:
     `needs_input_grad` is true for all weights, even if `torch.autograd.grad` names only the input.
     """
     try:
-        return torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return torch._C._will_engine_execute_node(node)
     except RuntimeError:  # It refuses to answer for the leaves that were named.
         return True

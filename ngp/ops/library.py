@@ -14,7 +14,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 _LIBRARY = torch.library.Library("ngp", "DEF")
-_LISTS = {tuple[int, ...]: "int[]", tuple[float, ...]: "float[]"}
+_LISTS: dict[Any, str] = {tuple[int, ...]: "int[]", tuple[float, ...]: "float[]"}
 _SCHEMA_TYPES = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",

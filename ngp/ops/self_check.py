@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ngp.cuda import cache, compiler
-from ngp.cuda.driver import gpu_at, limits
+from ngp.cuda.driver import gpu_at, limits, untraced
 from ngp.errors import GpuError, NgpWarning
 from ngp.ops.trials import Arguments, Function, Trial, trials
 
@@ -18,6 +18,7 @@ _verdicts: dict[torch.device, bool] = {}
 _checking = threading.Lock()
 
 
+@untraced
 def is_trusted(device: torch.device) -> bool:
     """Whether the kernels work on a GPU. The first call finds out, and warns if they do not."""
     if device not in _verdicts:

@@ -35,7 +35,7 @@ class SingleUse(torch.autograd.Function):
         def backward(ctx: Any, *d_outputs: Tensor) -> Gradients:
             return cls.differentiate(ctx, *d_outputs)
 
-        cls.forward, cls.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[assignment,method-assign]
+        cls.forward, cls.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[method-assign]
 
     @staticmethod
     def twin(spec: Any, *inputs: Any) -> Tensors:

@@ -1,7 +1,6 @@
 """Occupancy grids in nested boxes, each twice as large as the one before."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
 
 import torch
 from torch import Tensor, nn
@@ -45,14 +44,10 @@ class OccupancyCascade(nn.Module):
             raise InputError(
                 f"the box must be a lower and a higher finite corner, [6], got {box.tolist()}"
             )
-        given = (
-            [resolution] * 3
-            if isinstance(resolution, Integral)
-            else torch.as_tensor(resolution).flatten().tolist()
-        )
-        if len(given) != 3:
+        given = torch.as_tensor(resolution).flatten().tolist()
+        if len(given) not in (1, 3):
             raise InputError(f"resolution must be one number or three, got {given}")
-        sides = [check_integer("resolution", side, 1, 2048) for side in given]
+        sides = [check_integer("resolution", side, 1, 2048) for side in (given * 3)[:3]]
         n_boxes = check_integer("the number of levels", n_boxes, 1, 32)
         scales = 2.0 ** torch.arange(n_boxes, device=box.device)[:, None]
         centre, reach = (box[:3] + box[3:]) / 2, (box[3:] - box[:3]) / 2 * scales

@@ -22,7 +22,7 @@ def test_distances_to_a_far_off_cube_whichever_way_its_faces_turn(faces):
     exact, found = past.clamp_min(0).norm(dim=1) + past.amax(dim=1).clamp_max(0), distance(points)
     # Samples are 0.035 apart, which blurs the edges and nothing else.
     assert (found - exact).abs().max() < 0.06 and (found - exact).abs().median() < 1e-6
-    assert (found.sign() == exact.sign()).float().mean() > 0.98
+    assert (found.sign() == exact.sign())[exact.abs() > 0.035].all()
 
 
 @pytest.mark.parametrize(

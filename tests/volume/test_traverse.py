@@ -57,7 +57,7 @@ def test_steps_grow_with_distance_inside_a_cone(backend):
     starts, ends = torch.tensor(along_x([[1]], step=0.1, cone=0.04, near=2.02)).T
     assert_close(ends - starts, (0.04 * starts).clamp_min(0.1))
     assert_close(starts[1:], ends[:-1])
-    assert starts[0] == pytest.approx(2.02) and abs(ends[-1] - 4) < 0.08
+    assert starts[0].item() == pytest.approx(2.02) and abs(ends[-1] - 4) < 0.08
 
 
 def test_without_a_step_each_cell_is_one_interval():

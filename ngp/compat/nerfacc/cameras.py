@@ -46,9 +46,9 @@ def opencv_lens_undistortion_fisheye(
 def _series(x: Tensor, *coefficients: Tensor) -> tuple[Tensor, Tensor]:
     """1 + c1 x + c2 x^2 + ..., and its derivative."""
     value = slope = torch.zeros_like(x)
-    for coefficient in (*reversed(coefficients), 1):
-        value, slope = value * x + coefficient, slope * x + value
-    return value, slope
+    for coefficient in reversed(coefficients):
+        value, slope = (value + coefficient) * x, slope * x + value + coefficient
+    return 1 + value, slope
 
 
 def _check(uv: Tensor, params: Tensor, counts: tuple[int, ...]) -> None:

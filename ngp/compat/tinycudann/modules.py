@@ -66,7 +66,11 @@ class Module(nn.Module):
         self.loss_scale = 128.0 if self.dtype == torch.float16 else 1.0
         self.jit_fusion = False
         self.native_tcnn_module = Description(description)
-        self._encoder, self._network = encoder, network
+        # Surplus outputs are the last rows of the last matrix, so the rest is a network too.
+        self._encoder, self._network = (
+            encoder,
+            network and network._replace(n_outputs=n_output_dims),
+        )
 
         n_weights = network.n_weights if network else 0
         params = large_empty((n_weights + encoder.n_params,), torch.float32)
@@ -90,9 +94,7 @@ class Module(nn.Module):
         else:
             n_padding = network.n_inputs - self._encoder.n_outputs
             features, weights = self._encoder.encode(rows, params, n_padding)
-            # The surplus outputs are the last rows of the last matrix.
-            used = MlpShape(network.n_inputs, self.n_output_dims, *network[2:])
-            outputs = mlp(used, features, weights[: used.n_weights])
+            outputs = mlp(network, features, weights[: network.n_weights])
         dtype = torch.float64 if rows.dtype == torch.float64 else self.dtype
         # Identity would otherwise hand back its input, for the caller to write into.
         outputs = outputs.to(dtype, copy=outputs is rows)
