@@ -26,23 +26,23 @@ def fit(
     if (steps is None and seconds is None) or not (seconds is None or 0 < seconds < math.inf):
         raise InputError(f"fitting needs steps or a positive number of seconds, got {seconds}")
     n_steps = math.inf if steps is None else check_integer("steps", steps, 1, 2**62)
-    start, losses = time.perf_counter(), list[float]()
-    optimizer = SparseAdam(field.parameters())
-    while (
-        done := max(len(losses) / n_steps, (time.perf_counter() - start) / (seconds or math.inf))
-    ) < 1:
+    start, optimizer, n_bad = time.perf_counter(), SparseAdam(field.parameters()), 0
+    losses: list[float] = []
+
+    def share_spent() -> float:
+        return max(len(losses) / n_steps, (time.perf_counter() - start) / (seconds or math.inf))
+
+    while (left := 1 - share_spent()) > 0:
         warmth = (len(losses) + 1) / _WARM_STEPS
-        optimizer.param_groups[0]["lr"] = _RATE * min(1, warmth, (1 - done) / _DECAY_SHARE)
+        optimizer.param_groups[0]["lr"] = _RATE * min(1, warmth, left / _DECAY_SHARE)
         loss = loss_of_batch()
         losses.append(loss.item())
-        if math.isfinite(losses[-1]):
+        n_bad = 0 if math.isfinite(losses[-1]) else n_bad + 1
+        if n_bad == _MAX_BAD_STEPS:
+            raise TrainingError(f"The loss has not been finite for {n_bad} steps. Check the data.")
+        if not n_bad:
+            optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            optimizer.zero_grad()
-        elif len(losses) >= _MAX_BAD_STEPS and not any(
-            map(math.isfinite, losses[-_MAX_BAD_STEPS:])
-        ):
-            raise TrainingError(
-                f"The loss has not been finite for {_MAX_BAD_STEPS} steps. Check the targets."
-            )
+    optimizer.zero_grad()
     return losses

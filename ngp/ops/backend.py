@@ -29,7 +29,7 @@ def current_backend(device: torch.device | str = "cpu") -> str:
     if _twins_forced:
         return "reference"
     if checked_device(device).type == "cuda":
-        return backends(device)[-1]
+        return "reference" if torch.are_deterministic_algorithms_enabled() else backends(device)[-1]
     return launch.forced_isa or library.default_isa()
 
 

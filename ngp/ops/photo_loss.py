@@ -23,10 +23,10 @@ class PhotoLoss(SingleUse):
     title = "photo loss"
     argument_names = ("color", "opacity", "distortion", "backgrounds", "targets", "chances")
 
-    @classmethod
-    def has_kernels(cls, spec: Any, *inputs: Tensor) -> bool:
+    @staticmethod
+    def suits(spec: Any, *inputs: Tensor) -> bool:
         # The kernel differentiates by the first three alone.
-        return super().has_kernels(spec, *inputs) and not any(x.requires_grad for x in inputs[3:])
+        return not any(x.requires_grad for x in inputs[3:])
 
     @staticmethod
     def twin(spec: tuple[float, float], *inputs: Tensor) -> Tensors:

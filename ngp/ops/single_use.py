@@ -78,6 +78,11 @@ class SingleUse(torch.autograd.Function):
             if not torch.compiler.is_compiling():
                 stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
                 _widen_gradients(inputs)
+            elif any(x is not None and x.dtype == torch.float16 for x in inputs):
+                # A compiled graph would round their gradients to float16.
+                return torch.compiler.disable(cls.run)(spec, *inputs)
+            elif not cls.has_kernels(spec, *inputs):
+                return cls._twin_outputs(spec, inputs)  # The compiler differentiates it by itself.
             return cls.apply(spec, *inputs)
         if cls.has_kernels(spec, *inputs):
             return cls.kernel(spec, *inputs)
@@ -124,9 +129,7 @@ class SingleUse(torch.autograd.Function):
             wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
             outputs = cls._twin_outputs(spec, inputs)
             live = [
-                k
-                for k, output in enumerate(outputs)
-                if output.requires_grad and d_outputs[k] is not None
+                k for k, y in enumerate(outputs) if y.requires_grad and d_outputs[k] is not None
             ]
             found = torch.autograd.grad(
                 [outputs[k] for k in live],

@@ -213,16 +213,18 @@ def test_mistakes_are_refused_with_their_cause(make, cause):
 
 KEYS = "n_levels n_features n_features_per_level per_level_scale n_bins degree type n_frequencies"
 VALUES = st.sampled_from([None, -1, 0, 1, 2, 1.5, math.nan, "Dense", [], np.int64(4)])
-LEAVES = st.builds(
-    lambda otype, options: {"otype": otype, "log2_hashmap_size": 4, "base_resolution": 2} | options,
-    st.sampled_from(["Grid", "SphericalHarmonics", "OneBlob", "Frequency", "Empty", "NRC", 7]),
-    st.dictionaries(st.sampled_from([*KEYS.split(), "n_dims_to_encode"]), VALUES, max_size=2),
+OTYPES = st.sampled_from(["Grid", "SphericalHarmonics", "OneBlob", "Frequency", "Empty", "NRC", 7])
+OPTIONS = st.lists(
+    st.tuples(st.sampled_from([*KEYS.split(), "n_dims_to_encode"]), VALUES), max_size=2
 )
 
 
 @pytest.mark.filterwarnings("ignore::ngp.NgpWarning")
-@given(config=LEAVES | st.lists(LEAVES, max_size=2).map(lambda parts: composite(*parts)))
-def test_any_config_works_or_is_refused_as_bad_input(config):
+@given(parts=st.lists(st.tuples(OTYPES, OPTIONS), max_size=2))
+def test_any_config_works_or_is_refused_as_bad_input(parts):
+    sizes = {"log2_hashmap_size": 4, "base_resolution": 2, "n_levels": 3}
+    nested = [sizes | {"otype": otype} | dict(options) for otype, options in parts]
+    config = nested[0] if len(nested) == 1 else composite(*nested)
     try:
         encoding = tcnn.Encoding(3, config)
     except ngp.InputError:

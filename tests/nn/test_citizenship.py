@@ -84,6 +84,12 @@ def test_a_model_compiles_whole_and_its_weights_load_either_way():
     assert other(x) == model(x)
 
 
+def test_a_compiled_half_table_keeps_its_float_gradient():
+    grid = HashGrid(log2_table_size=4, n_levels=1, dtype=torch.float16)
+    (1e-9 * torch.compile(grid, backend="aot_eager")(torch.rand(4, 3))).sum().backward()
+    assert grid.table.grad.sum().item() == pytest.approx(16e-9, rel=1e-4)
+
+
 def test_the_operators_pass_all_of_opcheck():
     model, x = Model(), torch.rand(8, 3, requires_grad=True)
     with Calls() as calls:
@@ -148,6 +154,12 @@ def test_two_processes_share_gradients_and_occupancy(tmp_path, monkeypatch):
     assert_close(first[1], gradients(model(batches.view(32, 3)), model), atol=1e-5, rtol=1e-2)
     load_weights(model, first[0])
     assert 0 < model.estimator.binaries.sum() < 64
+
+
+def test_a_gpu_leaves_its_atomics_alone_in_deterministic_mode(gpu, monkeypatch):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    monkeypatch.setattr(ngp.cuda.launch, "launch", pytest.fail)
+    assert FusedMLP(12, 3).to(gpu)(torch.rand(4, 12, device=gpu)).shape == (4, 3)
 
 
 def test_the_last_of_very_many_rows_is_right():

@@ -67,10 +67,8 @@ class Module(nn.Module):
         self.jit_fusion = False
         self.native_tcnn_module = Description(description)
         # Surplus outputs are the last rows of the last matrix, so the rest is a network too.
-        self._encoder, self._network = (
-            encoder,
-            network and network._replace(n_outputs=n_output_dims),
-        )
+        self._network = network and network._replace(n_outputs=n_output_dims)
+        self._encoder = encoder
 
         n_weights = network.n_weights if network else 0
         params = large_empty((n_weights + encoder.n_params,), torch.float32)
@@ -82,10 +80,7 @@ class Module(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, Tensor) and x.is_cpu and self.params.is_cuda:
-            message = (
-                f"The input is on the CPU and is moved to {self.params.device}, which is slow."
-            )
-            warnings.warn(message, NgpWarning, stacklevel=2)
+            warnings.warn("The input is on the CPU, and is moved to the GPU.", NgpWarning, 2)
             x = x.to(self.params.device)
         rows = as_rows("x", x, self.n_input_dims, self.params)
         params, network = self.params.to(rows.dtype), self._network
@@ -125,10 +120,8 @@ class Encoding(Module):
         seed: int = 1337,
         dtype: torch.dtype | None = None,
     ) -> None:
-        n_inputs, settings = (
-            _width("n_input_dims", n_input_dims),
-            Settings("encoding_config", encoding_config),
-        )
+        n_inputs = _width("n_input_dims", n_input_dims)
+        settings = Settings("encoding_config", encoding_config)
         encoder = read_encoder(n_inputs, settings)
         super().__init__(n_inputs, encoder.n_outputs, encoder, None, settings.resolved, seed, dtype)
         self.encoding_config, self.precision = encoding_config, self.dtype
@@ -144,21 +137,13 @@ class _EncodedNetwork(Module):
         seed: int = 1337,
         dtype: torch.dtype | None = None,
     ) -> None:
-        n_inputs, n_outputs = (
-            _width("n_input_dims", n_input_dims),
-            _width("n_output_dims", n_output_dims),
-        )
-        first, second = (
-            Settings("encoding_config", encoding_config),
-            Settings("network_config", network_config),
-        )
-        encoder = read_encoder(n_inputs, first)
+        n_inputs = _width("n_input_dims", n_input_dims)
+        n_outputs = _width("n_output_dims", n_output_dims)
+        encoder = read_encoder(n_inputs, first := Settings("encoding_config", encoding_config))
+        second = Settings("network_config", network_config)
         network = read_network(encoder.n_outputs, n_outputs, second)
-        description = {
-            "otype": "NetworkWithInputEncoding",
-            "encoding": first.resolved,
-            "network": second.resolved,
-        }
+        description: dict[str, Any] = {"encoding": first.resolved, "network": second.resolved}
+        description["otype"] = "NetworkWithInputEncoding"
         super().__init__(n_inputs, n_outputs, encoder, network, description, seed, dtype)
         self.encoding_config, self.network_config = encoding_config, network_config
 
