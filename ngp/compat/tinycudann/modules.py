@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ngp.compat.tinycudann.encoders import Encoder
+from ngp.compat.tinycudann.encoders import Encoder, Identity
 from ngp.compat.tinycudann.encoding_config import read_encoder
-from ngp.compat.tinycudann.network_config import initialize, read_network
+from ngp.compat.tinycudann.network_config import initialize, read_network, with_ones_as_biases
 from ngp.compat.tinycudann.settings import Settings
 from ngp.errors import InputError, NgpWarning
 from ngp.native.inputs import MlpShape
@@ -86,6 +86,11 @@ class Module(nn.Module):
         params, network = self.params.to(rows.dtype), self._network
         if network is None:
             outputs, _ = self._encoder.encode(rows, params, 0)
+        elif isinstance(self._encoder, Identity) and rows.is_cpu:
+            # Padding would copy the batch. On a GPU that is cheaper than the launches to avoid it.
+            features, weights = self._encoder.encode(rows, params, 0)
+            network, weights = with_ones_as_biases(network, weights, self.n_input_dims)
+            outputs = mlp(network, features, weights)
         else:
             n_padding = network.n_inputs - self._encoder.n_outputs
             features, weights = self._encoder.encode(rows, params, n_padding)

@@ -1,4 +1,4 @@
-"""From a network's settings to its shape and first weights."""
+"""A network's settings, its shape and its weights."""
 
 import math
 
@@ -52,3 +52,14 @@ def initialize(shape: MlpShape, weights: Tensor, generator: torch.Generator) -> 
         if shape.activation == "sine":
             bound = math.sqrt(6 / n_in) if layer else 30 / n_in
         matrix.uniform_(-bound, bound, generator=generator)
+
+
+def with_ones_as_biases(shape: MlpShape, weights: Tensor, n_inputs: int) -> tuple[MlpShape, Tensor]:
+    """The same network for just its first `n_inputs`, given that the others are 1."""
+    if n_inputs == shape.n_inputs:
+        return shape, weights[: shape.n_weights]
+    parts = []
+    for layer, (matrix, _) in enumerate(shape.split(weights)):
+        n_kept = matrix.shape[1] if layer else n_inputs
+        parts += [matrix[:, :n_kept].flatten(), matrix[:, n_kept:].sum(dim=1)]
+    return shape._replace(n_inputs=n_inputs, has_biases=True), torch.cat(parts)
