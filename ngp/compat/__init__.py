@@ -12,7 +12,7 @@ from ngp.errors import NgpWarning
 
 __all__ = ["install"]
 
-_FRONT_ENDS = ("pytorch3d", "theseus")
+_FRONT_ENDS = ("nerfacc", "pytorch3d", "theseus", "tinycudann")
 
 
 def install() -> None:

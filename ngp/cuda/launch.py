@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from operator import attrgetter
 
-from ngp.cuda import adam, hash_grid, mlp, occupancy, rasterize, trace
+from ngp.cuda import adam, hash_grid, lattice, mlp, occupancy, rasterize, trace
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import WARP, run
 from ngp.native.marshal import Filled
@@ -38,8 +38,16 @@ def _resize(args: Filled) -> None:
     run(Program("resize"), args, args.height * args.width)
 
 
+def _scan(args: Filled) -> None:
+    run(Program("scan"), args, WARP * args.n_rays)
+
+
 def _spherical_harmonics(args: Filled) -> None:
     run(Program("spherical_harmonics", (("DEGREE", args.degree),)), args, args.n_directions)
+
+
+def _traverse(args: Filled) -> None:
+    run(Program("traverse"), args, WARP * args.rays.n_rays)
 
 
 def _per_item(stem: str, count: str) -> Callable[[Filled], None]:
@@ -57,6 +65,8 @@ _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "DrawRays": _draw_rays,
     "HashGridBackward": hash_grid.backward,
     "HashGridForward": hash_grid.forward,
+    "LatticeBackward": lattice.backward,
+    "LatticeForward": lattice.forward,
     "LocateBackward": _per_item("locate", "hits.n_fragments"),
     "LocateForward": _per_item("locate", "hits.n_fragments"),
     "March": _march,
@@ -69,11 +79,13 @@ _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "Rasterize": rasterize.rasterize,
     "RenderFrame": trace.render_frame,
     "Resize": _resize,
+    "Scan": _scan,
     "ShadeBackward": _per_item("shade", "shading.hits.n_fragments"),
     "ShadeForward": _per_item("shade", "shading.hits.n_fragments"),
     "SphericalHarmonicsBackward": _spherical_harmonics,
     "SphericalHarmonicsForward": _spherical_harmonics,
     "TextureBackward": _per_item("shade", "n_lookups"),
+    "Traverse": _traverse,
     "VertexNormals": _per_item("vertex_normals", "n_faces"),
 }
 

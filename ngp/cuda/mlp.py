@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from ngp.cuda.compiler import Program
-from ngp.cuda.driver import WARP, gpu_at, run
+from ngp.cuda.driver import WARP, gpu_at, run, untraced
 from ngp.native.inputs import ACTIVATIONS, MlpShape
 from ngp.native.marshal import Filled
 
@@ -22,6 +22,7 @@ def weight_bytes(shape: MlpShape) -> int:
     return _TILE_BYTES * sum((n_in + shape.has_biases) * n_out for n_in, n_out in _in_tiles(shape))
 
 
+@untraced
 def fits(shape: MlpShape, device: torch.device) -> bool:
     """Whether the weights and one warp's activations fit in a block's shared memory."""
     limit = gpu_at(device).shared_bytes
@@ -34,8 +35,9 @@ def forward(args: Filled) -> None:
 
 def backward(args: Filled) -> None:
     args.given["d_weights"].zero_()
-    program = _backward_program(args.given["mlp"].shape, gpu_at(args.device).shared_bytes)
-    run(program, args, WARP * -(-args.n_rows // _TILE))
+    pairs = bool(args.tangents)
+    program = _backward_program(args.given["mlp"].shape, gpu_at(args.device).shared_bytes, pairs)
+    run(program, args, WARP * -(-args.n_rows * (1 + pairs) // _TILE))
 
 
 @cache
@@ -44,14 +46,14 @@ def _forward_program(shape: MlpShape) -> Program:
 
 
 @cache
-def _backward_program(shape: MlpShape, limit: int) -> Program:
+def _backward_program(shape: MlpShape, limit: int, pairs: bool = False) -> Program:
     """With as many warps as there is room for, up to 8."""
     scale_bytes = 16 * -(-len(shape.matrices) // 4)
     trail_bytes = _TILE_BYTES * sum(map(sum, _in_tiles(shape))) + scale_bytes
     n_warps = max(1, min(8, (limit - weight_bytes(shape)) // trail_bytes))
     return Program(
         "mlp_backward",
-        (("MLP", template_arguments(shape)),),
+        (("MLP", template_arguments(shape) + ", true" * pairs),),
         n_threads=WARP * n_warps,
         shared_bytes=weight_bytes(shape) + n_warps * trail_bytes,
     )

@@ -21,11 +21,21 @@ Gradients = Sequence[Tensor | None]
 class SingleUse(torch.autograd.Function):
     """An operation on a constant `spec` and some tensors, with kernels and a twin.
 
-    The twin stands in where no kernel applies, which includes second derivatives.
+    The twin stands in where no kernel applies, which by default includes second derivatives.
     """
 
     title: ClassVar[str]
     argument_names: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls) -> None:
+        # torch.compile traces these two only if they are static methods.
+        def forward(ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
+            return cls.record(ctx, spec, *inputs)
+
+        def backward(ctx: Any, *d_outputs: Tensor) -> Gradients:
+            return cls.differentiate(ctx, *d_outputs)
+
+        cls.forward, cls.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[method-assign]
 
     @staticmethod
     def twin(spec: Any, *inputs: Any) -> Tensors:
@@ -47,23 +57,42 @@ class SingleUse(torch.autograd.Function):
         raise NotImplementedError
 
     @classmethod
+    def differentiable_gradients(
+        cls, ctx: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+    ) -> Gradients:
+        """What backward gives after a kernel's forward, if `create_graph` is set."""
+        return cls.twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
+
+    @classmethod
     def has_kernels(cls, spec: Any, *inputs: Any) -> bool:
-        return all(is_native(x) for x in inputs if x is not None)
+        return all(is_native(x) for x in inputs if x is not None) and cls.suits(spec, *inputs)
+
+    @staticmethod
+    def suits(spec: Any, *inputs: Any) -> bool:
+        """Whether the kernels can take this call, given that they exist for its tensors."""
+        return True
 
     @classmethod
     def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
-            stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
-            _widen_gradients(inputs)
+            if not torch.compiler.is_compiling():
+                stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
+                _widen_gradients(inputs)
+            elif any(x is not None and x.dtype == torch.float16 for x in inputs):
+                # A compiled graph would round their gradients to float16.
+                return torch.compiler.disable(cls.run)(spec, *inputs)
+            elif not cls.has_kernels(spec, *inputs):
+                return cls._twin_outputs(spec, inputs)  # The compiler differentiates it by itself.
             return cls.apply(spec, *inputs)
         if cls.has_kernels(spec, *inputs):
             return cls.kernel(spec, *inputs)
         return cls._twin_outputs(spec, inputs)
 
     @classmethod
-    def forward(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
+    def record(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
         ctx.spec, ctx.native = spec, cls.has_kernels(spec, *inputs)
-        ctx.origin = stale_graph.Origin.of_caller(cls.title)
+        if not torch.compiler.is_compiling():
+            ctx.origin = stale_graph.Origin.of_caller(cls.title)
         if ctx.native:
             outputs, workspace = cls.recording_kernel(spec, *inputs)
         else:
@@ -72,12 +101,14 @@ class SingleUse(torch.autograd.Function):
         return tuple(outputs)
 
     @classmethod
-    def backward(cls, ctx: Any, *d_outputs: Tensor) -> Gradients:
+    def differentiate(cls, ctx: Any, *d_outputs: Tensor) -> Gradients:
         saved, needed = stale_graph.saved_tensors(ctx), ctx.needs_input_grad[1:]
         if ctx.native and not torch.is_grad_enabled():
             contiguous = [d_output.contiguous() for d_output in d_outputs]
             return None, *cls.backward_kernel(ctx.spec, saved, contiguous, needed)
-        return None, *cls._twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
+        if ctx.native:
+            return None, *cls.differentiable_gradients(ctx, saved, d_outputs, needed)
+        return None, *cls.twin_gradients(ctx.spec, saved, d_outputs, needed)
 
     @classmethod
     def _twin_outputs(cls, spec: Any, inputs: Sequence[Any]) -> Tensors:
@@ -85,7 +116,7 @@ class SingleUse(torch.autograd.Function):
             return cls.twin(spec, *inputs)
 
     @classmethod
-    def _twin_gradients(
+    def twin_gradients(
         cls, spec: Any, inputs: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
         create_graph = torch.is_grad_enabled()
@@ -97,7 +128,9 @@ class SingleUse(torch.autograd.Function):
             ]
             wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
             outputs = cls._twin_outputs(spec, inputs)
-            live = [k for k, output in enumerate(outputs) if output.requires_grad]
+            live = [
+                k for k, y in enumerate(outputs) if y.requires_grad and d_outputs[k] is not None
+            ]
             found = torch.autograd.grad(
                 [outputs[k] for k in live],
                 wanted,

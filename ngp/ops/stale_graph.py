@@ -46,6 +46,8 @@ class Origin(NamedTuple):
 
 def saved_tensors(ctx: Any) -> tuple[Tensor, ...]:
     """`ctx.saved_tensors` in a backward pass, with an error that says what to do."""
+    if torch.compiler.is_compiling():
+        return ctx.saved_tensors
     mark = torch._C._autograd._get_sequence_nr()
     if not _backward_marks or _backward_marks[-1] != mark:
         _backward_marks.append(mark)
@@ -96,7 +98,7 @@ def check_graphs() -> Iterator[None]:
 def check_inputs(title: str, names: Sequence[str], inputs: Sequence[Tensor | None]) -> None:
     if not _checking_inputs:
         return
-    for name, tensor in zip(names, inputs, strict=True):
+    for name, tensor in zip(names, inputs, strict=False):
         if tensor is not None and (stale := _stale_nodes(tensor)):
             heading = f"The argument '{name}' of {Origin.of_caller(title)} carries a stale graph:"
             raise StaleGraphError("\n".join([heading, *_describe(stale), _FIX]))

@@ -256,6 +256,12 @@ class Compactor {
 NGP_INLINE Ints truncate(Floats x) { return __builtin_convertvector(x, Ints); }
 NGP_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 
+// Fast if no lane is as large as twice `n`, since only then is nothing divided.
+NGP_INLINE Uints modulo(Uints x, uint32_t n) {
+  x = min(x, x - n);
+  return lane_bits(x >= n) ? x % n : x;
+}
+
 // For |x| < 2^31.
 NGP_INLINE Floats floor(Floats x) {
 #if defined(__AVX512F__)
@@ -309,8 +315,8 @@ NGP_INLINE Floats log(Floats x) {
 
 template <int N>
 NGP_INLINE float sum_lanes(Vector<float, N> x) {
-  if constexpr (N == 2) {
-    return x[0] + x[1];
+  if constexpr (N <= 2) {
+    return N == 1 ? x[0] : x[0] + x[N - 1];
   } else {
     const float* lanes = (const float*)&x;
     return sum_lanes<N / 2>(load<N / 2>(lanes) + load<N / 2>(lanes + N / 2));
