@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ngp.cuda import cache, compiler
 from ngp.cuda.driver import gpu_at, limits, untraced
 from ngp.errors import GpuError, NgpWarning
-from ngp.ops.trials import Arguments, Function, Trial, trials
+from ngp.ops.trial import Arguments, Function, Trial
+from ngp.ops.trials import trials
 
 _verdicts: dict[torch.device, bool] = {}
 _checking = threading.Lock()

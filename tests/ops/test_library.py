@@ -31,6 +31,11 @@ def test_every_operator_has_a_true_schema_and_fake(random_field, random_rays, ti
         field.occupancy.update(field.density)
         with torch.no_grad():
             field(origins, directions)
+        ball, light = ngp.mesh.icosphere(), ngp.mesh.PointLight([1, 2, 3])
+        ball.vertices.requires_grad_()
+        ngp.mesh.render(
+            ball, tiny_photos.cameras[0], light=light, soft=ngp.mesh.Soft()
+        ).sum().backward()
         ngp.Trainer(tiny_photos, steps=1).step()
         ngp.Scene(field, bounds, tiny_photos.cameras).render(tiny_photos.cameras[0], preview=True)
         x = torch.rand(5, 3, requires_grad=True)

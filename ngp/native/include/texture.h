@@ -18,12 +18,12 @@ struct TexelPair {
     u = clamp(u, -1e6f, 1e6f);
     u -= repeats ? floor(u) : mirrors ? 2.f * floor(0.5f * u + 0.5f) : 0.f;
     const Real direction = mirrors & (u < 0.f) ? -1.f : 1.f;
-    const Real span = to_floats(size - map[kAligned]) * direction;
-    const Real x = u * span - (map[kAligned] != 0 ? 0.f : 0.5f);
+    const Real span = to_floats(size - map[kMapAligned]) * direction;
+    const Real x = u * span - (map[kMapAligned] != 0 ? 0.f : 0.5f);
     const Real left = floor(min(max(x, splat<Real>(-2.f)), to_floats(size)));
     const Real exact = clamp(x - left, 0.f, 1.f);
-    const Real fraction = map[kNearest] != 0 ? floor(exact + 0.5f) : exact;
-    const Real slope = map[kNearest] != 0 ? 0.f : span;
+    const Real fraction = map[kMapNearest] != 0 ? floor(exact + 0.5f) : exact;
+    const Real slope = map[kMapNearest] != 0 ? 0.f : span;
     repeat<2>([&](int k) NGP_LAMBDA {
       const Index i = truncate(left) + k, inner = min(max(i, Index{}), size - 1);
       at[k] = repeats & (i != inner) ? size - 1 - inner : inner;
