@@ -23,7 +23,7 @@ test: install-dev
 test-foreign: test-neon test-wide
 
 test-neon test-wide: test-%: install-dev
-	$(BIN)/python -m pytest --foreign $*
+	$(BIN)/python -m pytest --foreign $* --examples 12
 
 # The CUDA kernels, without a GPU. Needs Linux and g++.
 test-cuda: test-emulated test-sanitized test-compiled
@@ -38,8 +38,10 @@ test-sanitized: install-dev
 	$(BIN)/python -m pytest --emulate --gpu cuda:1 --examples 3 --capture=sys \
 	-k '(cuda and kernel and the_twin and not fused and not frame) or every_kernel or sanitizer'
 
+# The oldest and the newest kind of GPU, and an H100. GPUS=sm takes all six kinds.
+GPUS ?= sm_75 or sm_90 or sm_120
 test-compiled: install-dev
-	$(BIN)/python -m pytest -m every_architecture tests/cuda/test_compiler.py
+	$(BIN)/python -m pytest -m every_architecture tests/cuda/test_compiler.py -k '$(GPUS)'
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -2,8 +2,9 @@
 
 import dis
 import sys
+from contextlib import suppress
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 _PREFIX = "ngp.compat."
 
@@ -18,6 +19,19 @@ def explain_missing_names(module: ModuleType) -> None:
     vars(module).setdefault("__getattr__", missing)
     if _LastFinder not in sys.meta_path:
         sys.meta_path.append(_LastFinder)
+
+
+class Partial:
+    """For a class that has only some of the original's members."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            with suppress(AttributeError):
+                return super().__getattr__(name)
+            raise AttributeError(
+                f"{type(self).__name__}.{name} is not part of fused-ngp's front end."
+            )
 
 
 class _LastFinder:

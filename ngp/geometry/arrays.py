@@ -16,6 +16,8 @@ def as_float64(name: str, values: Any) -> Tensor:
     """Gradients reach `values` if it is a tensor, and any tensors in it if it is a list."""
     if isinstance(values, Tensor):
         return values.double()
+    if values is None:  # NumPy would make it NaN.
+        raise InputError(f"{name} must be numbers, got None")
     try:
         if isinstance(values, list | tuple) and holds_tensor(values):
             # Going through NumPy would cut the graphs of tensors inside the list.

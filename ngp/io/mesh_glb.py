@@ -3,6 +3,7 @@
 glTF's colours are linear, except in textures. Ours are all as a screen shows them.
 """
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
         scene, parts = load_scene(data, "glb"), []
         surfaces = {name: x for name, x in scene.geometry.items() if hasattr(x, "faces")}
         pictures: dict[int, Tensor] = {}
-        meshes = {name: _from_trimesh(x, pictures) for name, x in surfaces.items()}
+        wraps = _wraps(data)
+        meshes = {name: _from_trimesh(x, pictures, wraps) for name, x in surfaces.items()}
         for node in scene.graph.nodes_geometry:
             matrix, name = scene.graph[node]
             if name in meshes:
@@ -69,17 +71,26 @@ def write(path: Path, mesh: Mesh) -> None:
     write_atomically(path, scene.export(file_type="glb", **options))
 
 
-def _from_trimesh(given: Any, pictures: dict[int, Tensor]) -> Mesh:
+def _wraps(data: bytes) -> dict[str | None, Any]:
+    """How each material's texture wraps, by its name, since trimesh keeps no samplers."""
+    tree = json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])
+    names, wraps = {code: name for name, code in _WRAP_CODES.items() if name != "zero"}, {}
+    for material in tree.get("materials", ()):
+        if used := material.get("pbrMetallicRoughness", {}).get("baseColorTexture"):
+            number = tree["textures"][used["index"]].get("sampler")
+            code = None if number is None else tree["samplers"][number].get("wrapS")
+            wraps[material.get("name")] = names.get(code or 0, "repeat")
+    return wraps
+
+
+def _from_trimesh(given: Any, pictures: dict[int, Tensor], wraps: dict[str | None, Any]) -> Mesh:
     visual, stored = given.visual, getattr(given.visual, "material", None)
     uvs, factor = getattr(visual, "uv", None), getattr(stored, "baseColorFactor", None)
     texture = None
     if uvs is not None and (picture := getattr(stored, "baseColorTexture", None)) is not None:
         if id(picture) not in pictures:
             pictures[id(picture)] = picture_as_tensor(picture)
-        # trimesh keeps no samplers. Only UVs that leave the square can have meant it to repeat.
-        texture = Texture(
-            pictures[id(picture)], "repeat" if np.abs(uvs - 0.5).max() > 0.501 else "clamp"
-        )
+        texture = Texture(pictures[id(picture)], wraps.get(getattr(stored, "name", None), "repeat"))
     colors = (
         visual.vertex_colors
         if visual.kind == "vertex"

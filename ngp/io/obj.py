@@ -80,6 +80,8 @@ def parse_obj(text: str, path: Path, repairs: Repairs | None) -> Obj:
 
     indices = np.array(corners, dtype=np.int64).reshape(-1, 3, 3)
     for column, (key, table) in enumerate(rows.items()):
+        if column and not table:  # Some writers number UVs and normals that they then leave out.
+            indices[..., column] = -1
         if len(indices) and (highest := indices[..., column].max()) >= len(table):
             raise InputError(
                 f"{path} uses '{key}' number {highest + 1}, but has only {len(table)}."

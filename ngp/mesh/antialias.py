@@ -14,7 +14,7 @@ from torch import Tensor
 from ngp.mesh.clipping import cut_point
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.projection import Projection
-from ngp.mesh.topology import Topology
+from ngp.mesh.topology import Topology, take
 from ngp.reference.rasterize import nearest_layers, runs
 
 
@@ -38,14 +38,14 @@ def antialias(image: Tensor, fragments: Fragments, cull_backfaces: bool) -> Tens
     touched, places = takers.unique(return_inverse=True)
     parts = parts / parts.new_zeros(len(touched)).index_add(0, places, parts).clamp_min(1)[places]
     pixels = image.flatten(0, 2)
-    given, taken = pixels[torch.stack([givers, takers])]
+    given, taken = take(pixels, torch.stack([givers, takers]))
     return pixels.index_add(0, takers, parts[:, None] * (given - taken)).view(image.shape)
 
 
 def _outlines(projection: Projection, cull_backfaces: bool) -> tuple[Tensor, Tensor]:
     """Their ends [E, 2, 3] on the screen, with the faces on the right, and their images."""
     batch, homogeneous = projection.batch, projection.homogeneous()
-    a, b, c = homogeneous.index_select(0, batch.corners.flatten()).view(-1, 3, 3).unbind(1)
+    a, b, c = take(homogeneous, batch.corners).unbind(1)
     turns = (a * torch.linalg.cross(b - a, c - a)).sum(1).sign().int()
     turns = turns.clamp_max(0) if cull_backfaces else turns
     found = []
@@ -89,7 +89,7 @@ def _crossings(fragments: Fragments, ends: Tensor, images: Tensor) -> _Crossings
     edges, places = runs(last - first)
 
     lines, shallow, (start, stop) = first[edges] + places, shallow[edges], ends[edges].unbind(1)
-    along = (lines + 0.5 - start[:, 1]) / (stop[:, 1] - start[:, 1])
+    along = (lines.to(start) + 0.5 - start[:, 1]) / (stop[:, 1] - start[:, 1])
     x = start[:, 0].lerp(stop[:, 0], along) - 0.5
     # A centre that is exactly on an edge belongs to the face after it, as in the rasterizer.
     before = x.detach().clamp(-2, max(width, height)).ceil().long() - 1

@@ -31,7 +31,7 @@ class Soft:
     Attributes:
         sigma: In squared pixels.
         n_layers: How many of the nearest faces a pixel keeps, up to 256.
-        softness: In the scene's units. By default 1/256 of the batch's mean depth.
+        softness: In the scene's units. By default 1/256 of each image's mean depth.
         far: The background's depth. Faces behind it fade away.
     """
 
@@ -67,7 +67,8 @@ def soft_shares(
 ) -> Shares:
     n_images, depths = fragments.shape[0], fragments.depths
     if softness is None:
-        softness = _SOFTNESS_OVER_DEPTH * depths.detach().mean()
+        counts = fragments.offsets[:: math.prod(fragments.shape[1:])].diff().tolist()
+        softness = [_SOFTNESS_OVER_DEPTH * x.mean() for x in depths.detach().split(counts)]
     columns = {"sigma": sigma, "softness": softness, "far": far}
     scales = side_by_side([numbers(name, x, n_images) for name, x in columns.items()], depths)
     weights, clear = blend(
@@ -102,6 +103,8 @@ def _background(background: str | PerImage, layer: Tensor) -> Tensor:
     if isinstance(background, str):
         check_choice("background", background, ("white", "black", "transparent"))
         background = float(background == "white")
+    if getattr(background, "ndim", 0) > 2 and "float" not in str(getattr(background, "dtype", "")):
+        raise InputError("a background picture must be floats from 0 to 1: divide bytes by 255")
     is_picture = isinstance(background, Tensor) and background.is_floating_point()
     given = background if is_picture else as_float64("background", background)
     assert isinstance(given, Tensor)

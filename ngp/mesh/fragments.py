@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from ngp.errors import InputError
 from ngp.mesh.projection import Projection
-from ngp.mesh.topology import Topology
+from ngp.mesh.topology import Topology, take
 from ngp.ops.checks import as_input, check_indices
 
 
@@ -48,10 +49,17 @@ class Fragments:
         """
         values = as_input("values", values, (None, None), self.barycentrics)
         check_indices("corners", corners, (None, 3))
+        if self._projection is not None:
+            batch = self._projection.batch
+            counts = {len(mesh.faces) for mesh in batch.meshes}
+            if len(corners) != (total := batch.first_faces[-1]) and counts != {len(corners)}:
+                raise InputError(
+                    f"corners needs a row for each of {total} faces, got {len(corners)}"
+                )
         rows = Topology.of(corners, len(values), "corners").corners[
             self.faces % max(1, len(corners))
         ]
-        return (values[rows] * self.barycentrics[..., None]).sum(1)
+        return (take(values, rows) * self.barycentrics[..., None]).sum(1)
 
     def nearest(self, values: Tensor, fill: float = 0) -> Tensor:
         """[N, H, W, ...] from `values` [M, ...]: each pixel's first fragment's, or `fill`."""

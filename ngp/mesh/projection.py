@@ -99,7 +99,7 @@ def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Project
     matrices = matrices.to(vertices).expand(len(batch), 3, 3)
     points = torch.baddbmm(shifts.to(vertices), vertices, matrices).to(batch.like)
     depths = points[..., 2:]
-    near, cuts = _near_plane(depths.detach(), near)
+    near, cuts = _near_plane(depths.detach().flatten(), batch.corners, near)
     if lenses is not None:
         each = lenses[[0] * len(batch)] if len(lenses) == 1 else lenses
         pixels = each.project(vertices)[0].clamp(-1e12, 1e12).to(points)
@@ -108,9 +108,9 @@ def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Project
     return Projection(batch, points.flatten(0, 1), perspective, near, cuts)
 
 
-def _near_plane(depths: Tensor, given: float | None) -> tuple[float, bool]:
-    nearest, farthest = map(float, depths.aminmax()) if depths.numel() else (0.0, 0.0)
+def _near_plane(depths: Tensor, corners: Tensor, given: float | None) -> tuple[float, bool]:
+    nearest, farthest = map(float, depths.aminmax()) if len(corners) else (0.0, 0.0)
     near = _NEAR_OVER_MEDIAN * farthest if given is None else given
-    if given is None and nearest < near:  # Only now is the median worth its time.
-        near = _NEAR_OVER_MEDIAN * float(depths.abs().median())
+    if given is None and len(corners) and nearest < near:  # Only now is the median worth its time.
+        near = _NEAR_OVER_MEDIAN * float(depths[corners[:, 0]].abs().median())
     return max(near, 0.0), near > max(nearest, 0.0)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import torch
 
@@ -30,7 +31,7 @@ class RasterSettings:
         blur_radius: A face also counts at centres that are less than this many pixels from it.
         n_layers: How many of the nearest faces a pixel keeps, up to 256.
         cull_backfaces: Leave out faces that run clockwise in the picture.
-        near: The depth at which faces are cut. By default a millionth of the median vertex's.
+        near: The depth at which faces are cut. By default a millionth of the median face's.
             With 0, a face that reaches behind the camera is left out whole.
         perspective_correct: Interpolate on the face, and not on the picture.
         clamp_barycentrics: In the blur, use no negative weights.
@@ -45,8 +46,8 @@ class RasterSettings:
 
     def __post_init__(self) -> None:
         check_integer("n_layers", self.n_layers, 1, MAX_LAYERS)
-        for name in ("blur_radius", "near"):
-            if not 0 <= ((value := getattr(self, name)) or 0) < math.inf:
+        for name, value in (("blur_radius", self.blur_radius), ("near", self.near or 0)):
+            if not (isinstance(value, Real) and 0 <= float(value) < math.inf):
                 raise InputError(f"{name} must be finite and not negative, got {value}")
 
 

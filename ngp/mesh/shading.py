@@ -13,7 +13,7 @@ from ngp.mesh.lights import AmbientLight, Light, emission
 from ngp.mesh.materials import reflectances
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.texturing import texture_inputs
-from ngp.mesh.topology import Topology
+from ngp.mesh.topology import Topology, take
 from ngp.native.mesh_inputs import Shading
 from ngp.ops import shade as ops
 from ngp.reference.shade import phong
@@ -35,16 +35,15 @@ def shade(
     materials, images = _materials(batch, lit=model != "unlit")
     inputs = _unlit_inputs(batch, fragments, weights, materials)
 
+    shaped = inputs
+    if not all(isinstance(light, AmbientLight) for light in lights):
+        shaped = _with_geometry(inputs, batch, eyes, flat=model == "flat")
+
     passes = []
     for light in lights:
-        lit = inputs._replace(finishes=emission(light, eyes, materials)[images] * materials)
-        if isinstance(light, AmbientLight):
-            passes.append(lit)
-            continue
-        if inputs.positions is None:
-            inputs = _with_geometry(inputs, batch, eyes, flat=model == "flat")
-        lit = inputs._replace(finishes=lit.finishes)
-        passes += _lit_at_corners(lit) if model == "gouraud" else [lit]
+        finishes = emission(light, eyes, materials)[images] * materials
+        lit = (inputs if isinstance(light, AmbientLight) else shaped)._replace(finishes=finishes)
+        passes += _lit_at_corners(lit) if model == "gouraud" and lit.normals is not None else [lit]
 
     image = ops.shade(passes[0])
     for other in passes[1:]:
@@ -124,7 +123,7 @@ def _with_geometry(inputs: Shading, batch: Batch, eyes: Tensor, flat: bool) -> S
     if not flat:
         normals = batch.per_vertex(Mesh.vertex_normals).to(batch.like).flatten(0, 1)
         return inputs._replace(positions=positions, normals=normals, lit_corners=batch.corners)
-    a, b, c = positions[batch.corners].unbind(1)
+    a, b, c = take(positions, batch.corners).unbind(1)
     own = torch.arange(len(a), dtype=torch.int32, device=a.device)[:, None].expand(-1, 3)
     return inputs._replace(
         positions=(a + b + c) / 3, normals=torch.linalg.cross(b - a, c - a), lit_corners=own
@@ -133,13 +132,15 @@ def _with_geometry(inputs: Shading, batch: Batch, eyes: Tensor, flat: bool) -> S
 
 def _lit_at_corners(lit: Shading) -> list[Shading]:
     """Gouraud's shading, as unlit passes that interpolate the colours of the faces' corners."""
-    assert lit.positions is not None and lit.normals is not None
     corners = lit.lit_corners
+    assert lit.positions is not None and lit.normals is not None and corners is not None
     light, highlight = phong(
-        lit.finishes[lit.face_finishes, None], lit.positions[corners], lit.normals[corners]
+        take(lit.finishes, lit.face_finishes[:, None]),
+        take(lit.positions, corners),
+        take(lit.normals, corners),
     )
     if lit.colors is not None:
-        light = light * lit.colors[corners]
+        light = light * take(lit.colors, corners)
     own = torch.arange(3 * len(light), dtype=torch.int32, device=light.device).view(-1, 3)
     unlit = lit._replace(
         finishes=torch.ones_like(lit.finishes), positions=None, normals=None, color_corners=own

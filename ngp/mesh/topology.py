@@ -69,3 +69,8 @@ class Topology:
         a, b, n = self.corners.roll(-1, 1).long(), self.corners.roll(1, 1).long(), self.highest + 2
         keys, sides = (a.minimum(b) * n + a.maximum(b)).unique(return_inverse=True)
         return torch.stack([keys // n, keys % n], dim=1), sides
+
+
+def take(values: Tensor, rows: Tensor) -> Tensor:
+    """`values[rows]`, with a backward pass that is faster and on a CPU repeats its bits."""
+    return values.index_select(0, rows.flatten()).view(*rows.shape, *values.shape[1:])

@@ -40,7 +40,7 @@ def mesh_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
         tolerance=_GRADIENT
     )
 
-    scales = vertices.new_tensor([[2, 0.5, 5], [1, 0.2, torch.inf]])
+    scales = vertices.new_tensor([[2, 0.5, 5], [1, 0.2, 1e9]])
     yield (found := forward_trial(blend.blend, depths, distances, hits.offsets, scales))
 
     def blend_backward(*arguments: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Times each kernel against its twin, through the modules that a user calls."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -82,9 +83,22 @@ def picture_cases(bench: Bench) -> Cases:
     yield "Resize", lambda: resize(picture, side, side)
 
 
+def mesh_cases(bench: Bench) -> Cases:
+    side, level = (8, 0) if bench.tiny else (256, 4)
+    camera = ngp.Cameras.look_at(
+        [0, 0, 3], [0, 0, 0], [0, 1, 0], width=side, height=side, fov_y_degrees=50
+    )
+    ball, light = ngp.mesh.icosphere(level).to(bench.device), ngp.mesh.PointLight([1, 2, 3])
+    ball.vertices.requires_grad_()
+    for title, soft in (("Hard mesh", None), ("Soft mesh", ngp.mesh.Soft())):
+        yield from both_ways(
+            title, partial(ngp.mesh.render, ball, camera, light=light, soft=soft), ball.vertices
+        )
+
+
 def main(bench: Bench, out: Path) -> None:
     bench.heading("Twin")
-    for title, work in (*field_cases(bench), *picture_cases(bench)):
+    for title, work in (*field_cases(bench), *picture_cases(bench), *mesh_cases(bench)):
         with ngp.ops.use_backend("cuda"):
             ours = bench.milliseconds(work)
         with ngp.ops.use_backend("reference"):

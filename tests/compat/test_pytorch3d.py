@@ -260,3 +260,40 @@ def test_an_obj_keeps_its_numbering_and_nan_is_not_saved(tmp_path):
     assert_close(files.load_obj(io.StringIO(text.getvalue()))[0], verts.round(decimals=1))
     with pytest.raises(ngp.InputError, match="not finite"):
         files.save_obj(tmp_path / "b.obj", verts / 0, faces)
+
+
+def test_padded_tensors_are_the_ones_that_are_rendered():
+    sphere, render = ico_sphere(), renderer(p3d.HardPhongShader)
+    sphere.textures = p3d.TexturesUV(
+        [torch.rand(2, 2, 3)], sphere.faces_list(), [torch.rand(12, 2)]
+    )
+    leaves = [
+        sphere.textures.maps_padded().requires_grad_(),
+        sphere.verts_packed().requires_grad_(),
+    ]
+    assert all(x.any() for x in torch.autograd.grad(render(sphere).sum(), leaves))
+    sphere.textures._maps_padded = other = torch.nn.Parameter(torch.rand(1, 3, 3, 3))
+    assert torch.autograd.grad(render(sphere).sum(), other)[0].any()
+
+    pair, colors = sphere.extend(2), torch.rand(2, 12, 3)
+    pair.textures = p3d.TexturesVertex(colors)
+    colors.requires_grad_().data = colors.data / 2
+    assert torch.autograd.grad(render(pair).sum(), colors)[0].any((1, 2)).all()
+
+
+def test_at_a_pole_the_azimuth_sets_the_roll_as_in_the_original():
+    R, _ = p3d.look_at_view_transform(3, 90, [0, 90])
+    assert_close(R[:, :, 0], torch.tensor([[1.0, 0, 0], [0, 0, -1]]))
+
+
+def test_members_read_as_tensors_and_missing_ones_say_so():
+    p = torch.ones(3, requires_grad=True)
+    lights = p3d.PointLights(location=[[p[0], p[1], p[2]]])
+    assert (2 * lights.location).shape == (1, 3) and lights[0].location.requires_grad
+    lights.location = torch.zeros(1, 3)
+    assert not lights.location.any()
+    for thing in (lights, ico_sphere(), transforms.Transform3d()):
+        with pytest.raises(AttributeError, match="unproject is not part of fused-ngp's front end"):
+            thing.unproject()
+    with pytest.raises(ngp.InputError, match="skew"):
+        p3d.PerspectiveCameras(K=torch.ones(1, 4, 4)).transform_points(p[None])

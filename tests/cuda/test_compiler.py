@@ -83,8 +83,16 @@ def launch_preset(name):
             )
 
 
-@pytest.mark.every_architecture
 @pytest.mark.parametrize("architecture", SHARED_KIB)
+def test_no_shipped_variant_asks_for_more_shared_memory_than_there_is(programs_of, architecture):
+    programs = programs_of(
+        architecture, lambda: [launch_trials(), *map(launch_preset, preset_names())]
+    )
+    assert 0 < max(program.shared_bytes for program in programs) <= 1024 * SHARED_KIB[architecture]
+
+
+@pytest.mark.every_architecture
+@pytest.mark.parametrize("architecture", SHARED_KIB, ids="sm_{}".format)
 def test_every_shipped_variant_compiles_and_the_default_ones_spill_nothing(
     programs_of, architecture
 ):
@@ -105,7 +113,6 @@ def test_every_shipped_variant_compiles_and_the_default_ones_spill_nothing(
         results = pool.map(lambda program: compiler.compile_for(program, architecture), programs)
     for program, (image, log) in zip(programs, results, strict=True):
         assert image.startswith(b"\x7fELF") and "warning" not in log, (program, log)
-        assert program.shared_bytes <= 1024 * SHARED_KIB[architecture], program
         in_memory = re.findall(r"(\d+) bytes (?:stack frame|spill)", log)
         assert in_memory and (program not in default or set(in_memory) == {"0"}), (program, log)
 

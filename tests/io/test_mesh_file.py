@@ -34,7 +34,7 @@ def ball():
         Material([0.2, 0.5, 0.9], specular=0.3, shininess=9),
     ]
     members = {
-        "uvs": torch.rand(50, 2),
+        "uvs": 2 * torch.rand(50, 2),
         "uv_faces": torch.randint(50, (80, 3)),
         "face_materials": torch.arange(80) // 7 % 2,
     }

@@ -165,6 +165,12 @@ def test_dense_and_nearest_lay_fragments_out_by_pixel(camera, square):
     assert fragments.dense(fragments.depths)[0, 1].tolist() == [[2, -1], [2, 5], [5, -1], [-1, -1]]
 
 
+def test_faces_of_another_mesh_are_not_interpolated(camera, square):
+    wall = square(0, 2)
+    with pytest.raises(ngp.InputError, match="a row for each of 22 faces, got 2"):
+        rasterize([icosphere(), wall], camera()).interpolate(wall.vertices, wall.faces)
+
+
 def test_the_longest_side_is_drawn_and_a_longer_one_refused(camera, square):
     assert counts(rasterize(square(0, 16384), camera(16384, 2, flat=True))).all()
     with pytest.raises(ngp.InputError, match="1 to 16,384 pixels, got 16385x2"):

@@ -308,7 +308,7 @@ def test_nothing_writes_into_an_input_and_a_second_backward_is_explained(camera,
         picture.sum().backward()
 
 
-def test_gradients_repeat_bit_for_bit_on_several_threads(camera, soup, threads):
+def test_gradients_repeat_bit_for_bit_on_any_number_of_threads(camera, soup, threads):
     mesh = soup(300, wrap="repeat")
 
     def gradients(n_threads):
@@ -318,8 +318,7 @@ def test_gradients_repeat_bit_for_bit_on_several_threads(camera, soup, threads):
             [x.flatten() for x in torch.autograd.grad(picture.square().sum(), leaves_of(mesh))]
         )
 
-    assert torch.equal(gradients(4), gradients(4))
-    assert (gradients(4) - gradients(1)).norm() < 1e-5 * gradients(1).norm()
+    assert torch.equal(gradients(4), gradients(1))
 
 
 def test_other_dtypes_autocast_and_inference_mode_draw_the_same(camera, soup):
@@ -341,6 +340,8 @@ def test_other_dtypes_autocast_and_inference_mode_draw_the_same(camera, soup):
     [
         ({"shading": "phong"}, "phong shading needs a light"),
         ({"shading": "toon"}, "shading must be one of unlit, flat"),
+        ({"background": None}, "background must be numbers, got None"),
+        ({"background": torch.zeros(18, 23, 3).byte()}, "divide bytes by 255"),
         ({"background": "blue"}, "background must be one of white"),
         ({"background": torch.zeros(4, 4, 3)}, r"or a picture, \[18, 23, 3\].*got \[4, 4, 3\]"),
         (
@@ -353,6 +354,14 @@ def test_other_dtypes_autocast_and_inference_mode_draw_the_same(camera, soup):
 def test_bad_arguments_are_named(camera, soup, options, message):
     with pytest.raises(ngp.InputError, match=message):
         render(soup(1), camera(n=2), **options)
+
+
+def test_a_picture_depends_on_neither_far_images_nor_unused_vertices(camera, soup):
+    mesh = soup(9).replace(colors=None)
+    far = mesh.replace(vertices=torch.cat([mesh.vertices, torch.full((50, 3), 1e8)]))
+    options = {"light": PointLight([0, 0, 0]), "soft": Soft()}
+    both = render([far, mesh.replace(vertices=7 * mesh.vertices)], camera(), **options)
+    assert_close(both[:1], render(mesh, camera(), **options))
 
 
 def test_counts_and_sizes_must_agree(camera, soup):

@@ -58,7 +58,7 @@ def test_the_whole_flow_runs_from_a_bare_checkout(emulated, tmp_path):
     assert done.returncode == 0 and report.count(": passed in") == 5, report
     assert "Emulated sm_90" in report and "Backend: cuda" in report and "Held-out PSNR" in report
     assert "4 passed, 1 skipped" in report and "the compiled kernels are missing" in report
-    assert len(re.findall(r" ms \| [\d.]+x \|", report)) == 21 + 6
+    assert len(re.findall(r" ms \| [\d.]+x \|", report)) == 25 + 6
     assert Image.open(out / "demo.png").size == (16, 8)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor
 
-from ngp.compat.pytorch3d.lists import Lists, Tensors, as_list, padded
+from ngp.compat.pytorch3d.lists import Lists, Tensors, as_items, padded
 from ngp.errors import InputError
 from ngp.mesh import Material, Mesh
 from ngp.mesh.topology import Topology
@@ -34,10 +34,12 @@ class Meshes(Lists):
         *,
         verts_normals: Tensors | None = None,
     ) -> None:
-        self._verts = [x if len(x) else x.reshape(0, 3) for x in as_list("verts", verts, 2)]
-        self._faces = [_unpadded(x) for x in as_list("faces", faces, 2)]
+        self._verts = as_items("verts", verts, 2)
+        if not isinstance(self._verts, Tensor):
+            self._verts = [x if len(x) else x.reshape(0, 3) for x in self._verts]
+        self._faces = [_unpadded(x) for x in as_items("faces", faces, 2)]
         self._normals = (
-            None if verts_normals is None else as_list("verts_normals", verts_normals, 2)
+            None if verts_normals is None else as_items("verts_normals", verts_normals, 2)
         )
         self.textures = textures
         for name, items in (
@@ -58,7 +60,7 @@ class Meshes(Lists):
         found: dict[Any, Mesh] = {}
         keys = []
         for k, (verts, faces) in enumerate(zip(self._verts, self._faces, strict=True)):
-            normals = self._normals[k] if self._normals else None
+            normals = None if self._normals is None else self._normals[k]
             keys.append(
                 key := (id(verts), id(faces), id(normals), textures and textures.identity(k))
             )
@@ -92,7 +94,7 @@ class Meshes(Lists):
         return [direction(normals) for normals in self._doubled_areas()]
 
     def verts_packed(self) -> Tensor:
-        return torch.cat(self._verts)
+        return self._verts[0] if len(self) == 1 else torch.cat(self.verts_list())
 
     def faces_packed(self) -> Tensor:
         return self._packed_rows(self._faces)
@@ -112,7 +114,7 @@ class Meshes(Lists):
         return torch.cat(self._doubled_areas()).norm(dim=1) / 2
 
     def verts_padded(self) -> Tensor:
-        return padded(self._verts)
+        return self._padded("_verts")
 
     def faces_padded(self) -> Tensor:
         return padded(self._faces, -1)
@@ -163,7 +165,7 @@ class Meshes(Lists):
         return copy(self).scale_verts_(scale)
 
     def update_padded(self, new_verts_padded: Tensor) -> Self:
-        other, given = copy(self), as_list("new_verts_padded", new_verts_padded, 2)
+        other, given = copy(self), as_items("new_verts_padded", new_verts_padded, 2)
         other._verts = [new[: len(old)] for new, old in zip(given, self._verts, strict=True)]
         other._normals = None
         return other
@@ -173,7 +175,7 @@ class Meshes(Lists):
             raise InputError("Meshes does not have textures: set its .textures")
         return self.textures.sample_on(self, fragments)
 
-    def _with_lists(self, change: Callable[[list[Tensor]], list[Tensor]]) -> Self:
+    def _with_lists(self, change: Callable[[Tensors], Tensors]) -> Self:
         other = super()._with_lists(change)
         other.textures = None if self.textures is None else self.textures._with_lists(change)
         return other

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ngp.compat.missing import Partial
 from ngp.geometry.arrays import as_float64
 from ngp.ops.checks import check_floats
 
@@ -15,7 +16,7 @@ __all__ = ["Rotate", "Scale", "Transform3d", "Translate"]
 Device = torch.device | str | None
 
 
-class Transform3d:
+class Transform3d(Partial):
     def __init__(
         self,
         dtype: torch.dtype = torch.float32,

@@ -260,7 +260,7 @@ NGP_INLINE void for_items_where(int64_t begin, int64_t end, const Wanted& wanted
     int n = 0;
     for_items(first, first + count, [&](Items items) NGP_LAMBDA {
       const Compactor compactor(items.live & wanted(items));
-      compactor.store(chosen + n, Floats(items.index));
+      compactor.store(chosen + n, items.index);
       n += compactor.count();
     });
     if (n) store(chosen + n, splat<Index>(chosen[n - 1]));
@@ -276,16 +276,18 @@ struct Sum {
 };
 
 // Calls body(args, begin, end) on ranges of `n` items, and returns as a kernel does. Ranges are
-// dealt out in turn to parts that each add to copies of their own, so that a result repeats.
+// dealt out in turn to parts that each add to copies of their own. The number of parts does not
+// depend on that of the threads, so neither does a result.
 template <class Args, int N, class Body>
 int64_t parallel_sums(const Host& host, const Args& args, const Sum<Args> (&sums)[N], int64_t n,
                       const Body& body) {
-  constexpr int kFloatsPerItem = 32;  // that can be cleared and added up in the time of an item
+  constexpr int kMostParts = 16, kFloatsPerItem = 8;  // Copies must cost less than the items do.
   int64_t starts[N + 1] = {};
   for (int k = 0; k < N; ++k) starts[k + 1] = starts[k] + (args.*sums[k].array ? sums[k].size : 0);
-  const int64_t n_parts = std::min(
-      {host.n_threads, ceil_div(n, kItemsPerTask), 1 + n * kFloatsPerItem / (starts[N] + 1)});
-  if (n_parts == 0) return 0;
+  int64_t n_parts = 1;
+  while (n_parts < kMostParts && n_parts * kItemsPerTask < n &&
+         n_parts * starts[N] < n * kFloatsPerItem)
+    n_parts *= 2;
   Arena arena(host);
   const auto copies = arena.take_each<float>(n_parts - 1, starts[N]);
   if (!arena.fits()) return arena.bytes();

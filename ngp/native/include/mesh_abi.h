@@ -111,7 +111,15 @@ struct BlendBackward {
 enum Wrap : int32_t { kClamp, kRepeat, kMirror, kZero };
 
 // The columns of `maps`, whose rows are pictures: textures and their smaller copies.
-enum MapColumn { kFirstTexel, kMapWidth, kMapHeight, kMapWrap, kMapNearest, kMapAligned, kMapColumns };
+enum MapColumn {
+  kFirstTexel,
+  kMapWidth,
+  kMapHeight,
+  kMapWrap,
+  kMapNearest,
+  kMapAligned,
+  kMapColumns
+};
 
 // The columns of `finishes`, whose rows are materials under a light. Three colours come first, each
 // the product of the light's and the material's. The light is at (x, y, z) / w from the camera.

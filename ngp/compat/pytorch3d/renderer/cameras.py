@@ -53,10 +53,19 @@ class CamerasBase(Properties):
     def get_world_to_view_transform(self, **kwargs: Any) -> Transform3d:
         return Rotate(self.read("R", kwargs)).compose(Translate(self.read("T", kwargs)))
 
+    def transform_points(self, points: Tensor, eps: float | None = None, **kwargs: Any) -> Tensor:
+        return self.get_full_projection_transform(**kwargs).transform_points(points, eps)
+
     def transform_points_ndc(
         self, points: Tensor, eps: float | None = None, **kwargs: Any
     ) -> Tensor:
-        fx, fy, px, py = self._lens(kwargs).unbind(1)
+        return self._through(self._lens(kwargs), kwargs).transform_points(points, eps)
+
+    def get_full_projection_transform(self, **kwargs: Any) -> Transform3d:
+        return self._through(self._given_lens(kwargs), kwargs)
+
+    def _through(self, lens: Tensor, kwargs: Overrides) -> Transform3d:
+        fx, fy, px, py = lens.unbind(1)
         scale, offset = self._depth_row(kwargs)
         fx, fy, px, py, scale, offset, o = torch.broadcast_tensors(
             fx, fy, px, py, scale, offset, fx.new_zeros(1)
@@ -66,20 +75,15 @@ class CamerasBase(Properties):
         else:
             rows = fx, o, o, px, o, fy, o, py, o, o, scale, offset, o, o, o, o + 1
         projection = Transform3d(matrix=torch.stack(rows, dim=1).view(-1, 4, 4).mT.float())
-        return (
-            self.get_world_to_view_transform(**kwargs)
-            .compose(projection)
-            .transform_points(points, eps)
-        )
+        return self.get_world_to_view_transform(**kwargs).compose(projection)
 
     def transform_points_screen(
-        self, points: Tensor, eps: float | None = None, **kwargs: Any
+        self, points: Tensor, eps: float | None = None, with_xyflip: bool = True, **kwargs: Any
     ) -> Tensor:
         size, ndc = self._size(kwargs).to(points), self.transform_points_ndc(points, eps, **kwargs)
         size = size[0] if ndc.ndim == 2 else size[:, None]
-        return torch.cat(
-            [(size - ndc[..., :2] * size.amin(-1, keepdim=True)) / 2, ndc[..., 2:]], dim=-1
-        )
+        xy = (size - ndc[..., :2] * size.amin(-1, keepdim=True)) / 2
+        return torch.cat([xy if with_xyflip else -xy, ndc[..., 2:]], dim=-1)
 
     def viewpoints(self, width: int, height: int, overrides: Overrides) -> Viewpoints:
         eyes, rotations = self._eyes_and_rotations(overrides)
@@ -104,13 +108,18 @@ class CamerasBase(Properties):
             raise InputError("a camera's R and T must be finite, and R must have an inverse")
         return eyes, rotations
 
-    def _lens(self, overrides: Overrides) -> Tensor:
-        """[1 or N, 4] (fx, fy, px, py), which take a point in view space to NDC."""
+    def _given_lens(self, overrides: Overrides) -> Tensor:
+        """[1 or N, 4] (fx, fy, px, py)."""
         if overrides.get("K", self.K) is None:
-            lens = torch.stack(torch.broadcast_tensors(*self._own_lens(overrides)), dim=1)
-        else:
-            column = 2 if self._perspective else 3
-            lens = self.read("K", overrides)[:, [0, 1, 0, 1], [0, 1, column, column]]
+            return torch.stack(torch.broadcast_tensors(*self._own_lens(overrides)), dim=1)
+        matrices, column = self.read("K", overrides), 2 if self._perspective else 3
+        if matrices[:, [0, 1], [1, 0]].any():
+            raise InputError("A K with skew is not part of fused-ngp's front end for pytorch3d.")
+        return matrices[:, [0, 1, 0, 1], [0, 1, column, column]]
+
+    def _lens(self, overrides: Overrides) -> Tensor:
+        """The same in NDC."""
+        lens = self._given_lens(overrides)
         if self._in_ndc:
             return lens
         size = self._size(overrides)
@@ -137,7 +146,7 @@ class CamerasBase(Properties):
         return (0 * one, one) if self._perspective else (one, 0 * one)
 
 
-class PerspectiveCameras(CamerasBase):
+class _FocalCameras(CamerasBase):
     def __init__(
         self,
         focal_length: Any = 1.0,
@@ -161,30 +170,12 @@ class PerspectiveCameras(CamerasBase):
         self._in_ndc = in_ndc
 
 
-class OrthographicCameras(CamerasBase):
+class PerspectiveCameras(_FocalCameras):
+    pass
+
+
+class OrthographicCameras(_FocalCameras):
     _perspective = False
-
-    def __init__(
-        self,
-        focal_length: Any = 1.0,
-        principal_point: Any = ((0.0, 0.0),),
-        R: Any = _R,
-        T: Any = _T,
-        K: Any = None,
-        device: Device = "cpu",
-        in_ndc: bool = True,
-        image_size: Any = None,
-    ) -> None:
-        super().__init__(
-            device,
-            focal_length=focal_length,
-            principal_point=principal_point,
-            R=R,
-            T=T,
-            K=K,
-            image_size=image_size,
-        )
-        self._in_ndc = in_ndc
 
 
 class FoVPerspectiveCameras(CamerasBase):

@@ -58,6 +58,8 @@ def _on_sphere(
     )
     if degrees:
         up, around = up.deg2rad(), around.deg2rad()
+    # Rounded as in the original, which misses a pole by enough for the azimuth to set the roll.
+    up = up.float().double()
     return radius[:, None] * torch.stack(
         [up.cos() * around.sin(), up.sin(), up.cos() * around.cos()], dim=1
     )

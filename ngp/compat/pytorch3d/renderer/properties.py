@@ -1,20 +1,22 @@
 """What cameras, lights and materials share: members with a row for each item of a batch."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import copy
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from ngp.compat.missing import Partial
 from ngp.errors import InputError
 from ngp.geometry.arrays import as_float64, holds_tensor
 
 Device = torch.device | str
 
 
-class Properties(torch.nn.Module):
-    """A list that holds tensors stays a list, so that every render reads their values anew."""
+class Properties(Partial, torch.nn.Module):
+    """A member that is given as a list of tensors is stacked anew each time that it is read."""
 
     def __init__(self, device: Device, **members: Any) -> None:
         super().__init__()
@@ -29,8 +31,23 @@ class Properties(torch.nn.Module):
             )
         n = len(self)
         for name in self._names:
-            if isinstance(value := getattr(self, name), Tensor) and len(value) == 1 < n:
+            if isinstance(value := vars(self).get(name), Tensor) and len(value) == 1 < n:
                 self._replace(name, value.expand(n, *value.shape[1:]))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        lists = {key: x for key, x in vars(self).get("_lists", {}).items() if key != name}
+        if isinstance(value, list | tuple) and holds_tensor(value):
+            lists[name] = value
+            with suppress(AttributeError):
+                delattr(self, name)
+        else:
+            super().__setattr__(name, value)
+        vars(self)["_lists"] = lists
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_lists", ()):
+            return as_float64(name, self._lists[name]).to(self.device, torch.float32)
+        return super().__getattr__(name)
 
     def __len__(self) -> int:
         sizes = {len(value) for name in self._names if (value := getattr(self, name)) is not None}
@@ -52,7 +69,7 @@ class Properties(torch.nn.Module):
         """In place. Rendering moves what it needs anyway, so lists and parameters stay."""
         self.device = torch.device(device)
         for name in self._names:
-            if type(value := getattr(self, name)) is Tensor:
+            if isinstance(value := vars(self).get(name), Tensor):
                 self._replace(name, value.to(device))
         return self
 
@@ -80,5 +97,5 @@ class Properties(torch.nn.Module):
         return self
 
     def _replace(self, name: str, value: Tensor) -> None:
-        delattr(self, name)  # A module refuses a plain tensor in a parameter's place.
+        self._parameters.pop(name, None)  # A module refuses a plain tensor in a parameter's place.
         setattr(self, name, value)

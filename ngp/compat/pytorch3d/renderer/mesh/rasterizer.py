@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import torch
@@ -61,9 +61,7 @@ class MeshRasterizer(torch.nn.Module):
         )
         if cameras is None:
             raise InputError("Cameras must be given, to MeshRasterizer or to its forward pass.")
-        size = (
-            (given.image_size,) * 2 if isinstance(given.image_size, Integral) else given.image_size
-        )
+        size = (given.image_size,) * 2 if isinstance(given.image_size, Real) else given.image_size
         if len(size) != 2 or not all(isinstance(side, Integral) for side in size):
             raise InputError(f"image_size must be an integer or (height, width), got {size}")
         if not given.blur_radius >= 0:
@@ -80,7 +78,7 @@ class MeshRasterizer(torch.nn.Module):
             math.sqrt(given.blur_radius) * pixels_per_unit((1, *size)),
             check_integer("faces_per_pixel", given.faces_per_pixel, 1, MAX_LAYERS),
             given.cull_backfaces,
-            max(near or 0.0, 0.0),
+            max(float(near or 0), 0.0),
             corrects,
             given.clip_barycentric_coords is not False,
         )

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ngp.compat.pytorch3d.lists import Lists, Tensors, as_list, padded
+from ngp.compat.pytorch3d.lists import Lists, Tensors, as_items, item_of, padded
 from ngp.compat.pytorch3d.renderer.fragments import Fragments, packed
 from ngp.compat.pytorch3d.renderer.mesh.shading import dense_colors
 from ngp.compat.pytorch3d.structures import Meshes
@@ -28,7 +28,8 @@ class TexturesBase(Lists):
 
     def identity(self, item: int) -> tuple[int, ...]:
         """The same for items that hold the same tensors."""
-        return tuple(id(items[item]) for name in self._names if (items := getattr(self, name)))
+        members = (getattr(self, name) for name in self._names)
+        return tuple(id(x[item]) if isinstance(x, list) else item for x in members if x is not None)
 
     def sample_on(self, meshes: Meshes, fragments: Fragments) -> Tensor:
         eyes = torch.zeros(1, 3, device=meshes.device)
@@ -50,16 +51,20 @@ class TexturesVertex(TexturesBase):
     _names = ("_features",)
 
     def __init__(self, verts_features: Tensors) -> None:
-        self._features = as_list("verts_features", verts_features, 2)
+        self._features = as_items("verts_features", verts_features, 2)
 
     def verts_features_list(self) -> list[Tensor]:
         return list(self._features)
 
     def verts_features_padded(self) -> Tensor:
-        return padded(self._features)
+        return self._padded("_features")
+
+    _verts_features_padded = property(
+        verts_features_padded, lambda self, x: setattr(self, "_features", x)
+    )
 
     def verts_features_packed(self) -> Tensor:
-        return torch.cat(self._features)
+        return torch.cat(self.verts_features_list())
 
     def looks(self, item: int, n_vertices: int, n_faces: int, material: Material) -> dict[str, Any]:
         colors = self._features[item][:n_vertices]
@@ -90,10 +95,10 @@ class TexturesUV(TexturesBase):
     ) -> None:
         check_choice("padding_mode", padding_mode, tuple(_WRAPS))
         check_choice("sampling_mode", sampling_mode, ("bilinear", "nearest"))
-        self._maps = as_list("maps", maps, 3 if maps_ids is None else 4)
-        self._verts_uvs = as_list("verts_uvs", verts_uvs, 2)
-        self._faces_uvs = as_list("faces_uvs", faces_uvs, 2)
-        self._maps_ids = None if maps_ids is None else as_list("maps_ids", maps_ids, 1)
+        self._maps = as_items("maps", maps, 3 if maps_ids is None else 4)
+        self._verts_uvs = as_items("verts_uvs", verts_uvs, 2)
+        self._faces_uvs = as_items("faces_uvs", faces_uvs, 2)
+        self._maps_ids = None if maps_ids is None else as_items("maps_ids", maps_ids, 1)
         if not len(self._maps) == len(self._faces_uvs) == len(self._verts_uvs):
             raise InputError("maps, faces_uvs and verts_uvs must have one batch size")
         # A corner without a UV has -1, which the original reads as the last.
@@ -119,21 +124,25 @@ class TexturesUV(TexturesBase):
         return list(self._verts_uvs)
 
     def maps_padded(self) -> Tensor:
-        return torch.stack(self._maps)
+        return self._padded("_maps")
+
+    # Programs assign to this, though it is private.
+    _maps_padded = property(maps_padded, lambda self, maps: setattr(self, "_maps", maps))
 
     def faces_uvs_padded(self) -> Tensor:
         return padded(self._faces_uvs)
 
     def verts_uvs_padded(self) -> Tensor:
-        return padded(self._verts_uvs)
+        return self._padded("_verts_uvs")
 
     def looks(self, item: int, n_vertices: int, n_faces: int, material: Material) -> dict[str, Any]:
+        ids = None if self._maps_ids is None else self._maps_ids[item][:n_faces]
         options: Any = _WRAPS[self.padding_mode], self.sampling_mode, self.align_corners
-        pictures = list(self._maps[item]) if self._maps_ids else [self._maps[item]]
+        pictures = [item_of(self._maps, item)] if ids is None else list(self._maps[item])
         uv_faces = self._faces_uvs[item]
         return {
             "uvs": self._verts_uvs[item],
             "uv_faces": uv_faces if len(uv_faces) == n_faces else uv_faces[:n_faces],
             "materials": [replace(material, texture=Texture(x, *options)) for x in pictures],
-            "face_materials": self._maps_ids[item][:n_faces] if self._maps_ids else None,
+            "face_materials": ids,
         }
