@@ -148,6 +148,13 @@ def test_activations_have_the_originals_formulas(name, formula):
     assert_close(torch.autograd.grad(ours.sum(), x), torch.autograd.grad(plain.sum(), x))
 
 
+def test_a_bare_network_learns_through_its_padding_of_ones():
+    model = tcnn.Network(3, 2, SMALL, dtype=torch.float32)
+    (first, last), x = model.params.view(2, 16, 16), torch.randn(5, 3)
+    ours, plain = model(x), (torch.cat([x, torch.ones(5, 13)], dim=1) @ first.T).relu() @ last[:2].T
+    assert_close(*((y, *torch.autograd.grad(y.sum(), model.params)) for y in (ours, plain)))
+
+
 def test_a_network_too_wide_for_the_kernels_runs_all_the_same():
     model, x = tcnn.Network(16, 2, {"n_neurons": 200, "n_hidden_layers": 1}), torch.randn(5, 16)
     first, last = model.params.split(200 * 16)
