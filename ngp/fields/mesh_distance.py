@@ -60,10 +60,9 @@ class MeshDistance:
             raise InputError("points must be finite")
         found = self._tree.query(x.numpy(), _N_VOTERS, eps=0.1, workers=torch.get_num_threads())
         gaps, nearest = map(torch.from_numpy, found)
-        heights = (
-            ((x[:, None] - self._points[nearest]) * self._normals[nearest]).sum(dim=2).mean(dim=1)
-        )
-        # The nearest sample lies about one spacing to the side of the nearest point.
+        above = (x[:, None] - self._points[nearest]) * self._normals[nearest]
+        heights = above.sum(dim=2).mean(dim=1)
+        # The nearest sample may lie up to two spacings to the side of the nearest point.
         beyond = (gaps[:, 0].square() - 4 * self._spacing.square()).clamp_min(0).sqrt()
         return heights.abs().maximum(beyond).copysign(heights).to(points)
 

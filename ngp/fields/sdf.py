@@ -73,9 +73,8 @@ class SignedDistanceField(nn.Module):
         def loss_of_batch() -> Tensor:
             picks = torch.randint(len(points), (batch_size,), device=points.device)
             x, targets = points.index_select(0, picks), distances[picks]
-            loss = (
-                (self(x) - targets).abs() / (targets.abs() + _ERROR_FLOOR * self._side())
-            ).mean()
+            scales = targets.abs() + _ERROR_FLOOR * self._side()
+            loss = ((self(x) - targets).abs() / scales).mean()
             if eikonal_weight:
                 loss = loss + eikonal_weight * (self.slopes(x[::8]).norm(dim=1) - 1).square().mean()
             return loss
@@ -114,16 +113,14 @@ def sphere_trace(
         max_steps: A ray that is still on its way after so many is grazing, and counts as met.
     """
     enters, leaves = (t[:, 0] for t in intersect_boxes(origins, directions, box.reshape(1, -1)))
-    depths, close = enters.clamp_min(0), tolerance * (box[1] - box[0]).amax()
-    rays = (depths < leaves).logical_and(leaves.isfinite()).nonzero()[:, 0]
-    missed = torch.ones_like(depths, dtype=torch.bool).index_fill(0, rays, False)
+    enters, close = enters.clamp_min(0), tolerance * (box[1] - box[0]).amax()
+    depths, missed = enters.clone(), ~((enters < leaves) & leaves.isfinite())
+    rays = (~missed).nonzero()[:, 0]
     for _ in range(max_steps):
         if not len(rays):
             break
         gaps = distance_at(origins[rays] + depths[rays, None] * directions[rays])
         depths[rays] += gaps  # A learned distance may overshoot, and then leads back.
         missed[rays] = ~(depths[rays] < leaves[rays])
-        rays = rays[
-            (gaps.abs() > close) & ~missed[rays] & (depths[rays] > enters[rays].clamp_min(0))
-        ]
-    return depths.maximum(enters.clamp_min(0)).masked_fill(missed, torch.inf)
+        rays = rays[(gaps.abs() > close) & ~missed[rays] & (depths[rays] > enters[rays])]
+    return depths.maximum(enters).masked_fill(missed, torch.inf)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ngp.ops.lattice import lattice
 
 INITIAL_RANGE = 1e-4
 _MAX_VALUES = 2**32
+_MAX_ROUNDINGS = 256  # every choice for eight doubtful levels
 
 
 class Lattice(nn.Module):
@@ -122,10 +123,8 @@ def roundings_of(shape: LatticeShape) -> list[LatticeShape]:
     choices = []
     for scale, level in zip(shape.scales, shape.levels, strict=True):
         whole = round(scale)
-        other = float(
-            whole if scale > whole else np.nextafter(np.float32(whole), np.inf, dtype=np.float32)
-        )
+        other = float(np.float32(whole if scale > whole else whole * (1 + 2**-23)))
         matters = shape.layout == "dense" or (whole + 1) ** shape.n_dims < shape.max_entries
         in_doubt = matters and level.start > 0 and abs(scale - whole) < 2e-6 * whole
         choices.append((scale, other) if in_doubt else (scale,))
-    return [shape._replace(scales=scales) for scales in product(*choices)]
+    return [shape._replace(scales=scales) for scales in islice(product(*choices), _MAX_ROUNDINGS)]

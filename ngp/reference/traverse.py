@@ -33,9 +33,8 @@ def traverse(
     n_steps = torch.where(sound, number_at(leave) + 2, 0).long() - first
 
     rays = torch.repeat_interleave(n_steps)
-    numbers = (
-        torch.arange(len(rays), device=rays.device) - (n_steps.cumsum(0) - n_steps - first)[rays]
-    )
+    shifts = n_steps.cumsum(0) - n_steps - first
+    numbers = torch.arange(len(rays), device=rays.device) - shifts[rays]
     numbers = torch.stack([numbers, numbers + 1]).to(origins.dtype)
     even = numbers.minimum(n_even[rays])
     starts, ends = (nears[rays] + even * step) * ((numbers - even) * growth).exp()

@@ -25,10 +25,8 @@ def _grid(layout: str, n_inputs: int, settings: Settings) -> Encoder:
     # These two trade accuracy for speed on a GPU. We give the exact values that they approximate.
     settings.get("stochastic_interpolation")
     settings.get("fixed_point_pos")
-    n_features, base = (
-        settings.count("n_features_per_level", 2),
-        settings.count("base_resolution", 16),
-    )
+    n_features = settings.count("n_features_per_level", 2)
+    base = settings.count("base_resolution", 16)
     if totals := [key for key in ("n_features", "n_grid_features") if settings.has(key)]:
         n_levels, left = divmod(settings.count(totals[0]), max(1, n_features))
         if left or settings.has("n_levels"):
@@ -38,9 +36,7 @@ def _grid(layout: str, n_inputs: int, settings: Settings) -> Encoder:
             )
     else:
         n_levels = settings.count("n_levels", 16)
-    growth = (
-        (_DENSE_FINEST / max(1, base)) ** (1 / max(1, n_levels - 1)) if layout == "dense" else 2
-    )
+    dense_growth = (_DENSE_FINEST / max(1, base)) ** (1 / max(1, n_levels - 1))
     interpolation = settings.name("interpolation", "Linear", ("Nearest", "Linear", "Smoothstep"))
     shape = lattice_shape(
         n_inputs,
@@ -48,7 +44,7 @@ def _grid(layout: str, n_inputs: int, settings: Settings) -> Encoder:
         n_features=n_features,
         log2_table_size=settings.count("log2_hashmap_size", 19),
         base_resolution=base,
-        growth=settings.number("per_level_scale", growth),
+        growth=settings.number("per_level_scale", dense_growth if layout == "dense" else 2),
         layout=layout,
         interpolation=interpolation.lower(),
         legacy_strides=bool(settings.get("legacy_strides")),

@@ -106,8 +106,10 @@ class Module(nn.Module):
         stored = state_dict.get(prefix + "params")
         if isinstance(stored, Tensor) and (surplus := stored.numel() - self.params.numel()):
             wanted = self._encoder.n_params + surplus
-            if fitting := [e for e in self._encoder.roundings() if e.n_params == wanted]:
-                self._encoder, self.params.grad = fitting[0], None
+            if fitting := next(
+                (e for e in self._encoder.roundings() if e.n_params == wanted), None
+            ):
+                self._encoder, self.params.grad = fitting, None
                 self.params.data = large_empty(stored.shape, self.params.dtype, self.params.device)
         super()._load_from_state_dict(state_dict, prefix, *args)
 

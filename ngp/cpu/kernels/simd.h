@@ -223,8 +223,8 @@ class Compactor {
 NGP_INLINE Ints truncate(Floats x) { return __builtin_convertvector(x, Ints); }
 NGP_INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 
-// Fast if no lane is as large as twice `n`, since only then is nothing divided.
-NGP_INLINE Uints modulo(Uints x, uint32_t n) {
+// Lanes are divided one by one, so that is kept for when one is at least twice `n`.
+inline __attribute__((noinline)) Uints modulo(Uints x, uint32_t n) {
   x = min(x, x - n);
   return lane_bits(x >= n) ? x % n : x;
 }
