@@ -21,6 +21,7 @@ from ngp.pipeline.evaluation import Scores, evaluate
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.placement import place_photo
+from ngp.pipeline.pose_estimation import PoseReport, estimate_poses
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import ModelConfig, TrainConfig
@@ -41,6 +42,7 @@ __all__ = [
     "ModelConfig",
     "NgpError",
     "NgpWarning",
+    "PoseReport",
     "RaySampler",
     "Scene",
     "Scores",
@@ -52,6 +54,7 @@ __all__ = [
     "check_graphs",
     "compat",
     "describe",
+    "estimate_poses",
     "evaluate",
     "explain_stale_graph",
     "fields",

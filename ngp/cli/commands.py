@@ -11,15 +11,18 @@ from tyro.conf import arg
 from ngp.cli.summary import summarize
 from ngp.errors import InputError, NgpError
 from ngp.io.atomic import check_writable
-from ngp.io.dataset import load_dataset
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import check_plot, plot_pose_graph
+from ngp.io.paths import absolute_path
 from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.checkpoint import load
-from ngp.pipeline.demo import DEMO_FOLDER, VIDEO_NAME, run_demo
+from ngp.pipeline.demo import DEMO_FOLDER, run_demo
 from ngp.pipeline.evaluation import evaluate
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
+from ngp.pipeline.pictures import thumbnail_camera
+from ngp.pipeline.pose_estimation import estimate_poses
+from ngp.pipeline.run_folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 from ngp.solver import Status, solve_pose_graph
 
@@ -28,6 +31,8 @@ __all__ = ["COMMANDS"]
 _Run = Annotated[Path, arg(metavar="RUN")]
 _Device = Annotated[str, arg(metavar="cpu|cuda")]
 _Scene = Annotated[Path, arg(metavar="SCENE")]
+
+_FLY_THROUGH_SIDE = 1280
 
 
 def _demo(
@@ -51,41 +56,69 @@ def _train(
     out: _Run,
     seconds: float | None = None,
     steps: int | None = None,
-    downscale: int = 1,
+    downscale: int | None = None,
     holdout: int | None = None,
     config: Annotated[str | None, arg(metavar="FILE|PRESET")] = None,
     device: _Device = "cpu",
-    seed: int = 0,
+    seed: int | None = None,
     refine_poses: bool = False,
+    resume: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Train a scene from posed photos.
+    """Train a scene from a dataset, photos or a video.
 
     Args:
-        scene: A dataset's folder or its transforms.json.
+        scene: A dataset's folder or its transforms.json. Photos or a video get their poses first,
+            and a fly-through afterwards.
         out: The run folder, for the checkpoint and a preview picture.
         seconds: Time for training, without loading. It is 60 unless --steps is given.
         steps: Optimizer steps. Without --seconds, a seed always gives a CPU the same weights.
-        downscale: Shrink the photos by this factor.
+        downscale: Shrink the photos by this factor. By default, until they fit 2048 pixels a side.
         holdout: Keep every Nth photo out of training, in place of the dataset's own test split.
         config: A TOML file of settings, or the name of a preset.
         device: Where to train. cuda:N picks one of several GPUs.
-        seed: For the initial weights and the choice of rays.
+        seed: For the initial weights and the choice of rays. It is 0 by default.
         refine_poses: Correct the training cameras' poses along with the field.
+        resume: Go on with the run in the folder. --seconds and --steps are then its totals.
         overwrite: Replace a run that the folder already holds.
     """
     trained = train(
-        load_dataset(scene, downscale=downscale, holdout=holdout),
+        scene,
         out,
         seconds=seconds,
         steps=steps,
+        downscale=downscale,
+        holdout=holdout,
         config=config,
         device=device,
         seed=seed,
         refine_poses=refine_poses,
+        resume=resume,
         overwrite=overwrite,
     )
-    print(f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}", flush=True)
+    results = [f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}"]
+    if (
+        Path(trained.provenance["dataset"])
+        == absolute_path(out / POSED_NAME)
+        != absolute_path(scene)
+    ):
+        cameras = thumbnail_camera(camera_path(trained), _FLY_THROUGH_SIDE)
+        write_frames(trained, cameras, out / VIDEO_NAME, preview=True)
+        results.append(f"Wrote {out / VIDEO_NAME}")
+    print("\n".join(results), flush=True)
+
+
+def _poses(
+    source: Annotated[Path, arg(metavar="PHOTOS|VIDEO")], /, *, out: _Scene, overwrite: bool = False
+) -> None:
+    """Estimate the camera poses of photos or a video.
+
+    Args:
+        source: A folder of photos, or a video.
+        out: The folder for the dataset, a COLMAP project.
+        overwrite: Replace the poses of other pictures that the folder already holds.
+    """
+    print(estimate_poses(source, out, overwrite=overwrite), flush=True)
 
 
 def _eval(
@@ -199,5 +232,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": _eval,
     "render": _render,
     "info": _info,
+    "poses": _poses,
     "solve": _solve,
 }

@@ -28,12 +28,21 @@ def _run_rows(facts: dict[str, Any]) -> dict[str, str]:
 def _dataset_rows(facts: dict[str, Any]) -> dict[str, str]:
     cameras = facts["cameras"]
     sizes = Counter(f"{camera['width']}x{camera['height']}" for camera in cameras)
-    angles = [math.degrees(2 * math.atan(camera["width"] / 2 / camera["fx"])) for camera in cameras]
-    extremes = dict.fromkeys(f"{angle:.1f}" for angle in (min(angles), max(angles)))
+    angles = sorted(map(_degrees_across, cameras))
+    extremes = dict.fromkeys(f"{angle:.1f}" for angle in angles[:1] + angles[-1:])
+    lenses = {
+        "fisheye" if camera["fisheye"] else "distorted" if any(camera["distortion"]) else "pinhole"
+        for camera in cameras
+    }
     return {
         "Dataset": facts["dataset"],
         "Views": f"{facts['n_train']} training, {facts['n_test']} held out, {facts['n_val']} other",
         "Sizes": ", ".join(f"{n} of {size}" for size, n in sizes.most_common()),
         "Field of view": f"{' to '.join(extremes)} degrees across",
-        "Lens": "distorted" if any(any(camera["distortion"]) for camera in cameras) else "pinhole",
+        "Lens": ", ".join(sorted(lenses)),
     }
+
+
+def _degrees_across(camera: dict[str, Any]) -> float:
+    half_width = camera["width"] / 2 / camera["fx"]
+    return math.degrees(2 * (half_width if camera["fisheye"] else math.atan(half_width)))

@@ -13,6 +13,8 @@ from ngp.geometry.lie import SE3
 
 __all__ = ["Bounds", "camera_rows", "find_focus", "find_strays"]
 
+_FEWEST_POINTS = 20
+
 
 @dataclass(frozen=True, init=False, eq=False)
 class Bounds:
@@ -75,16 +77,18 @@ def find_strays(centers: Tensor) -> Tensor:
     return (distances > 5 * spread) & (spread > 0)
 
 
-def find_focus(cameras: Cameras) -> tuple[Tensor, float]:
+def find_focus(cameras: Cameras, points: Tensor | None = None) -> tuple[Tensor, float]:
     """The point [3] that the cameras look at, and their typical distance from it.
 
-    Views that never meet, because they are parallel or face outwards, get a point by their spread.
+    Views that never meet, because they are parallel or face outwards, get the middle of the scene's
+    `points` [P, 3], or without any a guess from their spread.
     """
     poses = cameras.world_from_camera.detach()
     middle = poses[:, :3, 3].median(dim=0).values
     centers, axes = poses[:, :3, 3] - middle, poses[:, :3, 2]
     distances = centers.norm(dim=1)
     spread = float(distances.quantile(0.75)) or float(distances.max())
+    guided = points is not None and len(points) >= _FEWEST_POINTS
     if spread <= 1e-12 * float(middle.norm()):
         message = "All photos were taken from one point, so there is no parallax to give depth."
         warnings.warn(message, NgpWarning, stacklevel=2)
@@ -95,10 +99,14 @@ def find_focus(cameras: Cameras) -> tuple[Tensor, float]:
     usual = ~find_strays(centers)
     centers, axes = centers[usual], axes[usual]
     guess = centers.mean(dim=0) + 4 * spread * axes.mean(dim=0)
-    identity, pull = torch.eye(3).to(axes), 1e-3
+    if points is not None and guided:
+        guess = points.median(dim=0).values - middle
+    identity, pull = torch.eye(3).to(axes), 1e-2 if guided else 1e-3
     across = identity - axes[:, :, None] * axes[:, None]
     target = (across @ centers[..., None]).mean(dim=0)[:, 0] + pull * guess
     focus = torch.linalg.solve(across.mean(dim=0) + pull * identity, target)
     if (((focus - centers) * axes).sum(dim=1) > 0).double().mean() < 0.5:
-        return middle + guess, 4 * spread
+        if points is None or not guided:
+            return middle + guess, 4 * spread
+        return middle + guess, float((points - middle).norm(dim=1).median())
     return middle + focus, float((focus - centers).norm(dim=1).median())

@@ -17,7 +17,7 @@ from ngp.errors import InputError
 from ngp.io.atomic import atomic_path, check_writable
 from ngp.io.images import quantize
 
-__all__ = ["VideoWriter"]
+__all__ = ["VideoWriter", "ffmpeg_program"]
 
 # H.264 in 4:2:0 plays everywhere. Without the colour tags, players guess the matrix from the size.
 _ENCODING = (
@@ -84,17 +84,28 @@ class VideoWriter:
         )
 
 
-@contextmanager
-def _encoder(path: Path, width: int, height: int, fps: float) -> Iterator[IO[bytes]]:
-    """A pipe that takes RGB frames. Raises `OSError` with ffmpeg's words if encoding fails."""
+def ffmpeg_program() -> str:
     import imageio_ffmpeg
 
     try:
-        ffmpeg = imageio_ffmpeg.get_ffmpeg_exe()
+        return imageio_ffmpeg.get_ffmpeg_exe()
     except RuntimeError as error:
-        raise InputError("Video needs ffmpeg: install it, or write frames to a folder.") from error
+        raise InputError("Video needs ffmpeg: install it, or use a folder of frames.") from error
+
+
+@contextmanager
+def _encoder(path: Path, width: int, height: int, fps: float) -> Iterator[IO[bytes]]:
+    """A pipe that takes RGB frames. Raises `OSError` with ffmpeg's words if encoding fails."""
     source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -framerate {fps} -i -"
-    command = [ffmpeg, "-y", "-v", "error", *source.split(), *_ENCODING.split(), str(path)]
+    command = [
+        ffmpeg_program(),
+        "-y",
+        "-v",
+        "error",
+        *source.split(),
+        *_ENCODING.split(),
+        str(path),
+    ]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
         assert process.stdin is not None

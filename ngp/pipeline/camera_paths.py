@@ -35,9 +35,9 @@ def camera_path(
     if n_frames is not None and not 1 <= n_frames <= MAX_FRAMES:
         raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES}, not {n_frames}.")
     if isinstance(path, str) and path in _FLIGHTS:
-        # Aiming where the photos aim, not at the middle of the bounds, keeps their framing.
-        focus, _ = find_focus(scene.cameras)
-        return _FLIGHTS[path](scene.cameras, focus, n_frames)
+        # Aiming where the photos aim, not at the middle of an object's cube, keeps their framing.
+        focus = scene.bounds.center if scene.bounds.contracted else find_focus(scene.cameras)[0]
+        return _FLIGHTS[path](scene.upright_cameras, focus, n_frames)
 
     if path == "test":
         cameras = held_out_cameras(scene)

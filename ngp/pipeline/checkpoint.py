@@ -1,28 +1,30 @@
 """The checkpoint: one safetensors file that holds all that a scene needs to render."""
 
-import json
 import os
-import zlib
 from pathlib import Path
 
-import safetensors
-import safetensors.torch
 import torch
-from torch import Tensor
 
 from ngp.errors import GpuError, InputError, TrainingError
-from ngp.io.atomic import write_atomically
 from ngp.ops.backend import checked_device
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.scene_state import from_state, to_state
+from ngp.pipeline.tensor_file import REPLACE_IT, TensorFormat
 
-__all__ = ["CHECKPOINT_NAME", "FORMAT_VERSION", "is_run", "load", "save"]
+__all__ = [
+    "CHECKPOINT_NAME",
+    "FORMAT_VERSION",
+    "check_finite",
+    "is_run",
+    "load",
+    "load_with_version",
+    "save",
+]
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_FORMAT = "fused-ngp"
-_REPLACE = "Restore it from a copy, or train again."
+_FORMAT = TensorFormat("fused-ngp", FORMAT_VERSION, "scene", "checkpoint")
 
 
 def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
@@ -31,23 +33,18 @@ def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
     Raises:
         TrainingError: Its weights are not finite. An earlier file stays as it is.
     """
+    check_finite(scene, path)
+    file = _checkpoint_file(path)
+    _FORMAT.write(file, *to_state(scene))
+    return file
+
+
+def check_finite(scene: Scene, path: str | os.PathLike[str]) -> None:
     if not all(weights.isfinite().all() for weights in scene.field.weights()):
         raise TrainingError(
             f"The weights are not finite, so {path} was not written. "
             "Train again with a lower learning_rate."
         )
-    tensors, header = to_state(scene)
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    header_text = json.dumps(header)
-    metadata = {
-        "format": _FORMAT,
-        "format_version": str(FORMAT_VERSION),
-        "scene": header_text,
-        "crc32": _checksum(tensors, header_text),
-    }
-    file = _checkpoint_file(path)
-    write_atomically(file, safetensors.torch.save(tensors, metadata))
-    return file
 
 
 def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Scene:
@@ -58,32 +55,22 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") ->
     Raises:
         InputError: There is no checkpoint, or it is damaged, foreign or of a newer format.
     """
-    file, device = _checkpoint_file(path), checked_device(device)
-    try:
-        if not file.is_file():
-            raise InputError(
-                f"{path} is not a run: {file} does not exist. Give the --out folder of `ngp train`."
-            )
-        with safetensors.safe_open(file, framework="pt") as reader:
-            metadata = reader.metadata() or {}
-            _check_format(file, metadata)
-            names = reader.keys()
-            # Copies are aligned for the kernels and outlive the file, unlike views of its mapping.
-            tensors = {name: reader.get_tensor(name).clone() for name in names}
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{file} is damaged or not a checkpoint ({error}). {_REPLACE}") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror or error}.") from error
+    return load_with_version(path, checked_device(device))[0]
 
-    header_text = metadata.get("scene", "")
-    if metadata.get("crc32") != _checksum(tensors, header_text):
-        raise InputError(f"{file} is damaged: its checksum does not match. {_REPLACE}")
+
+def load_with_version(path: str | os.PathLike[str], device: torch.device) -> tuple[Scene, int]:
+    file = _checkpoint_file(path)
+    if not os.path.isfile(file):
+        raise InputError(
+            f"{path} is not a run: {file} does not exist. Give the --out folder of `ngp train`."
+        )
+    tensors, header, version = _FORMAT.read(file)
     try:
-        return from_state(tensors, json.loads(header_text), device)
+        return from_state(tensors, header, device), version
     except (GpuError, torch.OutOfMemoryError):
         raise
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{file} does not describe a scene ({error!r}). {_REPLACE}") from error
+        raise InputError(f"{file} does not describe a scene ({error!r}). {REPLACE_IT}") from error
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
@@ -96,23 +83,3 @@ def _checkpoint_file(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     is_file = os.path.isfile(path) or (path.suffix == ".safetensors" and not os.path.isdir(path))
     return path if is_file else path / CHECKPOINT_NAME
-
-
-def _check_format(file: Path, metadata: dict[str, str]) -> None:
-    if metadata.get("format") != _FORMAT:
-        raise InputError(f"{file} was not written by {_FORMAT}. Give a run of `ngp train`.")
-    version = metadata.get("format_version")
-    if version != str(FORMAT_VERSION):
-        raise InputError(
-            f"{file} has format version {version}, but this release reads only version "
-            f"{FORMAT_VERSION}. Upgrade {_FORMAT} to read newer checkpoints."
-        )
-
-
-def _checksum(tensors: dict[str, Tensor], header_text: str) -> str:
-    """safetensors notices a cut-off file, but not changed bytes."""
-    crc = zlib.crc32(header_text.encode())
-    for name in sorted(tensors):
-        if tensors[name].numel():
-            crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
-    return f"{crc:08x}"

@@ -12,12 +12,12 @@ from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.checkpoint import is_run, load
 from ngp.pipeline.evaluation import Scores, evaluate
 from ngp.pipeline.frames import write_frames
+from ngp.pipeline.run_folder import VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 
-__all__ = ["DEMO_FOLDER", "VIDEO_NAME", "run_demo"]
+__all__ = ["DEMO_FOLDER", "run_demo"]
 
 DEMO_FOLDER = Path("runs/demo")
-VIDEO_NAME = "orbit.mp4"
 
 
 def run_demo(

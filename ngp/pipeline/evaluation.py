@@ -12,8 +12,11 @@ from torch import Tensor
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Cameras
 from ngp.io.dataset import Dataset
+from ngp.io.photos import Photos
+from ngp.io.views import Views
+from ngp.pipeline.exposure import match_exposure
 from ngp.pipeline.metrics import psnr, ssim
-from ngp.pipeline.pictures import photo_picture
+from ngp.pipeline.pictures import Background, photo_picture
 from ngp.pipeline.placement import place_photo
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.provenance import has_refined_poses, reload_dataset
@@ -34,6 +37,8 @@ class Scores:
         views: How many views were scored.
         frame_s: Seconds to render one of them, at the quality scored.
         aligned: Whether each view's camera was first placed by its photo.
+        psnr_matched: With each half of a render at the exposure and white balance that fit the
+            other half of its photo. It equals `psnr` for a scene that learned no exposures.
     """
 
     psnr: float
@@ -41,11 +46,14 @@ class Scores:
     views: int
     frame_s: float
     aligned: bool = False
+    psnr_matched: float | None = None
 
     def __str__(self) -> str:
         aligned = ", cameras aligned to their photos" if self.aligned else ""
+        differs = self.psnr_matched not in (None, self.psnr)
+        matched = f" ({self.psnr_matched:.2f} dB with exposures matched)" if differs else ""
         return (
-            f"Held-out PSNR {self.psnr:.2f} dB, SSIM {self.ssim:.4f} "
+            f"Held-out PSNR {self.psnr:.2f} dB{matched}, SSIM {self.ssim:.4f} "
             f"({self.views} views, {self.frame_s:.3f} s a frame{aligned})"
         )
 
@@ -59,7 +67,7 @@ def evaluate(
     align: bool = False,
     progress: bool = True,
 ) -> Scores:
-    """Render every held-out view and compare it with its photo.
+    """Render every held-out view and compare it with its photo, where no mask hides that.
 
     Args:
         scene: A trained scene.
@@ -83,22 +91,49 @@ def evaluate(
         )
 
     align = align or has_refined_poses(scene)
-    psnrs: list[float] = []
-    ssims, durations = [], []
-    with ProgressBar("Scoring", lambda: f"PSNR {fmean(psnrs):.2f} dB", enabled=progress) as bar:
-        for i, camera in enumerate(views.cameras):
-            photo = views.image(i)
-            target = photo_picture(photo, background)
-            if align:
-                camera = _aligned(scene, photo, camera, views.names[i])
-            began = time.perf_counter()
-            rendered = scene.render(camera, background=background, preview=preview).cpu()
-            durations.append(time.perf_counter() - began)
-            image = rendered[0].clamp(0, 1)
-            psnrs.append(psnr(image, target))
-            ssims.append(ssim(image, target))
+    rows: list[tuple[float, float, float, float]] = []
+
+    def status() -> str:
+        return f"PSNR {fmean(row[0] for row in rows):.2f} dB" if rows else ""
+
+    with ProgressBar("Scoring", status, enabled=progress) as bar:
+        for i, name in enumerate(views.names):
+            if photos := _load_one(views, i):
+                camera = views.cameras[i]
+                if align:
+                    camera = _aligned(scene, photos.image(0), camera, name)
+                rows.append(_score(scene, camera, photos, background, preview))
             bar.update((i + 1) / len(views))
-    return Scores(fmean(psnrs), fmean(ssims), len(views), fmean(durations), align)
+    if not rows:
+        raise InputError(f"{dataset.source}: no held-out image can be scored. Copy them again.")
+    psnrs, ssims, durations, matched = map(fmean, zip(*rows, strict=True))
+    return Scores(psnrs, ssims, len(rows), durations, align, matched)
+
+
+def _load_one(views: Views, index: int) -> Photos | None:
+    try:
+        return views.select([index]).load()
+    except InputError as error:
+        warnings.warn(f"{views.names[index]} is not scored. {error}", NgpWarning, stacklevel=3)
+        return None
+
+
+def _score(
+    scene: Scene, camera: Cameras, photo: Photos, background: Background, preview: bool
+) -> tuple[float, float, float, float]:
+    """One view's PSNR, SSIM, seconds to render, and PSNR at the photo's own exposure."""
+    began = time.perf_counter()
+    rendered = scene.render(camera, background=background, preview=preview).cpu()
+    duration = time.perf_counter() - began
+    image, target = rendered[0].clamp(0, 1), photo_picture(photo.image(0), background)
+    usable = None if photo.usable is None else photo.part(photo.usable, 0)
+    matched = image if scene.gains is None else match_exposure(image, target, usable)
+    return (
+        psnr(image, target, usable),
+        ssim(image, target, usable),
+        duration,
+        psnr(matched, target, usable),
+    )
 
 
 def _aligned(scene: Scene, photo: Tensor, camera: Cameras, name: str) -> Cameras:

@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
+from ngp.geometry.upright import up_direction
 
 __all__ = ["interpolate", "orbit", "up_direction"]
 
@@ -27,18 +28,6 @@ _RADIANS_PER_FRAME = math.radians(1.5)
 _FEWEST_FRAMES, _MOST_FRAMES = 60, 360
 _MOST_KEYFRAMES = 1000
 _N_SMOOTHING_SAMPLES = 4096
-
-
-def up_direction(cameras: Cameras) -> Tensor:
-    """The unit vector [3] that points up, from the habit of holding a camera level.
-
-    It is the direction most nearly perpendicular to all the images' x axes. Where those are
-    parallel and leave it open, the images' own mean up decides.
-    """
-    right, up = cameras.world_from_camera[:, :3, 0], -cameras.world_from_camera[:, :3, 1]
-    prior = up.mean(0) + 1e-3 * up[0]  # The first camera breaks the tie if the mean vanishes.
-    scatter = right.T @ right / len(cameras) + 3e-3 * torch.eye(3, dtype=torch.float64)
-    return normalize(torch.linalg.solve(scatter, prior), dim=0)
 
 
 def orbit(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Cameras:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool3d
+from torch.nn.functional import max_pool2d, max_pool3d
 
 from ngp.geometry.bounds import Bounds, find_focus
 from ngp.geometry.cameras import Cameras
@@ -32,7 +32,7 @@ class Framing(NamedTuple):
 
 
 def covered_patches(photos: Photos) -> list[Tensor]:
-    """For each photo, [rows, columns] bool: the patches that are not wholly transparent."""
+    """For each photo, [rows, columns] bool: the patches that are not seen to be wholly transparent."""
     masks = []
     for index in range(len(photos)):
         # Read as little-endian words, pixels are ordered by their alpha.
@@ -42,16 +42,22 @@ def covered_patches(photos: Photos) -> list[Tensor]:
             more = words[k::PATCH_SIZE]
             np.maximum(rows[: len(more)], more, out=rows[: len(more)])
         largest = np.maximum.reduceat(rows, np.arange(0, rows.shape[1], PATCH_SIZE), axis=1)
-        masks.append(torch.from_numpy(largest >> 24 > 0))
+        mask = torch.from_numpy(largest >> 24 > 0)
+        if photos.usable is not None:
+            hidden = photos.part(photos.usable, index).logical_not()[None].float()
+            mask |= max_pool2d(hidden, PATCH_SIZE, ceil_mode=True)[0] > 0
+        masks.append(mask)
     return masks
 
 
-def frame_scene(photos: Photos, covered: list[Tensor], rough_poses: bool = False) -> Framing:
+def frame_scene(
+    photos: Photos, covered: list[Tensor], rough_poses: bool = False, points: Tensor | None = None
+) -> Framing:
     """A tight cube if the silhouettes in `covered` enclose an object; else contracted bounds.
 
     Silhouettes from `rough_poses` cut into the object, so then both cube and hull get a margin.
     """
-    focus, distance = find_focus(photos.cameras)
+    focus, distance = find_focus(photos.cameras, points)
     unbounded = Framing(Bounds(focus, _SUBJECT_SIZE * distance, contracted=True), None)
     views = np.unique(np.linspace(0, len(photos) - 1, _HULL_VIEWS).astype(int)).tolist()
     cameras, masks = photos.cameras[views], [covered[view] for view in views]

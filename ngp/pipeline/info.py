@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from ngp.io.dataset import Dataset, load_dataset
+from ngp.io.images import BrokenImageError
+from ngp.io.repairs import Repairs
 from ngp.io.views import Views
-from ngp.pipeline.checkpoint import FORMAT_VERSION, is_run, load
+from ngp.pipeline.checkpoint import FORMAT_VERSION, is_run, load_with_version
 from ngp.pipeline.pictures import photo_picture
 from ngp.pipeline.provenance import has_refined_poses, held_out_cameras
 from ngp.pipeline.scene import Scene
@@ -21,19 +23,22 @@ _MOST_DECODERS = 8  # Each holds a whole photo.
 def describe(subject: Dataset | Scene | str | os.PathLike[str]) -> dict[str, Any]:
     """What `ngp info --json` prints for a dataset or a scene, or the path of either."""
     if not isinstance(subject, Dataset | Scene):
-        subject = load(subject) if is_run(subject) else load_dataset(subject)
+        if is_run(subject):
+            return _describe_scene(*load_with_version(subject, torch.device("cpu")))
+        subject = load_dataset(subject)
     return _describe_scene(subject) if isinstance(subject, Scene) else _describe_dataset(subject)
 
 
-def _describe_scene(scene: Scene) -> dict[str, Any]:
+def _describe_scene(scene: Scene, version: int = FORMAT_VERSION) -> dict[str, Any]:
     return {
         "kind": "run",
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "step": scene.step,
         "seconds": scene.seconds,
         "mode": "unbounded" if scene.bounds.contracted else "object",
         "center": scene.bounds.center.tolist(),
         "radius": scene.bounds.radius,
+        "up": scene.up.tolist(),
         "n_train": len(scene.cameras),
         "n_test": len(held_out_cameras(scene)),
         "refined_poses": has_refined_poses(scene),
@@ -45,21 +50,29 @@ def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
     views = dataset.views
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as pool:
         cameras = list(pool.map(lambda i: _describe_view(views, i), range(len(views))))
+    repairs = Repairs(dataset.source)
+    for damage in (camera for camera in cameras if isinstance(camera, BrokenImageError)):
+        repairs.note("skipped damaged images", f"{damage.path.name} ({damage.cause})")
+    repairs.warn()
     return {
         "kind": "dataset",
         "dataset": str(dataset.source),
         "n_train": len(dataset.train),
         "n_test": len(dataset.test),
         "n_val": len(dataset.val),
-        "cameras": cameras,
+        "n_points": 0 if dataset.points is None else len(dataset.points),
+        "cameras": [camera for camera in cameras if isinstance(camera, dict)],
     }
 
 
-def _describe_view(views: Views, index: int) -> dict[str, Any]:
+def _describe_view(views: Views, index: int) -> dict[str, Any] | BrokenImageError:
     cameras = views.cameras
     width, height = cameras.sizes[index].tolist()
-    # In strips, so that a huge photo never exists as floats.
-    strips = views.image(index).split(max(1, 2**16 // width))
+    try:
+        # In strips, so that a huge photo never exists as floats.
+        strips = views.image(index).split(max(1, 2**16 // width))
+    except BrokenImageError as error:
+        return error
     total = sum(photo_picture(strip, "white").sum((0, 1)).double() for strip in strips)
     return {
         "name": views.names[index],
@@ -67,6 +80,7 @@ def _describe_view(views: Views, index: int) -> dict[str, Any]:
         "height": height,
         **dict(zip(("fx", "fy", "cx", "cy"), cameras.intrinsics[index].tolist(), strict=True)),
         "distortion": cameras.distortion[index].tolist(),
+        "fisheye": bool(cameras.fisheye[index]),
         "world_from_camera": cameras.world_from_camera[index].tolist(),
         "mean_rgb": torch.div(total, width * height).tolist(),
     }

@@ -19,20 +19,32 @@ _C2 = 0.03**2
 _MIN_SQUARED_ERROR = 1e-10
 
 
-def psnr(image: Tensor, target: Tensor) -> float:
-    """Peak signal-to-noise ratio in dB, at most 100, of two [H, W, C] images with values 0..1."""
+def psnr(image: Tensor, target: Tensor, usable: Tensor | None = None) -> float:
+    """Peak signal-to-noise ratio in dB, at most 100, of two [H, W, C] images with values 0..1.
+
+    Given `usable` [H, W] bool, only those pixels count.
+    """
     _check_pair(image, target)
-    squared_error = (image - target).square().mean(dtype=torch.float64).item()
+    errors = image - target if usable is None else (image - target)[usable]
+    squared_error = errors.square().mean(dtype=torch.float64).item()
     return -10 * math.log10(max(squared_error, _MIN_SQUARED_ERROR))
 
 
-def ssim(image: Tensor, target: Tensor) -> float:
+def ssim(image: Tensor, target: Tensor, usable: Tensor | None = None) -> float:
     """Structural similarity of two [H, W, C] images with values 0..1.
 
     The mean is over the channels and over all 11 x 11 Gaussian windows (sigma 1.5) that lie wholly
-    inside the image. The window is narrowed for an image that is smaller than that.
+    inside the image. The window is narrowed for an image that is smaller than that. Given
+    `usable` [H, W] bool, other pixels are blanked, and a window counts by its share of usable ones.
     """
     _check_pair(image, target)
+    shares = None
+    if usable is not None:
+        image, target, shares = (
+            image * usable[..., None],
+            target * usable[..., None],
+            _blur(usable.double()),
+        )
     scores = []
     for x, y in zip(image.unbind(-1), target.unbind(-1), strict=True):
         x, y = x.double(), y.double()
@@ -41,7 +53,8 @@ def ssim(image: Tensor, target: Tensor) -> float:
         variances, covariance = _blur(x * x + y * y) - squares, _blur(x * y) - product
         luminance = (2 * product + _C1) / (squares + _C1)
         structure = (2 * covariance + _C2) / (variances + _C2)
-        scores.append((luminance * structure).mean().item())
+        weights = 1 if shares is None else shares / shares.mean()
+        scores.append((luminance * structure * weights).mean().item())
     return sum(scores) / len(scores)
 
 

@@ -33,6 +33,8 @@ class Plan:
     occupancy_resolution: int
     occupancy_period: int  # steps between updates, once the run is under way
     distortion_weight: float
+    depth_weight: float
+    fit_exposure: bool
     table_decay: float
     network_decay: float
     sampling: Sampling
@@ -125,6 +127,8 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
         occupancy_resolution=min(max(32, nearest_power), 128 if contracted and effort < 3 else 256),
         occupancy_period=round(400 * max(1, effort) ** 0.3),
         distortion_weight=distortion_weight,
+        depth_weight=0.02,
+        fit_exposure=contracted,
         table_decay=0.02 * min(1, haste) ** 2,
         network_decay=0.1,
         sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, revival=0.1),

@@ -6,11 +6,12 @@ the fused kernels need no derivative by the rays.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.flow import pixel_flow
@@ -44,6 +45,8 @@ class PoseRefiner:
     """Refines `cameras`, and keeps the rows of `pool` that rays are drawn from up to date."""
 
     def __init__(self, pool: PixelPool, cameras: Cameras, bounds: Bounds) -> None:
+        if cameras.fisheye.any():
+            raise InputError("The poses of fisheye cameras cannot be refined. Train without that.")
         self.cameras, self._pool, self._bounds = cameras, pool, bounds
         self._poses = bounds.normalize_poses(cameras.world_from_camera.detach().cpu())
         self._distance = max(1.0, float(self._poses[..., 3].norm(dim=1).median()))
@@ -57,6 +60,7 @@ class PoseRefiner:
             return
         clear = 1 - rendered.opacity
         errors = rendered.color + clear[:, None] * batch.backgrounds - batch.targets
+        errors = errors.where(batch.chances.isfinite()[:, None], 0)  # Masked pixels pull nowhere.
         distances = rendered.opacity * rendered.depth + clear * self._distance
         rays = batch.images, batch.places, batch.directions, batch.backgrounds, errors, distances
         n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._poses)
@@ -64,6 +68,17 @@ class PoseRefiner:
         if len(self._pending) == _STEPS_PER_UPDATE:
             self._update(_Rays(*map(torch.cat, zip(*self._pending, strict=True))), progress)
             self._pending = []
+
+    def state_dict(self) -> dict[str, Any]:
+        pending = {str(k): rays._asdict() for k, rays in enumerate(self._pending)}
+        return {"poses": self._poses, "pending": pending}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._move_to(state["poses"])
+        self._pending = [
+            _Rays(*(rays[name].to(self._pool.cameras.device) for name in _Rays._fields))
+            for rays in state["pending"].values()
+        ]
 
     def _update(self, rays: _Rays, progress: float) -> None:
         searched, averaged = min(1, progress / _SEARCH), max(0, progress - _SEARCH) / (1 - _SEARCH)
@@ -80,7 +95,10 @@ class PoseRefiner:
         steps = -torch.linalg.solve(hessian + ridge[:, None].expand(-1, 6).diag_embed(), gradient)
         moved = SE3.retract(self._poses, _LAST_STEP_SIZE**averaged * units * steps)
 
-        self._poses = self._gauge.fix(moved)
+        self._move_to(self._gauge.fix(moved))
+
+    def _move_to(self, poses: Tensor) -> None:
+        self._poses = poses
         self._pool.cameras[:, :12] = self._poses.flatten(1).to(self._pool.cameras)
         world_from_camera = self._bounds.denormalize_poses(self._poses)
         self.cameras = replace(self.cameras, world_from_camera=world_from_camera)

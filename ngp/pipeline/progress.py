@@ -9,7 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-__all__ = ["ProgressBar"]
+__all__ = ["ProgressBar", "say"]
 
 _BAR_INTERVAL = 0.2
 _LINE_INTERVAL = 10.0
@@ -77,8 +77,14 @@ class ProgressBar:
         if self._live:
             self._bar.update(self._task, completed=self._done, details=details, refresh=True)
         else:
-            with contextlib.suppress(OSError, ValueError):  # A closed log must not end the work.
-                print(f"{self._label} {self._done:.0%}: {details}", file=sys.stderr, flush=True)
+            say(f"{self._label} {self._done:.0%}: {details}")
+
+
+def say(line: str, *, enabled: bool = True) -> None:
+    """Print one line of progress."""
+    if enabled and sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):  # A closed log must not end the work.
+            print(line, file=sys.stderr, flush=True)
 
 
 def _clock(seconds: float) -> str:

@@ -11,6 +11,7 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.io.dataset import Dataset, load_dataset
+from ngp.io.photos import Photos
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import TrainConfig
 
@@ -23,10 +24,24 @@ __all__ = [
 ]
 
 
-def describe_run(dataset: Dataset, config: TrainConfig, seed: int) -> dict[str, Any]:
-    """The plain values for `Scene.provenance`."""
-    cameras = dataset.test.cameras
+# By EXIF orientation, the clockwise quarter turns that put a picture's top at the top.
+_QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
+
+
+def describe_run(
+    dataset: Dataset, photos: Photos, config: TrainConfig, seed: int
+) -> dict[str, Any]:
+    """The plain values for `Scene.provenance`. `photos` are the training views that loaded."""
+    cameras, train = dataset.test.cameras, dataset.train
+    orientations = {
+        tuple(pose): file.orientation
+        for pose, file in zip(_pose_rows(train.cameras), train.files, strict=True)
+    }
+    turns = [
+        _QUARTER_TURNS.get(orientations[tuple(pose)], 0) for pose in _pose_rows(photos.cameras)
+    ]
     return {
+        "quarter_turns": turns if any(turns) else 0,
         "dataset": str(dataset.source),
         "downscale": dataset.downscale,
         "holdout": dataset.holdout,
@@ -38,6 +53,10 @@ def describe_run(dataset: Dataset, config: TrainConfig, seed: int) -> dict[str, 
             if len(cameras)
         },
     }
+
+
+def _pose_rows(cameras: Cameras) -> list[list[float]]:
+    return cameras.world_from_camera.flatten(1).tolist()
 
 
 def note_given_poses(scene: Scene) -> None:

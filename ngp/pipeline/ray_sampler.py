@@ -2,6 +2,7 @@
 
 import math
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from ngp.ops.draw_rays import draw_rays
 from ngp.ops.note_errors import note_errors
 from ngp.ops.photo_loss import photo_loss
 from ngp.pipeline.framing import PATCH_SIZE, Framing, covered_patches, frame_scene
+from ngp.pipeline.pixel_layers import depth_loss, leave_out_masked, plausible_depths
 from ngp.pipeline.pose_refiner import PoseRefiner
 from ngp.pipeline.readback import Readback
 from ngp.volume import Composited, OccupancyGrid
@@ -35,7 +37,8 @@ class RaySampler:
 
     The cost of a batch does not depend on the number of photos. They are copied only if `device` is
     a GPU, and there neither `draw` nor `loss` makes the host wait. With `rough_poses`, the bounds
-    and the carving leave room for cameras that are a degree or so off.
+    and the carving leave room for cameras that are a degree or so off. Sparse `points`
+    [P, 3] help to find the bounds. Masked pixels get no weight.
 
     Attributes:
         bounds: Those given, or else those found from the photos. Rays are in their frame.
@@ -48,13 +51,16 @@ class RaySampler:
         photos: Photos,
         bounds: Bounds | None = None,
         *,
+        points: Tensor | None = None,
         seed: int = 0,
         device: torch.device | str = "cpu",
         rough_poses: bool = False,
     ) -> None:
         device = checked_device(device)
         covered = covered_patches(photos)
-        framing = Framing(bounds, None) if bounds else frame_scene(photos, covered, rough_poses)
+        framing = (
+            Framing(bounds, None) if bounds else frame_scene(photos, covered, rough_poses, points)
+        )
         self.bounds, self._empty_cells = framing.bounds, framing.empty_cells
         counts = torch.tensor([mask.numel() for mask in covered])
         n_patches = int(counts.sum())
@@ -70,6 +76,10 @@ class RaySampler:
             errors=errors.to(device),
             patch_stride=stride,
             patch_size=PATCH_SIZE,
+        )
+        self._usable, self._depths = (
+            None if layer is None else _uploaded(layer, device)
+            for layer in (photos.usable, plausible_depths(photos, self.bounds))
         )
         self._cameras = photos.cameras
         self._unread: tuple[int, Readback] | None = None  # the last batch's size and sums
@@ -102,26 +112,58 @@ class RaySampler:
         n_rays = check_integer("n_rays", n_rays, 0, 2**31 - 1)
         self._catch_up()
         seed, scale = int(self._random.integers(2**32)), 1 / (_ERROR_CAP * self._mean_error + 1e-6)
-        return draw_rays(self._pool, n_rays, seed, footprint, scale, _MIN_CHANCE)
+        batch = draw_rays(self._pool, n_rays, seed, footprint, scale, _MIN_CHANCE)
+        if self._usable is None:
+            return batch
+        return leave_out_masked(batch, self._pool, self._usable, footprint)
 
-    def loss(self, batch: RayBatch, rendered: Composited, distortion_weight: float = 0.0) -> Tensor:
-        """The Huber loss of a batch's render, plus its distortion. Also notes its errors."""
+    def loss(
+        self,
+        batch: RayBatch,
+        rendered: Composited,
+        distortion_weight: float = 0.0,
+        depth_weight: float = 0.0,
+    ) -> Tensor:
+        """The Huber loss of a batch's render, plus its distortion and depth error.
+
+        Also notes its errors.
+        """
         like = batch.targets
         color = as_input("rendered.color", rendered.color, like.shape, like)
         opacity = as_input("rendered.opacity", rendered.opacity, like.shape[:1], like)
         distortion = as_input("rendered.distortion", rendered.distortion, like.shape[:1], like)
         loss, errors = photo_loss(batch, color, opacity, distortion, _HUBER_KNEE, distortion_weight)
+        if self._usable is not None:
+            errors = errors * batch.chances.isfinite()
+        if self._depths is not None and depth_weight:
+            missed = depth_loss(batch, self._pool, self._depths, self.bounds.radius, rendered)
+            loss = loss + depth_weight * missed
         self._catch_up()
         sums = note_errors(self._pool.errors, _ERROR_RENEWAL, batch, errors)
         self._unread = errors.shape[0], Readback(sums)
         return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that the next batches depend on, besides the photos and the bounds."""
+        self._catch_up()
+        means = [self._mean_error, self._mean_square, self._n_scored]
+        return {
+            "errors": self._pool.errors,
+            "means": means,
+            "random": self._random.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._pool.errors.copy_(state["errors"])
+        self._unread, self._random.bit_generator.state = None, state["random"]
+        self._mean_error, self._mean_square, self._n_scored = state["means"]
 
     def _catch_up(self) -> None:
         if self._unread is None:
             return
         (n_rays, sums), self._unread = self._unread, None
         total, weighted_squares, total_weight = sums.get()
-        if not n_rays or not math.isfinite(total):
+        if not total_weight or not math.isfinite(total):
             return
         self._mean_error += 0.05 * (total / n_rays - self._mean_error)
         self._n_scored += 1

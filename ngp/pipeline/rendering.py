@@ -42,12 +42,16 @@ def render(
     output: str,
     background: str | Sequence[float],
     preview: bool,
+    gains: Tensor | None = None,
 ) -> Tensor:
-    """The body of `Scene.render`, which describes the arguments."""
-    check_choice("output", output, ("color", "depth", "normal"))
-    width, height = _common_size(cameras)
+    """The body of `Scene.render`, which describes the arguments. `gains` [N, 3] scale colours."""
+    check_choice("output", output, ("color", "depth", "distance", "normal"))
+    width, height = check_cameras(cameras)
     transparent = isinstance(background, str) and background == "transparent"
-    backdrop, with_geometry = _background_color(background), transparent or output != "color"
+    backdrop, with_geometry = (
+        _background_color(background),
+        transparent or output != "color" or gains is not None,
+    )
 
     quality = _PREVIEW if preview else _FULL
     shape = _shape(field, quality)
@@ -60,6 +64,11 @@ def render(
     ):
         shot = Shot(row, traced[1], traced[0], backdrop, with_geometry)
         frame, opacity, distance = render_frame(shape, *field.weights(), shot)
+        if output == "color" and gains is not None:
+            behind = (1 - opacity[..., None]) * backdrop.to(frame)
+            frame.sub_(behind).mul_(gains[index].to(frame)).clamp_max_(opacity[..., None]).add_(
+                behind
+            )
         if output != "color":
             frame = _geometry(output, cameras[index], opacity, distance, bounds.radius)
         elif transparent:
@@ -88,13 +97,16 @@ def _geometry(
     output: str, camera: Cameras, opacity: Tensor, distance: Tensor, radius: float
 ) -> Tensor:
     hit = opacity >= _SURFACE_OPACITY
+    if output == "distance":
+        return (distance * radius * hit)[..., None]
     offsets = camera.rays()[1][0].to(distance) * distance[..., None]
     if output == "normal":
         return normals_from_points(offsets, hit)
     return offsets @ camera.world_from_camera[0, :3, 2:3].to(distance) * (radius * hit[..., None])
 
 
-def _common_size(cameras: Cameras) -> tuple[int, int]:
+def check_cameras(cameras: Cameras) -> tuple[int, int]:
+    """The width and height that the cameras of one render share."""
     if not isinstance(cameras, Cameras):
         raise TypeError(f"cameras must be ngp.Cameras, got {type(cameras).__name__}")
     sizes = {(width, height) for width, height in cameras.sizes.tolist()}

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from ngp.fields import RadianceField
 from ngp.geometry import Bounds, Cameras
-from ngp.pipeline.rendering import render
+from ngp.geometry.upright import rolled, up_direction
+from ngp.pipeline.exposure import gains_at
+from ngp.pipeline.rendering import check_cameras, render
 
 __all__ = ["Scene"]
 
@@ -24,6 +26,8 @@ class Scene:
         step: Optimizer steps taken.
         seconds: Time spent training.
         provenance: Plain JSON values that say how the scene was made.
+        gains: [N, 3], each training photo's exposure and white balance as factors on the field's
+            colours, or None. A render takes after the photos near it.
     """
 
     field: RadianceField
@@ -32,6 +36,17 @@ class Scene:
     step: int = 0
     seconds: float = 0.0
     provenance: dict[str, Any] = field(default_factory=dict)
+    gains: Tensor | None = None
+
+    @property
+    def upright_cameras(self) -> Cameras:
+        """`cameras`, rolled so that photos which are stored sideways would be upright."""
+        return rolled(self.cameras, self.provenance.get("quarter_turns", 0))
+
+    @property
+    def up(self) -> Tensor:
+        """The unit vector [3] that points up, in the dataset's frame."""
+        return up_direction(self.upright_cameras)
 
     def render(
         self,
@@ -47,9 +62,13 @@ class Scene:
 
         Args:
             output: "color" for sRGB in [0, 1]; "depth" (C = 1) for the distance along the viewing
-                axis, in the dataset's units; or "normal" for unit vectors in the dataset's frame.
-                The last two are 0 where there is no surface.
+                axis, or "distance" for that along the ray, in the dataset's units; or "normal" for
+                unit vectors in the dataset's frame. All but colour are 0 where there is no surface.
             background: "white", "black", three numbers, or "transparent" for straight RGBA.
             preview: Give up some quality for speed.
         """
-        return render(self.field, self.bounds, cameras, output, background, preview)
+        check_cameras(cameras)
+        gains = (
+            None if self.gains is None else gains_at(cameras, self.cameras, self.gains, self.bounds)
+        )
+        return render(self.field, self.bounds, cameras, output, background, preview, gains)

@@ -1,4 +1,4 @@
-"""A scene as named tensors and JSON values: the content of checkpoint format 1."""
+"""A scene as named tensors and JSON values: the content of a checkpoint."""
 
 from dataclasses import asdict
 from typing import Any
@@ -13,7 +13,8 @@ from ngp.nn import FusedMLP, HashGrid
 from ngp.pipeline.scene import Scene
 
 _PARTS = ("grid", "sample_mlp", "ray_mlp")
-_CAMERA_TENSORS = ("world_from_camera", "intrinsics", "sizes", "distortion")
+_CAMERA_TENSORS = ("world_from_camera", "intrinsics", "sizes", "distortion", "fisheye")
+_PLACEHOLDER = FieldConfig(n_levels=1, log2_table_size=4)  # Its parts give way to the stored ones.
 
 
 def to_state(scene: Scene) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -28,6 +29,8 @@ def to_state(scene: Scene) -> tuple[dict[str, Tensor], dict[str, Any]]:
         "occupancy.forbidden": _packed(field.occupancy.forbidden),
         **{f"cameras.{name}": getattr(scene.cameras, name) for name in _CAMERA_TENSORS},
     }
+    if scene.gains is not None:
+        tensors["gains"] = scene.gains
     header = {
         "field": asdict(field.config),
         # A user may have replaced a part by one that the config does not describe.
@@ -49,13 +52,14 @@ def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch
     """The inverse of `to_state`."""
     side = header["occupancy_resolution"]
     field = RadianceField(
-        FieldConfig(**header["field"]),
+        _PLACEHOLDER,
         contracted=header["contracted"],
         occupancy_resolution=side,
         step=header["march_step"],
         near=header["near"],
         generator=torch.Generator(),
     )
+    field.config = FieldConfig(**header["field"])
     field.grid = _grid(header["grid"], tensors["grid.table"].dtype)
     field.sample_mlp = _mlp(header["sample_mlp"], tensors["sample_mlp.weights"].dtype)
     field.ray_mlp = _mlp(header["ray_mlp"], tensors["ray_mlp.weights"].dtype)
@@ -66,10 +70,17 @@ def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch
     return Scene(
         field,
         Bounds(header["center"], header["radius"], header["contracted"]),
-        Cameras(*(tensors[f"cameras.{name}"] for name in _CAMERA_TENSORS)),
+        Cameras(
+            **{
+                name.removeprefix("cameras."): x
+                for name, x in tensors.items()
+                if name.startswith("cameras.")
+            }
+        ),
         int(header["step"]),
         float(header["seconds"]),
         dict(header["provenance"]),
+        tensors.get("gains"),
     )
 
 

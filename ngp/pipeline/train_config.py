@@ -51,6 +51,9 @@ class TrainConfig:
         occupancy_resolution: 32, 64, ... 512. The grid is refined up to this, as long as its
             cells stay larger than half a step.
         distortion_weight: Of the loss that pulls each ray's weight into one surface.
+        depth_weight: Of the loss that holds rays to the dataset's depth maps, if it has any.
+        fit_exposure: Learn each photo's exposure and white balance. By default this is done unless
+            the scene is a cut-out object.
     """
 
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -59,16 +62,17 @@ class TrainConfig:
     march_steps: int | None = None
     occupancy_resolution: int | None = None
     distortion_weight: float | None = None
+    depth_weight: float | None = None
+    fit_exposure: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, ModelConfig):
             raise TypeError(f"model must be ngp.ModelConfig, got {type(self.model).__name__}")
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"learning_rate must be positive, got {self.learning_rate}")
-        if self.distortion_weight is not None and not 0 <= self.distortion_weight < math.inf:
-            raise InputError(
-                f"distortion_weight must not be negative, got {self.distortion_weight}"
-            )
+        for name in ("distortion_weight", "depth_weight"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
         if self.batch_size is not None:
             check_integer("batch_size", self.batch_size, 256, 2**24)
         if self.march_steps is not None:

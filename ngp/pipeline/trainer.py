@@ -2,56 +2,79 @@
 
 import math
 import time
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ngp.errors import InputError, TrainingError
 from ngp.fields import RadianceField
+from ngp.geometry import Bounds
 from ngp.io.photos import Photos
 from ngp.native.abi import TAPE_TILE
 from ngp.nn import SparseAdam
 from ngp.ops.backend import checked_device
+from ngp.pipeline.exposure import ExposureFit
 from ngp.pipeline.framing import n_pixels_across
 from ngp.pipeline.plan import effort_of, fit_to_device, make_plan
 from ngp.pipeline.provenance import note_given_poses
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.readback import Readback
 from ngp.pipeline.scene import Scene
-from ngp.pipeline.train_config import TrainConfig
+from ngp.pipeline.train_config import ModelConfig, TrainConfig
 
 __all__ = ["Trainer"]
 
 _NETWORK_RATE = 0.25  # as a part of the table's
 _NEAR = 0.3  # in an unbounded scene, where haze before a lens could explain its photo alone
 _MAX_BAD_STEPS = 20
+_MAX_EMPTY_STEPS = 500  # long enough for an update of the occupancy grid to find something
+
+
+@dataclass
+class _Tally:
+    """The counts and running means that a step hands to the next."""
+
+    effort: float
+    n_samples: int = 0
+    n_rays: int = 0
+    samples_per_ray: float = 32.0
+    next_update: int = 32
+    n_bad_steps: int = 0
+    n_empty_steps: int = 0
+    maturity: float = 0.0  # the most progress so far: a larger budget must not undo any detail
 
 
 class Trainer:
     """Fits a scene to photos: `while not trainer.done: trainer.step()`.
 
     Args:
+        points: [P, 3] sparse points in the dataset's frame, which tell where the scene is.
         seconds: The time budget, counted only inside the constructor and `step`.
         steps: The step budget. Given both, the first one reached ends the run.
         device: "cpu", "cuda" or "cuda:N". A GPU takes open settings from the preset "gpu".
         refine_poses: Move the cameras too. `scene.cameras` follows them.
+        state: From `state_dict` of a trainer of the same photos, to go on where that one stood.
+            Its settings stay, and the budget counts what it has spent.
 
     Attributes:
         scene: The live scene, which may be rendered or saved between steps.
         config: The settings in use, with none left open.
-        n_samples: How many samples have been trained.
     """
 
     def __init__(
         self,
         photos: Photos,
         *,
+        points: Tensor | None = None,
         seconds: float | None = None,
         steps: int | None = None,
         config: TrainConfig | None = None,
         seed: int = 0,
         device: torch.device | str = "cpu",
         refine_poses: bool = False,
+        state: dict[str, Any] | None = None,
     ) -> None:
         device = checked_device(device)
         config, n_cores = fit_to_device(config or TrainConfig(), device)
@@ -62,12 +85,19 @@ class Trainer:
             raise InputError(
                 f"seconds or steps must be a positive limit, got {seconds} and {steps}"
             )
-        effort = effort_of(self._max_seconds, self._max_steps, n_cores)
+        self._tally, bounds = _Tally(effort_of(self._max_seconds, self._max_steps, n_cores)), None
+        if state:
+            self._tally, bounds = _Tally(**state["tally"]), Bounds(**state["bounds"])
+            config = TrainConfig(
+                **state["config"] | {"model": ModelConfig(**state["config"]["model"])}
+            )
 
-        self._sampler = RaySampler(photos, seed=seed, device=device, rough_poses=refine_poses)
+        self._sampler = RaySampler(
+            photos, bounds, points=points, seed=seed, device=device, rough_poses=refine_poses
+        )
         bounds = self._sampler.bounds
         detail = n_pixels_across(photos.cameras, bounds)
-        self._plan = make_plan(config, effort, detail, bounds.contracted)
+        self._plan = make_plan(config, self._tally.effort, detail, bounds.contracted)
         self.config = self._plan.as_config()
         field = RadianceField(
             self._plan.model,
@@ -89,14 +119,19 @@ class Trainer:
         self._refiner = self._sampler.pose_refiner() if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
-        self.n_samples = 0
+        self._exposure = ExposureFit(len(photos), device) if self._plan.fit_exposure else None
         self._seed = seed
-        self._n_rays = 0
-        self._samples_per_ray = 32.0
-        self._next_update = 32
-        self._n_bad_steps = 0
-        self._follow_plan()
-        self.scene.seconds = time.perf_counter() - began
+        if state:
+            self._restore(state)
+        else:
+            self._follow_plan()
+            self.scene.seconds = time.perf_counter() - began
+        self._publish()
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples have been trained."""
+        return self._tally.n_samples
 
     @property
     def n_steps(self) -> int:
@@ -125,20 +160,25 @@ class Trainer:
         """Train on one batch.
 
         Raises:
-            TrainingError: The loss has not been finite for many steps. Those were skipped.
+            TrainingError: The loss has not been finite for many steps, which were skipped; or for
+                long no ray has met anything.
         """
         began = time.perf_counter()
-        field, plan = self.scene.field, self._plan
+        field, plan, tally = self.scene.field, self._plan, self._tally
         self._follow_plan()
-        n_tiles = plan.batch_size_at(self.progress) / max(2, self._samples_per_ray) / TAPE_TILE
+        n_tiles = plan.batch_size_at(tally.maturity) / max(2, tally.samples_per_ray) / TAPE_TILE
         n_rays = TAPE_TILE * (int(n_tiles) + 1)
-        self._n_rays += n_rays
-        footprint = plan.footprint_at(self._sampler.n_pixels / self._n_rays)
+        tally.n_rays += n_rays
+        footprint = plan.footprint_at(self._sampler.n_pixels / tally.n_rays)
         batch = self._sampler.draw(n_rays, footprint=footprint)
         rendered = field(
             batch.origins, batch.directions, jitter=batch.jitter, sampling=plan.sampling
         )
-        loss = self._sampler.loss(batch, rendered, plan.distortion_weight_at(self.n_steps))
+        if self._exposure is not None:
+            batch = self._exposure.correct(batch, rendered, self.n_steps, tally.maturity)
+        loss = self._sampler.loss(
+            batch, rendered, plan.distortion_weight_at(self.n_steps), plan.depth_weight
+        )
         loss_value = Readback(loss)
         # Not backward(): it would alias the factored gradient, and that makes torch import all of
         # torch.distributed, which takes half a second.
@@ -152,40 +192,80 @@ class Trainer:
             for tensor in weights:
                 tensor.grad = None
             if self._refiner is not None:
-                self._refiner.observe(batch, rendered, self.n_steps, self.progress)
-                self.scene.cameras = self._refiner.cameras
+                self._refiner.observe(batch, rendered, self.n_steps, tally.maturity)
 
+        self._publish()
         self.scene.step += 1
-        if self.n_steps == self._next_update:
+        if self.n_steps == tally.next_update:
             self._update_occupancy()
         self.scene.seconds += time.perf_counter() - began
 
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors, which are not copied, and plain values: all that the next steps depend on."""
+        weights = enumerate(self.scene.field.weights())
+        return {
+            "config": asdict(self.config),
+            "bounds": asdict(self.scene.bounds),
+            "tally": asdict(self._tally),
+            "spent": [self.n_steps, self.seconds],
+            "optimizer": {str(k): dict(self._optimizer.state[tensor]) for k, tensor in weights},
+            **{name: part.state_dict() for name, part in self._parts().items()},
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.scene.step, self.scene.seconds = state["spent"]
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        moments = {int(k): entry for k, entry in state["optimizer"].items() if entry}
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"field": self.scene.field, "sampler": self._sampler}
+        optional = {"refiner": self._refiner, "exposure": self._exposure}
+        return parts | {name: part for name, part in optional.items() if part is not None}
+
+    def _publish(self) -> None:
+        if self._refiner is not None:
+            self.scene.cameras = self._refiner.cameras
+        if self._exposure is not None:
+            self.scene.gains = self._exposure.gains
+
     def _follow_plan(self) -> None:
         field, step, progress = self.scene.field, self.n_steps, self.progress
-        field.step = self._plan.march_step_at(step, progress)
-        field.grid.n_active_levels = self._plan.n_levels_at(progress)
+        maturity = self._tally.maturity = max(self._tally.maturity, progress)
+        field.step = self._plan.march_step_at(step, maturity)
+        field.grid.n_active_levels = self._plan.n_levels_at(maturity)
         table_group, network_group = self._optimizer.param_groups
         table_group["lr"] = self._plan.rate_at(step, progress)
         network_group["lr"] = _NETWORK_RATE * table_group["lr"]
 
     def _count_samples(self, n_rays: int) -> None:
         # The twins' dense gradient does not tell, so there the batch keeps its rays.
-        if (n_samples := self.scene.field.grid.n_gradient_points) is not None:
-            self.n_samples += n_samples
-            self._samples_per_ray += 0.2 * (n_samples / n_rays - self._samples_per_ray)
+        tally, n_samples = self._tally, self.scene.field.grid.n_gradient_points
+        if n_samples is None:
+            return
+        tally.n_samples += n_samples
+        tally.samples_per_ray += 0.2 * (n_samples / n_rays - tally.samples_per_ray)
+        tally.n_empty_steps = 0 if n_samples else tally.n_empty_steps + 1
+        if tally.n_empty_steps >= min(_MAX_EMPTY_STEPS, max(20, self._max_steps / 2)):
+            raise TrainingError(
+                f"No ray has met the scene for {tally.n_empty_steps} steps. Check that the photos "
+                "show something, and that the poses face it."
+            )
 
     def _is_finite(self, loss: float) -> bool:
-        self._n_bad_steps = 0 if math.isfinite(loss) else self._n_bad_steps + 1
-        if self._n_bad_steps >= _MAX_BAD_STEPS:
+        self._tally.n_bad_steps = 0 if math.isfinite(loss) else self._tally.n_bad_steps + 1
+        if self._tally.n_bad_steps >= _MAX_BAD_STEPS:
             raise TrainingError(
                 f"The loss has not been finite since step {self.n_steps + 1 - _MAX_BAD_STEPS}. "
                 f"Train again with a learning_rate below {self._plan.learning_rate:.3g}."
             )
-        return self._n_bad_steps == 0
+        return self._tally.n_bad_steps == 0
 
     def _update_occupancy(self) -> None:
         field, grid = self.scene.field, self.scene.field.occupancy
-        if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, self.progress):
+        maturity = max(self._tally.maturity, self.progress)
+        if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, maturity):
             grid.subdivide()
         # A surface that fills little of a large cell escapes many probes, so those empty slowly.
         fine = grid.resolution > 128
@@ -193,8 +273,8 @@ class Trainer:
             field.density,
             threshold=self._plan.threshold_at(self.n_steps),
             decay=0.35 if fine else 0.7,
-            margin=int(not grid.contracted and self.progress < 0.2),
+            margin=int(not grid.contracted and maturity < 0.2),
             explore=1 / 256 if fine else 1 / 32,
             seed=self._seed * 1_000_003 + self.n_steps,
         )
-        self._next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))
+        self._tally.next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))

@@ -1,0 +1,51 @@
+"""Which way is up, for a scene and for its photos."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ngp.geometry.cameras import Cameras
+
+__all__ = ["rolled", "up_direction"]
+
+
+def up_direction(cameras: Cameras) -> Tensor:
+    """The unit vector [3] that points up, from the habit of holding a camera level.
+
+    It is the direction most nearly perpendicular to all the images' x axes. Where those are
+    parallel and leave it open, the images' own mean up decides.
+    """
+    right, up = cameras.world_from_camera[:, :3, 0], -cameras.world_from_camera[:, :3, 1]
+    prior = up.mean(0) + 1e-3 * up[0]  # The first camera breaks the tie if the mean vanishes.
+    scatter = right.T @ right / len(cameras) + 3e-3 * torch.eye(3, dtype=torch.float64)
+    return normalize(torch.linalg.solve(scatter, prior), dim=0)
+
+
+def rolled(cameras: Cameras, quarter_turns: int | Sequence[int]) -> Cameras:
+    """The cameras whose pictures are these ones', turned clockwise by 0 to 3 quarters each."""
+    turns = torch.as_tensor(quarter_turns).expand(len(cameras))
+    for turn in range(int(turns.max()) if len(cameras) else 0):
+        poses, intrinsics, sizes, lens = (
+            x.clone()
+            for x in (
+                cameras.world_from_camera,
+                cameras.intrinsics,
+                cameras.sizes,
+                cameras.distortion,
+            )
+        )
+        # What was up is now to the right, and what was to the right is down.
+        now = turns > turn
+        right, down = poses[now, :, 0], poses[now, :, 1]
+        poses[now, :, 0], poses[now, :, 1] = -down, right
+        fx, fy, cx, cy = intrinsics[now].T
+        intrinsics[now] = torch.stack([fy, fx, sizes[now, 1] - cy, cx], dim=1)
+        sizes[now] = sizes[now].flip(1)
+        lens[now, 4], lens[now, 5] = lens[now, 5], -lens[now, 4]
+        cameras = replace(
+            cameras, world_from_camera=poses, intrinsics=intrinsics, sizes=sizes, distortion=lens
+        )
+    return cameras

@@ -1,0 +1,40 @@
+"""Ctrl-C and SIGTERM, put off until a step and a save are done."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+__all__ = ["Terminated", "deferred_interrupts"]
+
+_DEFAULTS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, as a scheduler sends it, ended the work."""
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[list[type[KeyboardInterrupt]]]:
+    """Yields a list, to which the first signal adds the exception that the caller should raise.
+
+    A second one has its usual effect at once. Handlers that the caller has installed stay in place.
+    """
+    pending: list[type[KeyboardInterrupt]] = []
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    ours = [n for n in _DEFAULTS if on_main_thread and signal.getsignal(n) is _DEFAULTS[n]]
+
+    def restore() -> None:
+        for number in ours:
+            signal.signal(number, _DEFAULTS[number])
+
+    def defer(number: int, _: object) -> None:
+        restore()
+        pending.append(Terminated if number == signal.SIGTERM else KeyboardInterrupt)
+
+    for number in ours:
+        signal.signal(number, defer)
+    try:
+        yield pending
+    finally:
+        restore()

@@ -1,0 +1,93 @@
+"""What an interrupted run needs to go on, and the check that it is still the same run."""
+
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from ngp.errors import InputError
+from ngp.io.photos import Photos
+from ngp.pipeline.tensor_file import TensorFormat
+from ngp.pipeline.train_config import TrainConfig
+
+__all__ = [
+    "STATE_NAME",
+    "State",
+    "check_same",
+    "flat_settings",
+    "load_state",
+    "photo_marks",
+    "save_state",
+]
+
+STATE_NAME = "resume.safetensors"
+
+State = dict[str, Any]  # of tensors, JSON values, and more such dictionaries
+
+_FORMAT = TensorFormat("fused-ngp-training", 1, "state", "training state")
+_PIXEL_STRIDE = 61
+
+
+def save_state(state: State, file: Path) -> None:
+    tensors: dict[str, Tensor] = {}
+
+    def without_tensors(node: State, prefix: str) -> State:
+        tensors.update({prefix + key: x for key, x in node.items() if isinstance(x, Tensor)})
+        return {
+            key: without_tensors(x, f"{prefix}{key}/") if isinstance(x, dict) else x
+            for key, x in node.items()
+            if not isinstance(x, Tensor)
+        }
+
+    header = without_tensors(state, "")
+    _FORMAT.write(file, tensors, header)
+
+
+def load_state(file: Path) -> State:
+    tensors, state, _ = _FORMAT.read(file)
+    for name, tensor in tensors.items():
+        *parents, key = name.split("/")
+        node = state
+        for parent in parents:
+            node = node[parent]
+        node[key] = tensor
+    return state
+
+
+def photo_marks(photos: Photos) -> dict[str, Any]:
+    """Enough of the training data to notice that it has changed."""
+    cameras = photos.cameras
+    layers = [layer for layer in (photos.pixels, photos.usable, photos.depths) if layer is not None]
+    return {
+        "number of photos": len(photos),
+        "checksum of the cameras": _checksum([cameras.centers, cameras.intrinsics, cameras.sizes]),
+        "checksum of the pixels": _checksum([layer[::_PIXEL_STRIDE] for layer in layers]),
+    }
+
+
+def flat_settings(config: TrainConfig) -> dict[str, Any]:
+    settings = asdict(config)
+    return {f"model.{key}": value for key, value in settings.pop("model").items()} | settings
+
+
+def check_same(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> None:
+    """Refuse to resume if a `given` value, other than None, differs from the `stored` one."""
+    changes = [
+        f"{key} was {stored.get(key)} and is now {value}"
+        for key, value in given.items()
+        if value is not None and value != stored.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"Cannot resume {folder}: {'; '.join(changes)}. Give the same data and settings, or "
+            "start another run."
+        )
+
+
+def _checksum(tensors: list[Tensor]) -> str:
+    crc = 0
+    for tensor in tensors:
+        crc = zlib.crc32(tensor.detach().contiguous().numpy().data, crc)
+    return f"{crc:08x}"

@@ -1,0 +1,89 @@
+"""From a capture to upright JPEG files that COLMAP and training both read."""
+
+import math
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from ngp.io.image_formats import BrokenImageError, open_image
+from ngp.io.images import box_filter, decode_image
+from ngp.io.video_frames import choose_frames, read_frames
+
+__all__ = ["Still", "stills_from_photos", "stills_from_video"]
+
+_PHOTO_SIDE, _VIDEO_SIDE = 4096, 2048
+_FILM_DIAGONAL = math.hypot(36, 24)  # in millimetres
+
+
+@dataclass(frozen=True)
+class Still:
+    """A picture for pose estimation.
+
+    Attributes:
+        origin: The photo's name or the frame's number, for messages.
+        name: Its file in the scene's image folder.
+        camera: Equal for pictures that were taken with one lens at one size.
+        focal: In pixels, if the photo tells.
+        damage: Why there is no file, if so.
+    """
+
+    origin: str
+    name: str = ""
+    size: tuple[int, int] = (0, 0)
+    camera: tuple[str, ...] = ()
+    focal: float | None = None
+    damage: str | None = None
+
+
+def stills_from_video(video: Path, folder: Path) -> Iterator[Still]:
+    numbers = choose_frames(video)
+    for number, frame in zip(numbers, read_frames(video, numbers, _VIDEO_SIDE), strict=False):
+        name = f"frame_{number:06}.jpg"
+        _save(frame, folder / name)
+        yield Still(f"frame {number}", name, frame.size)
+
+
+def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterator[Still]:
+    taken: set[str] = set()
+    for photo in photos:
+        origin = photo.relative_to(source)
+        # COLMAP's lists of pairs are split at spaces, and take "#" for a comment.
+        stem = re.sub(r"[^\w.-]", "_", origin.with_suffix("").as_posix().removeprefix("images/"))
+        while stem.casefold() in taken:
+            stem += "_"
+        taken.add(stem.casefold())
+        try:
+            yield _convert(photo, origin.as_posix(), folder / f"{stem}.jpg")
+        except BrokenImageError as error:
+            yield Still(origin.as_posix(), damage=error.cause)
+
+
+def _convert(photo: Path, origin: str, target: Path) -> Still:
+    image, tag = decode_image(photo, upright=True), ExifTags.Base
+    with open_image(photo) as (stored, _):
+        exif = stored.getexif()
+        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        is_plain = (stored.format, stored.mode, tags.get(tag.Orientation, 1)) == ("JPEG", "RGB", 1)
+    factor = min(math.ceil(max(image.size) / _PHOTO_SIDE), min(image.size))
+    image = box_filter(image, factor)
+    if is_plain and factor == 1:
+        shutil.copyfile(photo, target)
+    else:
+        is_opaque = image.mode == "RGB" or image.getchannel("A").getextrema()[0] == 255
+        target = target if is_opaque else target.with_suffix(".png")
+        _save(image.convert("RGB") if is_opaque else image, target)
+
+    millimetres = tags.get(tag.FocalLengthIn35mmFilm)
+    known = isinstance(millimetres, int) and millimetres > 0
+    focal = millimetres / _FILM_DIAGONAL * math.hypot(*image.size) if known else None
+    camera = tuple(str(tags.get(key)) for key in (tag.Make, tag.Model, tag.FocalLength))
+    return Still(origin, target.name, image.size, (*camera, str(millimetres)), focal)
+
+
+def _save(image: Image.Image, target: Path) -> None:
+    image.info = {}  # An orientation must not be applied twice.
+    image.save(target, quality=95, subsampling=0)
