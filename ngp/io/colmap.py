@@ -1,5 +1,6 @@
 """A COLMAP project, restated as the content of a transforms.json."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,9 @@ def find_models(scene: Path) -> list[Path]:
     for place in (scene / name for name in _MODEL_PLACES):
         if _file(place, "cameras"):
             return [place]
-        if exists(place) and place.is_dir() and (place != scene or scene.name == "sparse"):
-            if models := [entry for entry in list_folder(place) if _file(entry, "cameras")]:
-                return models
+        is_sparse = os.path.isdir(place) and (place != scene or scene.name == "sparse")
+        if is_sparse and (models := [x for x in list_folder(place) if _file(x, "cameras")]):
+            return models
     return []
 
 

@@ -74,12 +74,11 @@ def open_image(path: Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     too_large = f"{path} is over the limit of {MAX_SIDE} pixels a side or 512 MP. Reduce it."
     try:
-        with path.open("rb") as file:
-            with Image.open(file, formats=_decoders(path, file.read(32))) as image:
-                if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
-                    raise InputError(too_large)
-                _check_samples(path, image)
-                yield image, file
+        with path.open("rb") as file, Image.open(file, "r", _decoders(path, file)) as image:
+            if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            _check_samples(path, image)
+            yield image, file
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -93,8 +92,9 @@ def open_image(path: Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
         raise BrokenImageError(path, getattr(error, "strerror", None) or str(error)) from error
 
 
-def _decoders(path: Path, start: bytes) -> list[str]:
-    """Pillow's names for the formats that a file with this `start` may have."""
+def _decoders(path: Path, file: BinaryIO) -> list[str]:
+    """Pillow's names for the formats that the file may have, going by its start."""
+    start = file.read(32)
     if not start:
         raise BrokenImageError(path, "the file is empty")
     if start.startswith(b"version https://git-lfs"):

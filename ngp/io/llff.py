@@ -61,7 +61,7 @@ def _fill_views(
 ) -> NDArray[np.float64]:
     """Points that stand in for the sparse ones, of which only each view's depth range is stored.
 
-    They are spread evenly over the picture and over inverse depth, as a scene's surfaces tend to be.
+    They are spread evenly over the picture and over inverse depth, as surfaces tend to be.
     """
     x, y, share = np.random.default_rng(0).random((3, N_POINTS_KEPT))
     views = np.arange(N_POINTS_KEPT) % len(poses)

@@ -15,7 +15,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def check_fits(what: str, n_bytes: int, downscale: int) -> None:
-    """Refuse photos that take `n_bytes` at this `downscale`, before the system kills us for them."""
+    """Refuse photos that take `n_bytes` at this `downscale`, if that is over the budget."""
     if n_bytes > (budget := _budget()):
         enough = math.ceil(downscale * math.sqrt(n_bytes / budget))
         raise InputError(

@@ -1,4 +1,4 @@
-"""Finding the masks, alpha and depth map of a transforms.json frame, and fitting them to its image."""
+"""Finding the masks, alpha and depth map of a frame, and fitting them to its image."""
 
 import reprlib
 from collections.abc import Callable

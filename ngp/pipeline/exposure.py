@@ -37,7 +37,7 @@ class ExposureFit:
     def correct(
         self, batch: RayBatch, rendered: Composited, step: int, progress: float
     ) -> RayBatch:
-        """The batch with targets that the render misses by as much as, exposed, it misses theirs."""
+        """Shift the batch's targets, so that each error is that of the render with its gains."""
         if step < _FIRST_STEP:
             return batch
         exposed = rendered.color.mul(self.gains[batch.images]).clamp_max_(1)

@@ -32,7 +32,7 @@ class Framing(NamedTuple):
 
 
 def covered_patches(photos: Photos) -> list[Tensor]:
-    """For each photo, [rows, columns] bool: the patches that are not seen to be wholly transparent."""
+    """For each photo, [rows, columns] bool: the patches that may hold something."""
     masks = []
     for index in range(len(photos)):
         # Read as little-endian words, pixels are ordered by their alpha.

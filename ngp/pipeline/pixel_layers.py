@@ -30,7 +30,7 @@ def leave_out_masked(batch: RayBatch, pool: PixelPool, usable: Tensor, footprint
 def depth_loss(
     batch: RayBatch, pool: PixelPool, depths: Tensor, radius: float, rendered: Composited
 ) -> Tensor:
-    """How far, relatively, rays end from the `depths` [P] that are known, in the dataset's units."""
+    """How far, relatively, rays end from the known `depths` [P], given in the dataset's units."""
     known = depths[_pixel_indices(batch, pool, batch.places[:, None])[:, 0]] / radius
     axes = pool.cameras[batch.images][:, 2:12:4]
     counts = (known > 0) & batch.chances.isfinite()

@@ -33,6 +33,7 @@ class Plan:
     occupancy_resolution: int
     occupancy_period: int  # steps between updates, once the run is under way
     distortion_weight: float
+    nearness_weight: float
     depth_weight: float
     fit_exposure: bool
     table_decay: float
@@ -76,6 +77,10 @@ class Plan:
     def distortion_weight_at(self, step: int) -> float:
         """The distortion loss waits for some structure: on the first fog it would build walls."""
         return self.distortion_weight * min(1, step / 300)
+
+    def nearness_weight_at(self, progress: float) -> float:
+        """Floaters form early. Later, what is really close to a camera must get its say."""
+        return self.nearness_weight * max(0.25, 1 - progress / 0.8)
 
     def threshold_at(self, step: int) -> float:
         """What is pruned stops learning, so pruning starts gently."""
@@ -127,6 +132,7 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
         occupancy_resolution=min(max(32, nearest_power), 128 if contracted and effort < 3 else 256),
         occupancy_period=round(400 * max(1, effort) ** 0.3),
         distortion_weight=distortion_weight,
+        nearness_weight=0.03 if contracted else 0.0,
         depth_weight=0.02,
         fit_exposure=contracted,
         table_decay=0.02 * min(1, haste) ** 2,

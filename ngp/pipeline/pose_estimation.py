@@ -84,7 +84,8 @@ def estimate_poses(
                 _install(work, report, mark)
             except OSError as error:
                 raise InputError(
-                    f"Cannot write {folder}: {error.strerror or error}. Choose a place with free space."
+                    f"Cannot write {folder}: {error.strerror or error}. Make room, or choose "
+                    "another folder."
                 ) from error
             finally:
                 shutil.rmtree(work, ignore_errors=True)
@@ -159,7 +160,7 @@ def _estimate(source: Path, files: list[Path], work: Path, progress: bool) -> Po
     if len(whole) < _FEWEST_PLACED:
         damaged = "".join(f" {name}: {cause}." for name, cause in list(unplaced.items())[:3])
         raise InputError(
-            f"{source} has {len(whole)} readable pictures, and poses need {_FEWEST_PLACED}.{damaged}"
+            f"{source} has {len(whole)} readable pictures; poses need {_FEWEST_PLACED}.{damaged}"
         )
     reasons = reconstruct(whole, work, is_sequence=is_sequence, progress=progress)
     unplaced |= {still.origin: reasons[still.name] for still in whole if still.name in reasons}

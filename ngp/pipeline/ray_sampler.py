@@ -58,6 +58,8 @@ class RaySampler:
     ) -> None:
         device = checked_device(device)
         covered = covered_patches(photos)
+        if not any(mask.any() for mask in covered):
+            raise InputError("Every training photo is wholly transparent. Check their alpha.")
         framing = (
             Framing(bounds, None) if bounds else frame_scene(photos, covered, rough_poses, points)
         )

@@ -70,7 +70,8 @@ def _check_free(folder: Path, resume: bool) -> None:
         )
     if os.path.lexists(folder / PREVIEW_NAME):
         raise InputError(
-            f"Training would replace {folder / PREVIEW_NAME}. Choose another folder, or allow it {allow}"
+            f"Training would replace {folder / PREVIEW_NAME}. Choose another folder, or allow it "
+            f"{allow}"
         )
 
 

@@ -51,6 +51,7 @@ class TrainConfig:
         occupancy_resolution: 32, 64, ... 512. The grid is refined up to this, as long as its
             cells stay larger than half a step.
         distortion_weight: Of the loss that pulls each ray's weight into one surface.
+        nearness_weight: Of the loss against floaters, on rays that end close to their camera.
         depth_weight: Of the loss that holds rays to the dataset's depth maps, if it has any.
         fit_exposure: Learn each photo's exposure and white balance. By default this is done unless
             the scene is a cut-out object.
@@ -62,6 +63,7 @@ class TrainConfig:
     march_steps: int | None = None
     occupancy_resolution: int | None = None
     distortion_weight: float | None = None
+    nearness_weight: float | None = None
     depth_weight: float | None = None
     fit_exposure: bool | None = None
 
@@ -70,7 +72,7 @@ class TrainConfig:
             raise TypeError(f"model must be ngp.ModelConfig, got {type(self.model).__name__}")
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise InputError(f"learning_rate must be positive, got {self.learning_rate}")
-        for name in ("distortion_weight", "depth_weight"):
+        for name in ("distortion_weight", "nearness_weight", "depth_weight"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise InputError(f"{name} must not be negative, got {getattr(self, name)}")
         if self.batch_size is not None:
@@ -79,6 +81,11 @@ class TrainConfig:
             check_integer("march_steps", self.march_steps, 8, 8192)
         if self.occupancy_resolution is not None:
             check_choice("occupancy_resolution", self.occupancy_resolution, (32, 64, 128, 256, 512))
+
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any]) -> "TrainConfig":
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**settings | {"model": ModelConfig(**settings["model"])})
 
 
 def given_settings(config: TrainConfig | ModelConfig) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ngp.errors import InputError, TrainingError
+from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry import Bounds
 from ngp.io.photos import Photos
@@ -17,33 +17,18 @@ from ngp.nn import SparseAdam
 from ngp.ops.backend import checked_device
 from ngp.pipeline.exposure import ExposureFit
 from ngp.pipeline.framing import n_pixels_across
+from ngp.pipeline.free_space import NEAR, FreeSpace
 from ngp.pipeline.plan import effort_of, fit_to_device, make_plan
 from ngp.pipeline.provenance import note_given_poses
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.readback import Readback
 from ngp.pipeline.scene import Scene
-from ngp.pipeline.train_config import ModelConfig, TrainConfig
+from ngp.pipeline.tally import Tally
+from ngp.pipeline.train_config import TrainConfig
 
 __all__ = ["Trainer"]
 
 _NETWORK_RATE = 0.25  # as a part of the table's
-_NEAR = 0.3  # in an unbounded scene, where haze before a lens could explain its photo alone
-_MAX_BAD_STEPS = 20
-_MAX_EMPTY_STEPS = 500  # long enough for an update of the occupancy grid to find something
-
-
-@dataclass
-class _Tally:
-    """The counts and running means that a step hands to the next."""
-
-    effort: float
-    n_samples: int = 0
-    n_rays: int = 0
-    samples_per_ray: float = 32.0
-    next_update: int = 32
-    n_bad_steps: int = 0
-    n_empty_steps: int = 0
-    maturity: float = 0.0  # the most progress so far: a larger budget must not undo any detail
 
 
 class Trainer:
@@ -85,12 +70,10 @@ class Trainer:
             raise InputError(
                 f"seconds or steps must be a positive limit, got {seconds} and {steps}"
             )
-        self._tally, bounds = _Tally(effort_of(self._max_seconds, self._max_steps, n_cores)), None
+        self._tally, bounds = Tally(effort_of(self._max_seconds, self._max_steps, n_cores)), None
         if state:
-            self._tally, bounds = _Tally(**state["tally"]), Bounds(**state["bounds"])
-            config = TrainConfig(
-                **state["config"] | {"model": ModelConfig(**state["config"]["model"])}
-            )
+            self._tally, bounds = Tally(**state["tally"]), Bounds(**state["bounds"])
+            config = TrainConfig.from_dict(state["config"])
 
         self._sampler = RaySampler(
             photos, bounds, points=points, seed=seed, device=device, rough_poses=refine_poses
@@ -103,10 +86,13 @@ class Trainer:
             self._plan.model,
             contracted=bounds.contracted,
             occupancy_resolution=min(64, self._plan.occupancy_resolution),
-            near=_NEAR if bounds.contracted else 0.0,
+            near=NEAR if bounds.contracted else 0.0,
             generator=torch.Generator().manual_seed(seed),
         ).to(device)
         self._sampler.carve(field.occupancy)
+        self._free_space = FreeSpace(photos.cameras, bounds, device)
+        if bounds.contracted:
+            self._free_space.carve(field.occupancy, points)
         table, *networks = field.weights()
         # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
         groups: list[dict[str, Any]] = [
@@ -179,15 +165,20 @@ class Trainer:
         loss = self._sampler.loss(
             batch, rendered, plan.distortion_weight_at(self.n_steps), plan.depth_weight
         )
+        if weight := plan.nearness_weight_at(tally.maturity):
+            loss = loss.add(self._free_space.nearness(batch, rendered), alpha=weight)
         loss_value = Readback(loss)
         # Not backward(): it would alias the factored gradient, and that makes torch import all of
         # torch.distributed, which takes half a second.
         weights = field.weights()
         gradients = torch.autograd.grad(loss, weights)
-        if self._is_finite(loss_value.get()):
+        if tally.is_finite(loss_value.get(), self.n_steps, plan.learning_rate):
             for tensor, gradient in zip(weights, gradients, strict=True):
                 tensor.grad = gradient
-            self._count_samples(n_rays)
+            # The twins' dense gradient does not tell, so there the batch keeps its rays.
+            if (n_samples := field.grid.n_gradient_points) is not None:
+                tally.count_samples(n_samples, n_rays)
+                tally.check_not_empty(self.n_steps)
             self._optimizer.step()
             for tensor in weights:
                 tensor.grad = None
@@ -238,29 +229,6 @@ class Trainer:
         table_group, network_group = self._optimizer.param_groups
         table_group["lr"] = self._plan.rate_at(step, progress)
         network_group["lr"] = _NETWORK_RATE * table_group["lr"]
-
-    def _count_samples(self, n_rays: int) -> None:
-        # The twins' dense gradient does not tell, so there the batch keeps its rays.
-        tally, n_samples = self._tally, self.scene.field.grid.n_gradient_points
-        if n_samples is None:
-            return
-        tally.n_samples += n_samples
-        tally.samples_per_ray += 0.2 * (n_samples / n_rays - tally.samples_per_ray)
-        tally.n_empty_steps = 0 if n_samples else tally.n_empty_steps + 1
-        if tally.n_empty_steps >= min(_MAX_EMPTY_STEPS, max(20, self._max_steps / 2)):
-            raise TrainingError(
-                f"No ray has met the scene for {tally.n_empty_steps} steps. Check that the photos "
-                "show something, and that the poses face it."
-            )
-
-    def _is_finite(self, loss: float) -> bool:
-        self._tally.n_bad_steps = 0 if math.isfinite(loss) else self._tally.n_bad_steps + 1
-        if self._tally.n_bad_steps >= _MAX_BAD_STEPS:
-            raise TrainingError(
-                f"The loss has not been finite since step {self.n_steps + 1 - _MAX_BAD_STEPS}. "
-                f"Train again with a learning_rate below {self._plan.learning_rate:.3g}."
-            )
-        return self._tally.n_bad_steps == 0
 
     def _update_occupancy(self) -> None:
         field, grid = self.scene.field, self.scene.field.occupancy
