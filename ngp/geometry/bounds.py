@@ -11,9 +11,10 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.lie import SE3
 
-__all__ = ["Bounds", "camera_rows", "find_focus", "find_strays"]
+__all__ = ["Bounds", "camera_rows", "find_focus", "find_strays", "training_rows"]
 
 _FEWEST_POINTS = 20
+_LATTICE = 2.0**-18
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -70,6 +71,17 @@ def camera_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
     return torch.cat([poses, *lenses, cameras.sizes], dim=1).detach().float()
 
 
+def training_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
+    """`camera_rows` with positions on a lattice that is far finer than any pixel.
+
+    Training amplifies the last bit of a position, and that bit depends on the dataset's units and
+    origin. On the lattice, a scene trains alike in all of them.
+    """
+    rows = camera_rows(cameras, bounds)
+    rows[:, 3:12:4] = (rows[:, 3:12:4] / _LATTICE).round() * _LATTICE
+    return rows
+
+
 def find_strays(centers: Tensor) -> Tensor:
     """[N] bool: those of the positions [N, 3] that lie far outside the crowd of the others."""
     distances = (centers - centers.median(dim=0).values).norm(dim=1)
@@ -88,7 +100,6 @@ def find_focus(cameras: Cameras, points: Tensor | None = None) -> tuple[Tensor, 
     centers, axes = poses[:, :3, 3] - middle, poses[:, :3, 2]
     distances = centers.norm(dim=1)
     spread = float(distances.quantile(0.75)) or float(distances.max())
-    guided = points is not None and len(points) >= _FEWEST_POINTS
     if spread <= 1e-12 * float(middle.norm()):
         message = "All photos were taken from one point, so there is no parallax to give depth."
         warnings.warn(message, NgpWarning, stacklevel=2)
@@ -99,14 +110,16 @@ def find_focus(cameras: Cameras, points: Tensor | None = None) -> tuple[Tensor, 
     usual = ~find_strays(centers)
     centers, axes = centers[usual], axes[usual]
     guess = centers.mean(dim=0) + 4 * spread * axes.mean(dim=0)
-    if points is not None and guided:
+    if points is not None and len(points) < _FEWEST_POINTS:
+        points = None
+    if points is not None:
         guess = points.median(dim=0).values - middle
-    identity, pull = torch.eye(3).to(axes), 1e-2 if guided else 1e-3
+    identity, pull = torch.eye(3).to(axes), 1e-3 if points is None else 1e-2
     across = identity - axes[:, :, None] * axes[:, None]
     target = (across @ centers[..., None]).mean(dim=0)[:, 0] + pull * guess
     focus = torch.linalg.solve(across.mean(dim=0) + pull * identity, target)
     if (((focus - centers) * axes).sum(dim=1) > 0).double().mean() < 0.5:
-        if points is None or not guided:
+        if points is None:
             return middle + guess, 4 * spread
         return middle + guess, float((points - middle).norm(dim=1).median())
     return middle + focus, float((focus - centers).norm(dim=1).median())

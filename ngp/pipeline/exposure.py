@@ -57,10 +57,9 @@ class ExposureFit:
         self.gains, self._sums = state["gains"].to(self.gains), state["sums"].to(self._sums)
 
     def _update(self, rate: float) -> None:
-        # In float64, so that the result does not depend on how threads divide the work.
-        logs, (pushes, stiffness) = self.gains.double().log(), self._sums.split(3, dim=1)
+        logs, (pushes, stiffness) = self.gains.log(), self._sums.split(3, dim=1)
         logs += rate * (pushes - _PULL * stiffness * logs) / (stiffness + _DAMPING)
-        self.gains = (logs - logs.mean(dim=0)).exp().float()
+        self.gains = (logs - logs.mean(dim=0)).exp()
         self._sums.zero_()
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ngp.geometry import Bounds, Cameras, from_unit_cube, to_unit_cube
+from ngp.geometry.bounds import training_rows
 from ngp.native.inputs import RayBatch
 from ngp.volume import Composited, OccupancyGrid
 
@@ -29,10 +30,10 @@ class FreeSpace:
     """Priors against floaters in an unbounded scene."""
 
     def __init__(self, cameras: Cameras, bounds: Bounds, device: torch.device) -> None:
-        distances = bounds.normalize(cameras.centers).detach().norm(dim=1).float().clamp_min(NEAR)
+        eyes, stride = training_rows(cameras, bounds)[:, 3:12:4], math.ceil(len(cameras) / _N_VIEWS)
+        distances = eyes.norm(dim=1).clamp_min(NEAR)
         self._reach = distances.clamp_max(distances.median()).to(device)
-        self._cameras, self._bounds = cameras[:: math.ceil(len(cameras) / _N_VIEWS)], bounds
-        self._eyes = bounds.normalize(self._cameras.centers).detach().float()
+        self._cameras, self._eyes, self._bounds = cameras[::stride], eyes[::stride], bounds
 
     def nearness(self, batch: RayBatch, rendered: Composited) -> Tensor:
         """A loss on rays that end before the subject. Texture outweighs it; blankness cannot."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.geometry.bounds import Bounds, camera_rows
+from ngp.geometry.bounds import Bounds, training_rows
 from ngp.io.photos import Photos
 from ngp.native.inputs import PixelPool, RayBatch
 from ngp.ops.backend import checked_device
@@ -72,7 +72,7 @@ class RaySampler:
         patches = torch.arange(n_patches).mul_(stride).remainder_(n_patches)
         errors = torch.cat([mask.flatten() for mask in covered])[patches].float() * _FIRST_ERROR
         self._pool = PixelPool(
-            cameras=camera_rows(photos.cameras, self.bounds).to(device),
+            cameras=training_rows(photos.cameras, self.bounds).to(device),
             starts=torch.stack([photos.starts, counts.cumsum(0) - counts], dim=1).to(device),
             pixels=_uploaded(photos.pixels.contiguous(), device),
             errors=errors.to(device),

@@ -78,8 +78,9 @@ def _convert(photo: Path, origin: str, target: Path) -> Still:
         _save(image.convert("RGB") if is_opaque else image, target)
 
     millimetres = tags.get(tag.FocalLengthIn35mmFilm)
-    known = isinstance(millimetres, int) and millimetres > 0
-    focal = millimetres / _FILM_DIAGONAL * math.hypot(*image.size) if known else None
+    focal = None
+    if isinstance(millimetres, int) and millimetres > 0:
+        focal = millimetres / _FILM_DIAGONAL * math.hypot(*image.size)
     camera = tuple(str(tags.get(key)) for key in (tag.Make, tag.Model, tag.FocalLength))
     return Still(origin, target.name, image.size, (*camera, str(millimetres)), focal)
 

@@ -85,7 +85,8 @@ class TrainConfig:
     @classmethod
     def from_dict(cls, settings: dict[str, Any]) -> "TrainConfig":
         """The inverse of `dataclasses.asdict`."""
-        return cls(**settings | {"model": ModelConfig(**settings["model"])})
+        others = dict(settings)
+        return cls(ModelConfig(**others.pop("model")), **others)
 
 
 def given_settings(config: TrainConfig | ModelConfig) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from PIL import Image
 from ngp.cli import commands, main
 from ngp.errors import TrainingError
 from ngp.pipeline.evaluation import Scores
+from ngp.pipeline.interrupts import Terminated
 
 
 @pytest.fixture
@@ -48,12 +49,12 @@ def test_train_then_info_and_eval(ngp, sphere_copy, monkeypatch):
     monkeypatch.chdir("a")
 
     info = json.loads(ngp("info run --json").out)
-    assert (info["step"], info["format_version"], info["seed"]) == (5, 1, 7)
+    assert (info["step"], info["format_version"], info["seed"]) == (5, 2, 7)
     assert info["seconds"] > 0
     assert "12 training, 4 held out" in ngp("info run/checkpoint.safetensors").out
 
     scores = json.loads(ngp("eval run --json").out)
-    assert scores.keys() == {"psnr", "ssim", "views", "frame_s", "aligned"}
+    assert scores.keys() == {"psnr", "ssim", "views", "frame_s", "aligned", "psnr_matched"}
     assert scores["views"] == 4 and not scores["aligned"]
     assert f"PSNR {scores['psnr']:.2f} dB" in ngp("eval run").out
     on_black = json.loads(ngp("eval run --json --preview --background black").out)
@@ -172,6 +173,9 @@ def test_a_bad_dataset_exits_2_with_its_cause(ngp, sphere_copy, tmp_path, line, 
         ("train sphere --out new --device cuda:99", "Cannot use 'cuda:99'"),
         ("train sphere --out new --config nowhere", "no such config file or preset"),
         ("train sphere --out new --config file", "unknown key 'misspelt'"),
+        ("train sphere --out new --resume --overwrite", "do not ask to overwrite"),
+        ("poses nowhere --out new", "does not exist"),
+        ("poses file --out new", "neither a folder of photos nor a video"),
         ("eval nowhere", "is not a run"),
         ("eval sphere", "is not a run"),
         ("eval file --json", "not a checkpoint"),
@@ -193,7 +197,10 @@ def test_a_bad_argument_exits_2_with_its_cause(ngp, sphere_copy, run, tmp_path, 
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.parametrize(("error", "code"), [(TrainingError, 1), (KeyboardInterrupt, 130)])
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [(TrainingError, 1), (MemoryError, 1), (KeyboardInterrupt, 130), (Terminated, 143)],
+)
 def test_other_endings_have_their_own_exit_codes(ngp, sphere_copy, monkeypatch, error, code):
     def fail(*_, **__):
         raise error("the reason")

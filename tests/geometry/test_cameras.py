@@ -142,3 +142,14 @@ def test_tensors_inside_lists_keep_their_gradients():
     _, z = ring([[distance, 0, 0]]).project([[0, 0, 0]])
     z.sum().backward()
     assert distance.grad == pytest.approx(1)
+
+
+def test_a_fisheye_maps_angles_to_radii_even_behind_itself():
+    lens = [0.05, -0.01, 0.002, 0.0001, 0, 0]
+    camera = Cameras(torch.eye(4), [100, 90, 300, 200], [600, 400], lens, fisheye=True)
+    angles = torch.tensor([0, 0.5, 1.2, 1.8], dtype=torch.float64)
+    points = torch.stack([angles.sin() * 0.6, angles.sin() * 0.8, angles.cos()], dim=1)
+    radii = angles * (1 + sum(k * angles ** (2 * n + 2) for n, k in enumerate(lens[:4])))
+    pixels = torch.stack([300 + 100 * 0.6 * radii, 200 + 90 * 0.8 * radii], dim=1)
+    torch.testing.assert_close(camera.project(3 * points)[0][0], pixels)
+    torch.testing.assert_close(camera[0].resized(300, 200).rays(pixels / 2)[1][0], points)

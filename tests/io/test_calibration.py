@@ -78,12 +78,11 @@ def test_exif_rotation_follows_the_declared_size(stored, orientation, declared, 
         ({}, "fl_x.*camera_angle_x"),
         ({"camera_angle_x": 40}, "in degrees"),
         ({"fl_x": -5}, "positive"),
-        ({"fl_x": 9, "w": 6, "h": 8}, "is 8x6, but .* say 6x8"),
-        ({"fl_x": 9, "w": 32, "h": 18}, "say 32x18"),
-        ({"fl_x": 9, "w": 4, "h": 3}, "say 4x3"),
-        ({"fl_x": 9, "is_fisheye": True}, "fisheye"),
-        ({"fl_x": 9, "camera_model": "OPENCV_FISHEYE"}, "OPENCV_FISHEYE"),
-        ({"fl_x": 9, "camera_model": "FULL_OPENCV"}, "FULL_OPENCV"),
+        ({"fl_x": 9, "w": 6, "h": 8}, "is 8x6, but .* is 6x8"),
+        ({"fl_x": 9, "w": 32, "h": 18}, "is 32x18"),
+        ({"fl_x": 9, "w": 4, "h": 3}, "is 4x3"),
+        ({"fl_x": 9, "camera_model": "FISHEYE624"}, "FISHEYE624"),
+        ({"fl_x": 9, "camera_model": "FULL_OPENCV", "k4": 0.1}, "FULL_OPENCV"),
         ({"latlong": True}, "panoramic"),
         ({"fl_x": 9, "distortion_params": [0.1, 0, 0, 0, 0]}, "k1, k2, k3, k4, p1, p2"),
     ],
@@ -91,3 +90,11 @@ def test_exif_rotation_follows_the_declared_size(stored, orientation, declared, 
 def test_refusals_name_their_cause(keys, message):
     with pytest.raises(InputError, match=message):
         calibrate(keys)
+
+
+@pytest.mark.parametrize("flag", [{"is_fisheye": True}, {"camera_model": "OPENCV_FISHEYE"}])
+def test_a_fisheye_keeps_all_its_terms_and_may_see_over_180_degrees(flag):
+    lens = {"x_fov": 200, "k1": 0.1, "k3": 0.3, "k4": 0.4, "p1": 0, "p2": 0}
+    calibration, _ = calibrate(lens | flag)
+    assert calibration.fisheye and calibration.distortion == (0.1, 0, 0.3, 0.4, 0, 0)
+    assert calibration.intrinsics[0] == pytest.approx(4 / math.radians(100))

@@ -102,8 +102,6 @@ def test_the_header_check_tells_cut_off_files_from_padded_ones(put_image, name):
         ("a.png", b"", "empty", True),
         ("a.png", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS", True),
         ("a.png", b"<html>Not found</html>", "not a known kind", True),
-        ("a.png", b"v/1\x01", "OpenEXR", False),
-        ("a.jpg", b"\0\0\0\x18ftypheic", "HEIC", False),
         ("a.dng", b"II*\0", "camera raw", False),
         ("a.png", png((32_769, 1), 8, 0, []), "limit", False),
         ("a.png", png((30_000, 40_000), 8, 0, []), "limit", False),

@@ -1,6 +1,7 @@
 import pytest
 
 from ngp.errors import InputError
+from ngp.io import load_dataset
 from ngp.io.layouts import find_transforms
 
 
@@ -16,11 +17,13 @@ def test_the_transforms_file_is_found_among_others(tmp_path, name):
     [
         ("notes.txt", "absent", "absent does not exist"),
         ("notes.txt", ".", "has no transforms.json"),
-        ("sparse/0/cameras.bin", ".", "COLMAP"),
-        ("poses_bounds.npy", ".", "LLFF"),
+        ("sparse/0/cameras.bin", ".", "has no images.bin"),
+        ("poses_bounds.npy", ".", "not a whole NumPy array"),
         ("IMG_1.JPG", ".", "need camera poses"),
         ("walk.mp4", "walk.mp4", "need camera poses"),
         ("room/transforms.json", ".", "inside it: room"),
+        ("room/sparse/0/cameras.txt", ".", "inside it: room"),
+        ("a.zip", "a.zip", "not a JSON file or a video"),
         ("transforms_test.json", ".", "give that: transforms_test.json"),
     ],
 )
@@ -28,4 +31,4 @@ def test_other_layouts_are_refused_by_name(tmp_path, file, scene, message):
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).touch()
     with pytest.raises(InputError, match=message):
-        find_transforms(tmp_path / scene)
+        load_dataset(tmp_path / scene)

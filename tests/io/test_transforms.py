@@ -83,9 +83,9 @@ def test_a_sideways_jpeg_is_turned_to_fit_its_camera(put_image, put_transforms):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        ({"file_path": "b.png", "mask_path": "m.png"}, "masks.*ignored"),
-        ({"file_path": "b.png", "depth_file_path": "d.png"}, "depth.*ignored"),
-        ("masked.png", "masks.*ignored: dynamic_mask_masked.png"),
+        ({"file_path": "b.png", "mask_path": "m.png"}, "mask_path.*missing: b.png"),
+        ({"file_path": "b.png", "depth_file_path": "d.png"}, "depth_file_path.*missing"),
+        ({"file_path": "b.png", "time": 0.5}, "moving scenes.*ignored"),
         ("p3.png", "ICC profiles differ: a.png, p3.png"),
         ({"file_path": "b.png", "k1": -2}, "turns back"),
         ({"file_path": "b.png", "cx": None}, 'null.*"cx"'),
@@ -93,8 +93,6 @@ def test_a_sideways_jpeg_is_turned_to_fit_its_camera(put_image, put_transforms):
     ],
 )
 def test_what_is_not_used_is_reported(put_image, put_transforms, frame, message):
-    put_image("masked.png")
-    put_image("dynamic_mask_masked.png")
     put_image("p3.png", icc_profile=b"Display P3")
     with pytest.warns(NgpWarning, match=message):
         assert len(load_dataset(put_transforms("a.png", frame)).train) == 2
@@ -110,14 +108,14 @@ def test_what_is_not_used_is_reported(put_image, put_transforms, frame, message)
         ([{"file_path": "a.png", "transform_matrix": None}], {}, "no frame has a valid pose"),
         (["a.png", {"file_path": "b.png", "fl_y": "1,5"}], {}, 'frame b.png: "fl_y"'),
         (["a.png", "a.jpg"], {}, "both lead to"),
-        (["c"], {}, "c.exr: OpenEXR"),
+        (["c"], {}, "c.dng: camera raw"),
         (["a.png"], {"from_mitsuba": True}, "Mitsuba"),
         (["a.png"], {"pose_convention": "blender"}, "one of opengl"),
         (["a.png"], {"test_filenames": ["b.png"]}, "lists b.png"),
     ],
 )
 def test_errors_name_the_file_and_the_cause(put_transforms, tmp_path, frames, top, message):
-    (tmp_path / "c.exr").write_bytes(b"v/1\x01")
+    (tmp_path / "c.dng").write_bytes(b"II*\0")
     path = put_transforms(*frames)
     path.write_text(json.dumps(json.loads(path.read_text()) | top))
     with pytest.raises(InputError, match=f"transforms.json.*{message}"):
@@ -143,6 +141,9 @@ KEYS = st.sampled_from(
         "train_filenames",
         "test_filenames",
         "mask_path",
+        "depth_file_path",
+        "integer_depth_scale",
+        "ply_file_path",
     ]
 )
 VALUES = st.recursive(

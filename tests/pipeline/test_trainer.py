@@ -117,3 +117,15 @@ def test_the_smallest_budget_still_takes_a_step_even_without_grad_mode(tiny_phot
     with torch.no_grad():
         trainer = run(tiny_photos, seconds=1e-9)
     assert trainer.n_steps == 1 and trainer.n_samples > 0
+
+
+def test_photos_of_nothing_and_a_field_that_no_ray_meets_are_errors(tiny_photos):
+    blank = Photos.from_pixels(tiny_photos.cameras, torch.zeros_like(tiny_photos.pixels))
+    with pytest.raises(ngp.InputError, match="wholly transparent"):
+        ngp.Trainer(blank, steps=100)
+    trainer = ngp.Trainer(tiny_photos, steps=100)
+    grid = trainer.scene.field.occupancy
+    grid.forbid(torch.ones_like(grid.occupied))
+    with pytest.raises(ngp.TrainingError, match="No ray has met the scene"):
+        while not trainer.done:
+            trainer.step()

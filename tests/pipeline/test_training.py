@@ -10,28 +10,12 @@ from ngp.pipeline import run_folder, training
 from ngp.pipeline.checkpoint import load
 from ngp.pipeline.config_file import preset_names
 from ngp.pipeline.scene_state import to_state
-from ngp.pipeline.trainer import Trainer
 from ngp.pipeline.training import train
 
 
 def same_weights(a, b):
     a, b = to_state(a)[0], to_state(b)[0]
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
-
-
-@pytest.fixture
-def after_each_step(monkeypatch):
-    """Registers a function that is called with the trainer after each of its steps."""
-
-    def register(hook):
-        class Hooked(Trainer):
-            def step(self):
-                super().step()
-                hook(self)
-
-        monkeypatch.setattr(training, "Trainer", Hooked)
-
-    return register
 
 
 @pytest.fixture
@@ -42,7 +26,8 @@ def saving_every_step(monkeypatch):
 
 
 def test_the_run_folder_holds_a_checkpoint_and_a_photo_beside_its_render(sphere_run):
-    assert {file.name for file in sphere_run.iterdir()} == {"checkpoint.safetensors", "preview.png"}
+    names = {file.name for file in sphere_run.iterdir()}
+    assert names == {"checkpoint.safetensors", "resume.safetensors", "preview.png"}
     photo, rendered = read_image(sphere_run / "preview.png").float().chunk(2, dim=1)
     assert photo.shape == (32, 40, 4)
     assert (photo - rendered).abs().mean() < (photo - 255).abs().mean() / 3

@@ -1,0 +1,81 @@
+import sys
+
+import pytest
+import torch
+from PIL import Image
+
+import ngp
+from ngp.cli import main
+from ngp.pipeline import pose_estimation
+from ngp.pipeline.structure_from_motion import pairs_to_match
+from tests import room
+
+pytest.importorskip("pycolmap")
+
+CAMERAS = room.arc(6, (256, 192), radians=0.6)
+
+
+@pytest.fixture(scope="module")
+def pictures():
+    return room.photograph(CAMERAS, detail=100)[0][..., :3]
+
+
+def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monkeypatch):
+    heif, photos, out = pytest.importorskip("pillow_heif"), tmp_path / "in", tmp_path / "out"
+    photos.mkdir()
+    images, exif = [Image.fromarray(picture.numpy()) for picture in pictures], Image.Exif()
+    for i in (0, 1, 2, 5):
+        images[i].save(photos / f"IMG {i}.JPG", quality=95)
+    exif[0x0112] = 6
+    images[3].rotate(90, expand=True).save(photos / "IMG 3.JPG", quality=95, exif=exif)
+    heif.from_pillow(images[4]).save(photos / "IMG 4.HEIC", quality=90)
+    Image.new("RGB", images[0].size).save(photos / "lens cap.jpg")
+    (photos / "empty.jpg").touch()
+
+    with pytest.warns(ngp.NgpWarning, match="not placed"):
+        report = ngp.estimate_poses(photos, out, progress=False)
+    assert "Placed 6 of 8" in str(report)
+    assert "texture" in report.unplaced["lens cap.jpg"] and "empty" in report.unplaced["empty.jpg"]
+    assert {entry.name for entry in out.iterdir()} == {"images", "sparse", "poses.json"}
+    found, true = (torch.pdist(c.centers) for c in (ngp.load_dataset(out).train.cameras, CAMERAS))
+    torch.testing.assert_close(found / found.max(), true / true.max(), atol=0.03, rtol=0)
+
+    monkeypatch.setattr(pose_estimation, "reconstruct", None)
+    with pytest.warns(ngp.NgpWarning, match="not placed"):
+        assert ngp.estimate_poses(photos, out) == report
+    (photos / "empty.jpg").unlink()
+    with pytest.raises(ngp.InputError, match="poses of other pictures"):
+        ngp.estimate_poses(photos, out)
+
+
+def test_one_command_takes_a_video_to_a_fly_through(pictures, tmp_path, capsys):
+    with ngp.io.VideoWriter(tmp_path / "walk.mp4") as video:
+        for picture in pictures:
+            video.write(picture)
+    line = f"train {tmp_path / 'walk.mp4'} --out {tmp_path / 'run'} --steps 5 --downscale 16"
+    assert main(line.split()) == 0
+    assert "Placed 6 of 6" in capsys.readouterr().err
+    assert (tmp_path / "run" / "orbit.mp4").stat().st_size > 1000
+    assert ngp.describe(tmp_path / "run")["n_train"] == 6
+
+
+def test_failures_say_why_and_leave_nothing(tmp_path, monkeypatch):
+    for i in range(3):
+        with pytest.raises(ngp.InputError, match="neither" if i == 0 else "poses need 3"):
+            ngp.estimate_poses(tmp_path, tmp_path / "out", progress=False)
+        Image.new("RGB", (64, 48)).save(tmp_path / f"{i}.png")
+    with pytest.raises(ngp.InputError, match="only 0 of 3 .* too little texture"):
+        ngp.estimate_poses(tmp_path, tmp_path / "out", progress=False)
+    monkeypatch.setitem(sys.modules, "pycolmap", None)
+    with pytest.raises(ngp.InputError, match=r"pip install .*\[poses\]"):
+        ngp.train(tmp_path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    (tmp_path / "out" / "images").mkdir(parents=True)
+    with pytest.raises(ngp.InputError, match="already holds images"):
+        ngp.estimate_poses(tmp_path, tmp_path / "out", overwrite=True)
+
+
+def test_a_videos_pairs_grow_linearly_and_a_few_photos_are_all_compared():
+    pairs = pairs_to_match(300, is_sequence=True)
+    assert len(pairs) < 8 * 300 and (0, 1) in pairs and max(j - i for i, j in pairs) > 280
+    assert len(pairs_to_match(40, is_sequence=False)) == 40 * 39 // 2
