@@ -19,7 +19,7 @@ _STEPS_PER_UPDATE = 8
 _FIRST_RATE, _LAST_RATE = 0.3, 0.05
 _SATURATED = 0.98
 _MAX_ERROR = 0.15
-_DAMPING = 2.0  # A photo that only a few rays have told about keeps its gains.
+_DAMPING = 1.0  # A photo that only a few rays have told about keeps its gains.
 _PULL = 0.02  # towards 1, where the field could explain a photo's brightness equally well
 
 _MOST_VIEWS = 512
@@ -40,21 +40,26 @@ class ExposureFit:
         """Shift the batch's targets, so that each error is that of the render with its gains."""
         if step < _FIRST_STEP:
             return batch
-        exposed = rendered.color.mul(self.gains[batch.images]).clamp_max_(1)
-        targets = batch.targets - exposed
-        errors = targets.addcmul(1 - rendered.opacity[:, None], batch.backgrounds, value=-1)
-        slopes = exposed * ((batch.targets < _SATURATED) & batch.chances.isfinite()[:, None])
-        terms = torch.cat([slopes * errors.clamp_(-_MAX_ERROR, _MAX_ERROR), slopes * slopes], dim=1)
-        self._sums.index_add_(0, batch.images, terms.nan_to_num_())
+        exposed = self.gains.index_select(0, batch.images).mul_(rendered.color).clamp_max_(1)
+        remainders = batch.targets - exposed
+        if step % 2 == 0:  # Half of the rays are plenty for three numbers a photo.
+            self._observe(
+                batch, exposed, remainders - (1 - rendered.opacity[:, None]) * batch.backgrounds
+            )
         if step % _STEPS_PER_UPDATE == 0:
             self._update(_FIRST_RATE * (_LAST_RATE / _FIRST_RATE) ** progress)
-        return batch._replace(targets=targets.add_(rendered.color))
+        return batch._replace(targets=remainders.add_(rendered.color))
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"gains": self.gains, "sums": self._sums}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.gains, self._sums = state["gains"].to(self.gains), state["sums"].to(self._sums)
+
+    def _observe(self, batch: RayBatch, exposed: Tensor, errors: Tensor) -> None:
+        slopes = exposed * ((batch.targets < _SATURATED) & (batch.chances < math.inf)[:, None])
+        terms = torch.cat([slopes * errors.clamp(-_MAX_ERROR, _MAX_ERROR), slopes * slopes], dim=1)
+        self._sums.index_add_(0, batch.images, terms.nan_to_num_())
 
     def _update(self, rate: float) -> None:
         logs, (pushes, stiffness) = self.gains.log(), self._sums.split(3, dim=1)

@@ -37,7 +37,9 @@ class FreeSpace:
 
     def nearness(self, batch: RayBatch, rendered: Composited) -> Tensor:
         """A loss on rays that end before the subject. Texture outweighs it; blankness cannot."""
-        return (1 - rendered.depth / self._reach[batch.images]).relu().square().mean()
+        return (
+            (1 - rendered.depth / self._reach.index_select(0, batch.images)).relu().square().mean()
+        )
 
     def carve(self, grid: OccupancyGrid, points: Tensor | None) -> None:
         """Give a new grid its first occupancy, with the help of sparse `points` [P, 3] if any."""
