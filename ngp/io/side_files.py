@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ngp.errors import InputError
@@ -27,11 +27,14 @@ class SideFiles:
     resolver: PathResolver
     note: Callable[[str], None]
 
-    def attach(self, file: ImageFile) -> ImageFile:
-        path = file.path
+    def join(self, path: Path) -> ImageFile:
+        upright = self.calibration.upright
         depth_key = "depth_path" if "depth_path" in self.keys else "depth_file_path"
-        return replace(
-            file,
+        return ImageFile(
+            self.resolver.name_of(path),
+            path,
+            upright,
+            orientation=1 if upright else self.header.orientation,
             mask=self._listed("mask_path", any_scale=False),
             inverted_mask=self._beside(path, f"dynamic_mask_{path.stem}.png"),
             alpha=self._beside(path, f"{path.stem}.alpha{path.suffix}")

@@ -15,7 +15,6 @@ from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.calibration import CALIBRATION_KEYS, Calibration, Keys, declares_size, read_calibration
 from ngp.io.camera_checks import assemble_cameras
-from ngp.io.image_file import ImageFile
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
 from ngp.io.limits import MAX_IMAGES, check_count
 from ngp.io.paths import PathResolver, normalize_path
@@ -118,14 +117,8 @@ class Transforms:
                 image, header, reduction = found
                 calibration = read_calibration(self._top, frame.keys, header, note, reduction)
                 self._check_repeat(frame, image, listed_as, note)
-                keys, upright = self._top | frame.keys, calibration.upright
-                orientation = 1 if upright else header.orientation
-                file = ImageFile(
-                    self._resolver.name_of(image), image, upright, orientation=orientation
-                )
-                files.append(
-                    SideFiles(keys, header, calibration, self._resolver, note).attach(file)
-                )
+                keys = self._top | frame.keys
+                files.append(SideFiles(keys, header, calibration, self._resolver, note).join(image))
             self._note_ignored(keys)
             first_by_profile.setdefault(header.profile, frame.label)
             poses.append(pose)

@@ -30,9 +30,11 @@ class FreeSpace:
     """Priors against floaters in an unbounded scene."""
 
     def __init__(self, cameras: Cameras, bounds: Bounds, device: torch.device) -> None:
-        eyes, stride = training_rows(cameras, bounds)[:, 3:12:4], math.ceil(len(cameras) / _N_VIEWS)
-        distances = eyes.norm(dim=1).clamp_min(NEAR)
-        self._reach = distances.clamp_max(distances.median()).to(device)
+        poses = training_rows(cameras, bounds)[:, :12].unflatten(1, (3, 4))
+        eyes, stride = poses[..., 3], math.ceil(len(cameras) / _N_VIEWS)
+        # The depth of the scene's centre. A camera that faces away from it expects nothing.
+        depths = -(eyes * poses[..., 2]).sum(dim=1)
+        self._reach = depths.clamp_max(depths.median()).clamp_min(NEAR).to(device)
         self._cameras, self._eyes, self._bounds = cameras[::stride], eyes[::stride], bounds
 
     def nearness(self, batch: RayBatch, rendered: Composited) -> Tensor:

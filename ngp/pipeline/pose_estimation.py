@@ -76,6 +76,8 @@ def estimate_poses(
     with locked_folder(folder):
         report = _stored_report(folder, mark, overwrite)
         if report is None:
+            if files[0].resolve().is_relative_to(folder.resolve() / "images"):
+                raise InputError(f"The result would replace {source}. Choose another folder.")
             import_pycolmap()
             work = folder / _WORK_NAME
             shutil.rmtree(work, ignore_errors=True)

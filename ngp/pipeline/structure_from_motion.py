@@ -1,7 +1,7 @@
 """Camera poses and sparse points from pictures, by COLMAP."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from itertools import combinations
 from pathlib import Path
@@ -20,28 +20,27 @@ _UPSAMPLED_SIDE = 800  # Smaller pictures are doubled first, or they would have 
 _N_FEATURES = 3072
 _PEAK_THRESHOLD = 0.003  # under half COLMAP's own, for the faint texture of floors and walls
 _FEW_FEATURES, _FEW_MATCHES = 100, 15
-_FEATURE_BATCH = 16
+_FEATURE_BATCH, _PAIR_BATCH = 16, 200  # between reports of progress
 
 _GAPS = (1, 2, 3, 4, 6, 9, 14)
-_N_VIDEO_KEYS, _N_PHOTO_KEYS = 24, 64
+_N_VIDEO_KEYS, _N_PHOTO_KEYS = 24, 40  # Photos are in no sure order, so they get more.
 
 
 def import_pycolmap() -> Any:
     return import_extra("pycolmap", "poses", "Estimating poses")
 
 
-def pairs_to_match(n: int, *, is_sequence: bool) -> list[tuple[int, int]]:
-    """Each picture with some that follow it, and all pairs of an even selection, to close loops.
+def pairs_to_match(n: int, n_keys: int, loners: Collection[int] = ()) -> list[tuple[int, int]]:
+    """Each picture with some that follow it, and all pairs of `n_keys` of them, to close loops.
 
-    Photos are in no sure order. So their selection is larger, and each is matched with all of it.
+    `loners`, for which those found nothing, are paired with the keys instead.
     """
-    pairs = {(i, i + gap) for gap in _GAPS for i in range(n - gap)}
-    n_keys = min(n, _N_VIDEO_KEYS if is_sequence else _N_PHOTO_KEYS)
-    keys = [k * n // n_keys for k in range(n_keys)]
-    pairs.update(combinations(keys, 2))
-    if not is_sequence:
-        pairs.update((min(i, key), max(i, key)) for i in range(n) for key in keys if i != key)
-    return sorted(pairs)
+    keys = sorted({k * n // n_keys for k in range(n_keys)})
+    if loners:
+        return sorted({(min(i, key), max(i, key)) for i in loners for key in keys if i != key})
+    return sorted(
+        {*combinations(keys, 2), *((i, i + gap) for gap in _GAPS for i in range(n - gap))}
+    )
 
 
 def reconstruct(
@@ -52,26 +51,17 @@ def reconstruct(
     Returns, by name, why each picture that is not in that model is not.
     """
     colmap, database, images = import_pycolmap(), work / "database.db", work / "images"
-    common = {"num_threads": torch.get_num_threads()}
     with _silenced(colmap):
         with ProgressBar("Finding features", enabled=progress) as bar:
-            _extract(colmap, stills, database, images, common, bar.update)
+            _extract(colmap, database, images, stills, bar)
 
-        with ProgressBar("Matching", enabled=progress) as bar:
-            pairs, listing = (
-                pairs_to_match(len(stills), is_sequence=is_sequence),
-                work / "pairs.txt",
-            )
-            for start in range(0, len(pairs), n_at_once := 200):
-                part = pairs[start : start + n_at_once]
-                listing.write_text(
-                    "".join(f"{stills[i].name} {stills[j].name}\n" for i, j in part), "utf-8"
-                )
-                verification = {"ransac": {"random_seed": 0}}
-                colmap.match_image_pairs(
-                    database, common, {"match_list_path": listing}, verification
-                )
-                bar.update((start + len(part)) / len(pairs))
+        names = [still.name for still in stills]
+        n_keys = _N_VIDEO_KEYS if is_sequence else _N_PHOTO_KEYS
+        _match(colmap, database, names, pairs_to_match(len(names), n_keys), progress)
+        n_partners = _count_partners(colmap, database)
+        loners = [i for i, name in enumerate(names) if n_partners[name] < 2]
+        if loners and len(names) > n_keys:
+            _match(colmap, database, names, pairs_to_match(len(names), n_keys, loners), progress)
 
         with ProgressBar("Placing cameras", enabled=progress) as bar:
             shares = (n / len(stills) for n in range(3, 2**31))
@@ -79,7 +69,7 @@ def reconstruct(
                 database,
                 images,
                 work / "models",
-                _mapping_options(len(stills)) | common,
+                _mapping_options(len(stills)) | _threads(),
                 next_image_callback=lambda: bar.update(next(shares)),
             )
         models = sorted(models.values(), key=lambda model: -model.num_reg_images())
@@ -87,16 +77,11 @@ def reconstruct(
             (work / "sparse" / "0").mkdir(parents=True)
             models[0].write(work / "sparse" / "0")
         groups = [{model.images[i].name for i in model.reg_image_ids()} for model in models]
-        return _reasons(colmap, database, stills, groups)
+        return _reasons(colmap, database, names, groups)
 
 
 def _extract(
-    colmap: Any,
-    stills: list[Still],
-    database: Path,
-    images: Path,
-    common: dict[str, int],
-    report: Callable[[float], None],
+    colmap: Any, database: Path, images: Path, stills: list[Still], bar: ProgressBar
 ) -> None:
     by_camera, n_done = defaultdict(list), 0
     for still in stills:
@@ -107,7 +92,7 @@ def _extract(
             "peak_threshold": _PEAK_THRESHOLD,
             "first_octave": -1 if max(size) <= _UPSAMPLED_SIDE else 0,
         }
-        options = {"max_image_size": _FEATURE_SIDE, "sift": sift, **common}
+        options = {"max_image_size": _FEATURE_SIDE, "sift": sift, **_threads()}
         focal = group[0].focal
         reader: dict[str, Any] = {
             "camera_params": f"{focal},{size[0] / 2},{size[1] / 2},0" if focal else ""
@@ -120,7 +105,7 @@ def _extract(
             with closing(colmap.Database.open(database)) as stored:
                 reader["existing_camera_id"] = stored.num_cameras()
             n_done += len(names)
-            report(n_done / len(stills))
+            bar.update(n_done / len(stills))
 
 
 def _mapping_options(n_stills: int) -> dict[str, Any]:
@@ -137,28 +122,51 @@ def _mapping_options(n_stills: int) -> dict[str, Any]:
     }
 
 
-def _reasons(
-    colmap: Any, database: Path, stills: list[Still], groups: list[set[str]]
-) -> dict[str, str]:
+def _match(
+    colmap: Any, database: Path, names: list[str], pairs: list[tuple[int, int]], progress: bool
+) -> None:
+    listing = database.with_name("pairs.txt")
+    options = _threads(), {"match_list_path": listing}, {"ransac": {"random_seed": 0}}
+    with ProgressBar("Matching", enabled=progress) as bar:
+        for start in range(0, len(pairs), _PAIR_BATCH):
+            part = pairs[start : start + _PAIR_BATCH]
+            listing.write_text("".join(f"{names[i]} {names[j]}\n" for i, j in part), "utf-8")
+            colmap.match_image_pairs(database, *options)
+            bar.update((start + len(part)) / len(pairs))
+
+
+def _count_partners(colmap: Any, database: Path) -> Counter[str]:
+    """For each picture's name, how many others it overlaps."""
     with closing(colmap.Database.open(database)) as stored:
-        ids = {image.name: image.image_id for image in stored.read_all_images()}
-        n_features = {name: stored.num_keypoints_for_image(i) for name, i in ids.items()}
-        n_partners: Counter[int] = Counter()
-        for pair, n_matches in zip(*stored.read_two_view_geometry_num_inliers(), strict=True):
-            if n_matches >= _FEW_MATCHES:
-                n_partners.update(colmap.pair_id_to_image_pair(pair))
+        names = {image.image_id: image.name for image in stored.read_all_images()}
+        pairs, n_matches = stored.read_two_view_geometry_num_inliers()
+    good = (pair for pair, n in zip(pairs, n_matches, strict=True) if n >= _FEW_MATCHES)
+    return Counter(names[i] for pair in good for i in colmap.pair_id_to_image_pair(pair))
+
+
+def _reasons(
+    colmap: Any, database: Path, names: list[str], groups: list[set[str]]
+) -> dict[str, str]:
+    n_partners = _count_partners(colmap, database)
+    with closing(colmap.Database.open(database)) as stored:
+        images = stored.read_all_images()
+        n_features = {x.name: stored.num_keypoints_for_image(x.image_id) for x in images}
 
     def reason(name: str) -> str:
         if any(name in group for group in groups):
             return "in a separate group that overlaps too little with the largest"
         if n_features.get(name, 0) < _FEW_FEATURES:
             return "too little texture, or too blurred"
-        if not n_partners[ids[name]]:
+        if not n_partners[name]:
             return "no overlap with any other picture"
         return "too few matches that give depth"
 
     placed = groups[0] if groups else set()
-    return {still.name: reason(still.name) for still in stills if still.name not in placed}
+    return {name: reason(name) for name in names if name not in placed}
+
+
+def _threads() -> dict[str, int]:
+    return {"num_threads": torch.get_num_threads()}
 
 
 @contextmanager

@@ -147,3 +147,25 @@ def test_photos_that_do_not_fit_are_refused_with_their_size(gpu, tiny_photos, mo
 def test_a_device_that_does_not_exist_is_refused(gpu, sphere_dataset, device):
     with pytest.raises(ngp.InputError, match=device):
         ngp.train(sphere_dataset, steps=1, device=device)
+
+
+def test_gains_masks_and_depths_add_no_wait_and_their_run_goes_on_elsewhere(
+    gpu, waits, tiny_photos, monkeypatch
+):
+    monkeypatch.setattr("ngp.pipeline.exposure._FIRST_STEP", 0)
+    pixels, n = tiny_photos.pixels.clone(), len(tiny_photos.pixels)
+    pixels[:, 3] = 255
+    usable, depths = torch.arange(n) % 400 > 0, torch.full((n,), 4.0)
+    photos = Photos.from_pixels(tiny_photos.cameras, pixels, usable, depths)
+    trainer = ngp.Trainer(photos, steps=100, config=TINY, device=gpu)
+    trainer.step()
+    for _ in range(2):
+        with waits() as found:
+            trainer.step()
+        assert len(found) == 1, found
+    assert (trainer.scene.gains != 1).any()
+    with ngp.ops.use_backend("reference"):
+        resumed = ngp.Trainer(photos, steps=100, state=trainer.state_dict())
+        assert torch.equal(resumed.scene.field.grid.table, trainer.scene.field.grid.table.cpu())
+        resumed.step()
+    assert resumed.n_steps == 4 and resumed.psnr == pytest.approx(trainer.psnr, abs=1)

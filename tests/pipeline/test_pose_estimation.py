@@ -75,7 +75,8 @@ def test_failures_say_why_and_leave_nothing(tmp_path, monkeypatch):
         ngp.estimate_poses(tmp_path, tmp_path / "out", overwrite=True)
 
 
-def test_a_videos_pairs_grow_linearly_and_a_few_photos_are_all_compared():
-    pairs = pairs_to_match(300, is_sequence=True)
+def test_pairs_grow_linearly_and_a_few_photos_are_all_compared():
+    pairs = pairs_to_match(300, 24)
     assert len(pairs) < 8 * 300 and (0, 1) in pairs and max(j - i for i, j in pairs) > 280
-    assert len(pairs_to_match(40, is_sequence=False)) == 40 * 39 // 2
+    assert len(pairs_to_match(30, 40)) == 30 * 29 // 2
+    assert pairs_to_match(9, 3, loners=[4]) == [(0, 4), (3, 4), (4, 6)]
