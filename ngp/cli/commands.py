@@ -97,11 +97,8 @@ def _train(
         overwrite=overwrite,
     )
     results = [f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}"]
-    if (
-        Path(trained.provenance["dataset"])
-        == absolute_path(out / POSED_NAME)
-        != absolute_path(scene)
-    ):
+    posed = absolute_path(out / POSED_NAME)
+    if trained.provenance["dataset"] == str(posed) and absolute_path(scene) != posed:
         cameras = thumbnail_camera(camera_path(trained), _FLY_THROUGH_SIDE)
         write_frames(trained, cameras, out / VIDEO_NAME, preview=True)
         results.append(f"Wrote {out / VIDEO_NAME}")

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 from ngp.errors import InputError, NgpWarning
-from ngp.geometry.bounds import find_focus
+from ngp.geometry.bounds import find_focus, find_strays
 from ngp.geometry.cameras import Cameras
 from ngp.io.camera_path import load_camera_path
 from ngp.pipeline.flights import interpolate, orbit
@@ -37,7 +37,8 @@ def camera_path(
     if isinstance(path, str) and path in _FLIGHTS:
         # Aiming where the photos aim, not at the middle of an object's cube, keeps their framing.
         focus = scene.bounds.center if scene.bounds.contracted else find_focus(scene.cameras)[0]
-        return _FLIGHTS[path](scene.upright_cameras, focus, n_frames)
+        usual = scene.upright_cameras[~find_strays(scene.cameras.centers)]
+        return _FLIGHTS[path](usual, focus, n_frames)
 
     if path == "test":
         cameras = held_out_cameras(scene)

@@ -16,7 +16,7 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.upright import up_direction
 
-__all__ = ["interpolate", "orbit", "up_direction"]
+__all__ = ["interpolate", "orbit"]
 
 _ORBIT_FRAMES = 120
 # A wider gap between the photos' bearings would show a side of the subject that none has seen.

@@ -12,6 +12,7 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.photos import Photos
+from ngp.io.views import Views
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import TrainConfig
 
@@ -32,14 +33,7 @@ def describe_run(
     dataset: Dataset, photos: Photos, config: TrainConfig, seed: int
 ) -> dict[str, Any]:
     """The plain values for `Scene.provenance`. `photos` are the training views that loaded."""
-    cameras, train = dataset.test.cameras, dataset.train
-    orientations = {
-        tuple(pose): file.orientation
-        for pose, file in zip(_pose_rows(train.cameras), train.files, strict=True)
-    }
-    turns = [
-        _QUARTER_TURNS.get(orientations[tuple(pose)], 0) for pose in _pose_rows(photos.cameras)
-    ]
+    cameras, turns = dataset.test.cameras, _quarter_turns(dataset.train, photos.cameras)
     return {
         "quarter_turns": turns if any(turns) else 0,
         "dataset": str(dataset.source),
@@ -55,8 +49,11 @@ def describe_run(
     }
 
 
-def _pose_rows(cameras: Cameras) -> list[list[float]]:
-    return cameras.world_from_camera.flatten(1).tolist()
+def _quarter_turns(views: Views, loaded: Cameras) -> list[int]:
+    """For each of the `loaded` cameras. Damaged images have dropped out, so poses identify them."""
+    listed, kept = (c.world_from_camera.flatten(1).tolist() for c in (views.cameras, loaded))
+    file_at = dict(zip(map(tuple, listed), views.files, strict=True))
+    return [_QUARTER_TURNS.get(file_at[tuple(pose)].orientation, 0) for pose in kept]
 
 
 def note_given_poses(scene: Scene) -> None:

@@ -48,10 +48,8 @@ def render(
     check_choice("output", output, ("color", "depth", "distance", "normal"))
     width, height = check_cameras(cameras)
     transparent = isinstance(background, str) and background == "transparent"
-    backdrop, with_geometry = (
-        _background_color(background),
-        transparent or output != "color" or gains is not None,
-    )
+    backdrop = _background_color(background)
+    with_geometry = transparent or output != "color" or gains is not None
 
     quality = _PREVIEW if preview else _FULL
     shape = _shape(field, quality)
@@ -65,10 +63,7 @@ def render(
         shot = Shot(row, traced[1], traced[0], backdrop, with_geometry)
         frame, opacity, distance = render_frame(shape, *field.weights(), shot)
         if output == "color" and gains is not None:
-            behind = (1 - opacity[..., None]) * backdrop.to(frame)
-            frame.sub_(behind).mul_(gains[index].to(frame)).clamp_max_(opacity[..., None]).add_(
-                behind
-            )
+            _expose(frame, opacity[..., None], backdrop.to(frame), gains[index].to(frame))
         if output != "color":
             frame = _geometry(output, cameras[index], opacity, distance, bounds.radius)
         elif transparent:
@@ -91,6 +86,12 @@ def render_rays(field: RadianceField, origins: Tensor, directions: Tensor) -> Co
 def _shape(field: RadianceField, quality: _Quality) -> FieldShape:
     shape = field.shape(quality.sampling)
     return shape._replace(volume=shape.volume._replace(step=shape.volume.step * quality.step))
+
+
+def _expose(frame: Tensor, opacity: Tensor, backdrop: Tensor, gains: Tensor) -> None:
+    """Scale the scene's part of `frame` in place, and leave the backdrop's."""
+    behind = (1 - opacity) * backdrop
+    frame.sub_(behind).mul_(gains).clamp_max_(opacity).add_(behind)
 
 
 def _geometry(

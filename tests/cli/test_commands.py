@@ -261,3 +261,10 @@ def test_solve_refuses_bad_input_and_keeps_the_old_output(ngp, tmp_path, more, f
     result = ngp(f"solve in.g2o --out in.g2o {flags}")
     assert result.code == 2 and message in result.err and not result.out
     assert (tmp_path / "in.g2o").read_text() == TRIANGLE + more
+
+
+def test_info_skips_an_image_whose_damage_shows_only_in_decoding(ngp, sphere_copy):
+    photo = sphere_copy / "train" / "r_03.png"
+    photo.write_bytes(photo.read_bytes()[:60] + bytes(100) + photo.read_bytes()[160:])
+    result = ngp("info sphere --json")
+    assert len(json.loads(result.out)["cameras"]) == 18 and "r_03.png" in result.err

@@ -142,3 +142,10 @@ def test_flights_are_upright_though_the_photos_are_stored_sideways(tmp_path, ori
 def test_rolling_a_camera_turns_its_lens_too():
     camera = ngp.Cameras(torch.eye(4), [9, 11, 3, 2], [8, 6], [0.1, 0, 0, 0, 0.02, -0.03])
     assert_close(rolled(camera, 1).rays()[1], camera.rays()[1].rot90(-1, (1, 2)))
+
+
+def test_a_camera_far_off_does_not_lead_the_flight_away():
+    poses = CAMERAS.world_from_camera.clone()
+    poses[4, :3, 3] *= 1e4
+    scene = fit(cameras=replace(CAMERAS, world_from_camera=poses), steps=1)
+    assert ngp.camera_path(scene).centers.norm(dim=1).max() < 3.5

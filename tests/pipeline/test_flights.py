@@ -5,7 +5,8 @@ import torch
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
-from ngp.pipeline.flights import interpolate, orbit, up_direction
+from ngp.geometry.upright import up_direction
+from ngp.pipeline.flights import interpolate, orbit
 
 # A tilted scene far from the origin, so that nothing can lean on the world's axes.
 WORLD_FROM_LEVEL = torch.linalg.matrix_exp(
