@@ -32,7 +32,7 @@ _Run = Annotated[Path, arg(metavar="RUN")]
 _Device = Annotated[str, arg(metavar="cpu|cuda")]
 _Scene = Annotated[Path, arg(metavar="SCENE")]
 
-_FLY_THROUGH_SIDE = 1280
+_FLY_THROUGH_SIDE = 960
 
 
 def _demo(
