@@ -11,6 +11,8 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.io.dataset import Dataset, load_dataset
+from ngp.io.photos import Photos
+from ngp.io.views import Views
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import TrainConfig
 
@@ -23,10 +25,17 @@ __all__ = [
 ]
 
 
-def describe_run(dataset: Dataset, config: TrainConfig, seed: int) -> dict[str, Any]:
-    """The plain values for `Scene.provenance`."""
-    cameras = dataset.test.cameras
+# By EXIF orientation, the clockwise quarter turns that put a picture's top at the top.
+_QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
+
+
+def describe_run(
+    dataset: Dataset, photos: Photos, config: TrainConfig, seed: int
+) -> dict[str, Any]:
+    """The plain values for `Scene.provenance`. `photos` are the training views that loaded."""
+    cameras, turns = dataset.test.cameras, _quarter_turns(dataset.train, photos.cameras)
     return {
+        "quarter_turns": turns if any(turns) else 0,
         "dataset": str(dataset.source),
         "downscale": dataset.downscale,
         "holdout": dataset.holdout,
@@ -38,6 +47,13 @@ def describe_run(dataset: Dataset, config: TrainConfig, seed: int) -> dict[str, 
             if len(cameras)
         },
     }
+
+
+def _quarter_turns(views: Views, loaded: Cameras) -> list[int]:
+    """For each of the `loaded` cameras. Damaged images have dropped out, so poses identify them."""
+    listed, kept = (c.world_from_camera.flatten(1).tolist() for c in (views.cameras, loaded))
+    file_at = dict(zip(map(tuple, listed), views.files, strict=True))
+    return [_QUARTER_TURNS.get(file_at[tuple(pose)].orientation, 0) for pose in kept]
 
 
 def note_given_poses(scene: Scene) -> None:
