@@ -11,6 +11,7 @@ from tyro.conf import arg
 from ngp.cli.summary import summarize
 from ngp.errors import InputError, NgpError
 from ngp.io.atomic import check_writable
+from ngp.io.capture import find_capture
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import check_plot, plot_pose_graph
 from ngp.io.paths import absolute_path
@@ -73,7 +74,7 @@ def _train(
         out: The run folder, for the checkpoint and a preview picture.
         seconds: Time for training, without loading. It is 60 unless --steps is given.
         steps: Optimizer steps. Without --seconds, a seed always gives a CPU the same weights.
-        downscale: Shrink the photos by this factor. By default, until they fit 2048 pixels a side.
+        downscale: Shrink the photos by this factor. By default, until most fit 2048 pixels.
         holdout: Keep every Nth photo out of training, in place of the dataset's own test split.
         config: A TOML file of settings, or the name of a preset.
         device: Where to train. cuda:N picks one of several GPUs.
@@ -99,9 +100,15 @@ def _train(
     results = [f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}"]
     posed = absolute_path(out / POSED_NAME)
     if trained.provenance["dataset"] == str(posed) and absolute_path(scene) != posed:
-        cameras = thumbnail_camera(camera_path(trained), _FLY_THROUGH_SIDE)
-        write_frames(trained, cameras, out / VIDEO_NAME, preview=True)
-        results.append(f"Wrote {out / VIDEO_NAME}")
+        video = out.expanduser() / VIDEO_NAME
+        if video.exists() and (
+            not overwrite or any(map(video.samefile, find_capture(scene.expanduser())))
+        ):
+            results.append(f"Left {video} as it was. `ngp render` makes a fly-through.")
+        else:
+            cameras = thumbnail_camera(camera_path(trained), _FLY_THROUGH_SIDE)
+            write_frames(trained, cameras, video, preview=True)
+            results.append(f"Wrote {video}")
     print("\n".join(results), flush=True)
 
 

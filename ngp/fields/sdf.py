@@ -119,7 +119,7 @@ def sphere_trace(
     for _ in range(max_steps):
         if not len(rays):
             break
-        gaps = distance_at(origins[rays] + depths[rays, None] * directions[rays])
+        gaps = distance_at(origins[rays] + depths[rays, None] * directions[rays]).reshape(len(rays))
         depths[rays] += gaps  # A learned distance may overshoot, and then leads back.
         missed[rays] = ~(depths[rays] < leaves[rays])
         rays = rays[(gaps.abs() > close) & ~missed[rays] & (depths[rays] > enters[rays])]

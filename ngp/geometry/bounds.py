@@ -118,8 +118,13 @@ def find_focus(cameras: Cameras, points: Tensor | None = None) -> tuple[Tensor, 
         points = None
     if points is not None:
         guess = points.median(dim=0).values - middle
-    identity, pull = torch.eye(3).to(axes), 1e-3 if points is None else 1e-2
+    identity, pull = torch.eye(3).to(axes), 1e-3
     across = identity - axes[:, :, None] * axes[:, None]
+    if (
+        points is not None
+    ):  # They may be mostly skyline, so they count only where views do not meet.
+        meeting = float(torch.linalg.eigvalsh(across.mean(dim=0))[0])
+        pull = 1e-2 / (1 + (meeting / 2e-2) ** 4)
     target = (across @ centers[..., None]).mean(dim=0)[:, 0] + pull * guess
     focus = torch.linalg.solve(across.mean(dim=0) + pull * identity, target)
     if (((focus - centers) * axes).sum(dim=1) > 0).double().mean() < 0.5:

@@ -21,10 +21,10 @@ _MODEL_PLACES = (".", "sparse", "colmap/sparse")
 def find_models(scene: Path) -> list[Path]:
     """The model folders in a project's folder, or that folder itself if it is one."""
     for place in (scene / name for name in _MODEL_PLACES):
-        if _file(place, "cameras"):
+        if _is_model(place):
             return [place]
         is_sparse = os.path.isdir(place) and (place != scene or scene.name == "sparse")
-        if is_sparse and (models := [x for x in list_folder(place) if _file(x, "cameras")]):
+        if is_sparse and (models := [x for x in list_folder(place) if _is_model(x)]):
             return models
     return []
 
@@ -41,7 +41,14 @@ def read_colmap(scene: Path, models: list[Path], repairs: Repairs) -> Transforms
 
     root = _project_folder(scene, model)
     resolver = PathResolver(root, repairs)
-    prefix, has_masks = "images/" * _has_images(root, repairs), exists(root / "masks")
+    has_images, has_masks = (
+        exists(root / name) or resolver.reduced_folders(name) for name in ("images", "masks")
+    )
+    # Names start with the folder if COLMAP was given the project's own as that of the images.
+    named_in_full = all(x.name.startswith("images/") for x in images) and not exists(
+        root / "images/images"
+    )
+    prefix = "images/" if has_images and not named_in_full else ""
     frames = []
     for image in images:
         if image.camera_id not in cameras:
@@ -50,8 +57,10 @@ def read_colmap(scene: Path, models: list[Path], repairs: Repairs) -> Transforms
                 f"{_required(model, 'cameras').name} lacks. Use the files of one model."
             )
         frame = {"file_path": prefix + image.name, "transform_matrix": _camera_from_world(image)}
-        if has_masks and (mask := resolver.find(f"masks/{image.name}")):
-            frame["mask_path"] = resolver.name_of(mask)
+        if has_masks and (mask := resolver.find_or_reduced(f"masks/{image.name}")):
+            frame["mask_path"] = (
+                resolver.name_of(mask[0]) if mask[1] == 1 else f"masks/{image.name}"
+            )
             repairs.note("left out the pixels that are black in", "masks/")
         frames.append(frame | cameras[image.camera_id])
 
@@ -59,6 +68,11 @@ def read_colmap(scene: Path, models: list[Path], repairs: Repairs) -> Transforms
     points_file = _file(model, "points3D")
     points = read_points(points_file) if points_file else None
     return Transforms(model, document, repairs, folder=root, points=points)
+
+
+def _is_model(folder: Path) -> bool:
+    """Even a damaged one, whose photos must not pass for a capture without poses."""
+    return any(_file(folder, stem) for stem in ("cameras", "points3D"))
 
 
 def _file(model: Path, stem: str) -> Path | None:
@@ -75,12 +89,9 @@ def _project_folder(scene: Path, model: Path) -> Path:
     """Where the images are: `scene`, unless that was given as `sparse` or `sparse/0`."""
     for sparse in (model, model.parent):
         if sparse.name == "sparse" and scene.is_relative_to(sparse):
-            return sparse.parent
+            is_nested = sparse.parent.name == "colmap" and not exists(sparse.parent / "images")
+            return sparse.parents[is_nested]
     return scene
-
-
-def _has_images(root: Path, repairs: Repairs) -> bool:
-    return exists(root / "images") or bool(PathResolver(root, repairs).reduced_folders("images"))
 
 
 def _keys(camera: CameraRecord) -> dict[str, Any]:

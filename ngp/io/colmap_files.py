@@ -1,15 +1,18 @@
 """The three files of a COLMAP model, binary or text, as records."""
 
 import mmap
+import re
 import struct
+import warnings
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ngp.errors import InputError
+from ngp.errors import InputError, NgpWarning
 from ngp.io.limits import MAX_IMAGES, MAX_POINTS, N_POINTS_KEPT, check_count
 
 __all__ = ["CameraRecord", "ImageRecord", "read_cameras", "read_images", "read_points"]
@@ -65,7 +68,15 @@ def read_cameras(path: Path) -> list[CameraRecord]:
 
 def read_images(path: Path) -> list[ImageRecord]:
     if path.suffix == ".txt":
-        return list(_text_records(path, _image_from_line, paired=True))
+        images = list(islice(_text_records(path, _image_from_line, paired=True), MAX_IMAGES + 1))
+        check_count(len(images), f"or more images in {path}", MAX_IMAGES)
+        with path.open("rb") as file:
+            stated = re.search(rb"# Number of images: (\d{1,9})", file.read(1024))
+        if stated and len(images) < (n := int(stated[1])):
+            warnings.warn(
+                f"{path} has {len(images)} of its {n} images. Is it cut off?", NgpWarning, 2
+            )
+        return images
     return list(_binary_records(path, _image_from_bytes, _IMAGE.size, "images", MAX_IMAGES))
 
 

@@ -80,6 +80,8 @@ def _diagnose(folder: Path) -> str:
 
 
 def _check_posed(scene: Path) -> None:
+    if exists(scene / "checkpoint.safetensors"):
+        raise InputError(f"{scene} is a run. Give its dataset, or go on with it by --resume.")
     if find_capture(scene):
         raise NeedsPosesError(
             f"{scene}: photos and video need camera poses. `ngp poses` estimates them, and "

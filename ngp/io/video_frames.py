@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import tempfile
 import warnings
@@ -23,6 +24,10 @@ _MOTION_SHRINK = 8
 # How much a thumbnail changes between two chosen frames, in its own standard deviations.
 _CHANGE_PER_CHOICE = 1.0
 _FEWEST_FRAMES, _MOST_FRAMES = 60, 300
+_HDR_TO_SRGB = (
+    "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:param=0.7:desat=0,"
+    "zscale=t=iec61966-2-1"
+)
 
 
 def choose_frames(video: Path) -> list[int]:
@@ -55,7 +60,19 @@ def read_frames(video: Path, numbers: list[int], longest_side: int) -> Iterator[
             return f"eq(n,{part[0]})"
         return f"({any_of(part[::2])}+{any_of(part[1::2])})"
 
-    return _decode(video, f"select='{any_of(numbers)}',{_shrink_to(longest_side)}")
+    filters = [
+        f"select='{any_of(numbers)}'",
+        *[_HDR_TO_SRGB] * _is_hdr(video),
+        _shrink_to(longest_side),
+    ]
+    return _decode(video, ",".join(filters))
+
+
+def _is_hdr(video: Path) -> bool:
+    """Recent phones record in HLG or PQ, whose values would look washed out as sRGB."""
+    command = [ffmpeg_program(), "-nostdin", "-i", f"file:{os.path.abspath(video)}"]
+    described = subprocess.run(command, capture_output=True, check=False).stderr
+    return bool(re.search(rb"Stream .* Video: .*(arib-std-b67|smpte2084)", described))
 
 
 def _shrink_to(side: int) -> str:

@@ -111,6 +111,9 @@ def lattice_shape(
             NgpWarning,
             stacklevel=2,
         )
+    elif too_fine := [k for k, scale in enumerate(scales) if scale > 2**24]:
+        message = f"The levels {too_fine} are finer than 2^24, which float32 points cannot resolve."
+        warnings.warn(message, NgpWarning, stacklevel=2)
     return shape
 
 

@@ -54,7 +54,7 @@ def _kind(value: object) -> object:
 
 def _check_shape(name: str, tensor: Tensor, shape: Sequence[int | None]) -> None:
     if tensor.ndim != len(shape) or any(
-        size not in (None, found) for size, found in zip(shape, tensor.shape, strict=True)
+        size is not None and size != found for size, found in zip(shape, tensor.shape, strict=True)
     ):
         expected = ", ".join("N" if size is None else str(size) for size in shape)
         raise InputError(f"{name} must have shape [{expected}], got {list(tensor.shape)}")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ngp.ops import stale_graph
 from ngp.ops.backend import is_native
@@ -74,6 +75,8 @@ class SingleUse(torch.autograd.Function):
 
     @classmethod
     def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
+        if forward_ad._current_level >= 0:  # A kernel would drop the tangents.
+            return cls._twin_outputs(spec, inputs)
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
             if not torch.compiler.is_compiling():
                 stale_graph.check_inputs(cls.title, cls.argument_names, inputs)

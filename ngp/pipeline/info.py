@@ -75,7 +75,7 @@ def _describe_view(views: Views, index: int) -> dict[str, Any] | BrokenImageErro
         return error
     total = sum(photo_picture(strip, "white").sum((0, 1)).double() for strip in strips)
     return {
-        "name": views.names[index],
+        "name": views.files[index].name,
         "width": width,
         "height": height,
         **dict(zip(("fx", "fy", "cx", "cy"), cameras.intrinsics[index].tolist(), strict=True)),

@@ -44,6 +44,9 @@ def plausible_depths(photos: Photos, bounds: Bounds) -> Tensor | None:
     if photos.depths is None:
         return None
     some = photos.depths[:: len(photos.depths) // 10_007 + 1]
+    some = some if some.any() else photos.depths  # Sparse maps may slip through the sample.
+    if not some.any():
+        return None
     usual = float(some[some > 0].median())
     distance = max(
         bounds.radius, float((photos.cameras.centers - bounds.center).norm(dim=1).median())

@@ -132,14 +132,21 @@ def _stored_report(folder: Path, mark: str, overwrite: bool) -> PoseReport | Non
             if os.path.lexists(folder / name):
                 raise InputError(f"{folder} already holds {name}. Choose another folder.")
         return None
-    if not all(exists(folder / name) for name in _RESULTS):
+    present = [name for name in _RESULTS if exists(folder / name)]
+    if not present:
         return None
-    if (stored.get("format_version"), stored.get("files")) == (_FORMAT_VERSION, mark):
+    if (version := stored.get("format_version")) != _FORMAT_VERSION:
+        contents = f"poses in format {version}, which this release cannot read"
+    elif stored.get("files") != mark:
+        contents = "the poses of other pictures"
+    elif len(present) < len(_RESULTS):
+        contents = f"only {present[0]}/ of an earlier result"
+    else:
         return PoseReport(folder, stored.get("n_placed", 0), stored.get("unplaced", {}))
     if not overwrite:
         raise InputError(
-            f"{folder} holds the poses of other pictures. Choose another folder, or replace them "
-            "with --overwrite (in Python: overwrite=True)."
+            f"{folder} holds {contents}. Choose another folder, or replace that with --overwrite "
+            "(in Python: overwrite=True)."
         )
     return None
 

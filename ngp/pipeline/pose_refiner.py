@@ -74,7 +74,8 @@ class PoseRefiner:
         return {"poses": self._poses, "pending": pending}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._move_to(state["poses"])
+        if not torch.equal(state["poses"], self._poses):  # Unmoved cameras keep their rounding.
+            self._move_to(state["poses"])
         self._pending = [
             _Rays(*(rays[name].to(self._pool.cameras.device) for name in _Rays._fields))
             for rays in state["pending"].values()

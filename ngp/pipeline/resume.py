@@ -59,10 +59,11 @@ def load_state(file: Path) -> State:
 def photo_marks(photos: Photos) -> dict[str, Any]:
     """Enough of the training data to notice that it has changed."""
     cameras = photos.cameras
+    lenses = cameras.intrinsics, cameras.distortion, cameras.fisheye
     layers = [layer for layer in (photos.pixels, photos.usable, photos.depths) if layer is not None]
     return {
         "number of photos": len(photos),
-        "checksum of the cameras": _checksum([cameras.centers, cameras.intrinsics, cameras.sizes]),
+        "checksum of the cameras": _checksum([cameras.world_from_camera, cameras.sizes, *lenses]),
         "checksum of the pixels": _checksum([layer[::_PIXEL_STRIDE] for layer in layers]),
     }
 

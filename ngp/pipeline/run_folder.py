@@ -78,11 +78,13 @@ def _check_free(folder: Path, resume: bool) -> None:
 class RunWriter:
     """Saves a run into `folder`, with a picture of one view's photo beside its render.
 
-    `about` is kept beside the trainer's state.
+    `about` is kept beside the trainer's state. Unless `resumed`, a state there is another run's.
     """
 
-    def __init__(self, folder: Path, held_out: Views, trained: Photos, about: State) -> None:
-        self.folder, self._about = folder, about
+    def __init__(
+        self, folder: Path, held_out: Views, trained: Photos, about: State, resumed: bool
+    ) -> None:
+        self.folder, self._about, self._owns_state = folder, about, resumed
         try:
             views = held_out.select([0]).load() if held_out else trained
         except InputError:  # A damaged photo that is not trained on need not stop training.
@@ -107,8 +109,11 @@ class RunWriter:
         try:
             save_state(self._about | {"trainer": trainer.state_dict()}, self.folder / STATE_NAME)
         except InputError:
+            if not self._owns_state:  # Resuming from it would put the replaced run back.
+                (self.folder / STATE_NAME).unlink(missing_ok=True)
             save(scene, checkpoint)
             raise
+        self._owns_state = True
         save(scene, checkpoint)
         rendered = scene.render(self._camera, preview=True)[0].cpu()
         write_image(self.folder / PREVIEW_NAME, torch.cat([self._photo, rendered], dim=1))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
+from ngp.errors import InputError
 from ngp.io.image_formats import BrokenImageError, open_image
 from ngp.io.images import box_filter, decode_image
 from ngp.io.video_frames import choose_frames, read_frames
@@ -60,6 +61,8 @@ def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterat
             yield _convert(photo, origin.as_posix(), folder / f"{stem}.jpg")
         except BrokenImageError as error:
             yield Still(origin.as_posix(), damage=error.cause)
+        except InputError as error:  # such as one raw file among JPEGs
+            yield Still(origin.as_posix(), damage=str(error))
 
 
 def _convert(photo: Path, origin: str, target: Path) -> Still:

@@ -114,10 +114,13 @@ def train(
         if state and trainer.done:
             message = f"{folder} has used up its budget. To train on, give a larger total."
             warnings.warn(message, NgpWarning, stacklevel=2)
+            seconds, steps = state["budget"]  # A total that is too small must not replace it.
         trainer.scene.provenance.update(describe_run(dataset, photos, trainer.config, seed))
         run |= {"downscale": dataset.downscale, "seed": seed, **marks}
         about: State = {"run": run | flat_settings(trainer.config), "budget": [seconds, steps]}
-        writer = None if folder is None else RunWriter(folder, dataset.test, photos, about)
+        writer = (
+            None if folder is None else RunWriter(folder, dataset.test, photos, about, bool(state))
+        )
         _run(trainer, writer, f"Training on {current_backend(device)}", progress)
     return trainer.scene
 

@@ -47,6 +47,8 @@ def put_model(tmp_path, put_image):
         (BINARY | {"rigs.bin": b"?", "cameras.txt": "binary wins"}, "sparse/0", "."),
         (BINARY, "sparse/0", "sparse/0"),
         (TEXT, "colmap/sparse/0", "."),
+        (TEXT, "colmap/sparse/0", "colmap/sparse/0"),
+        (TEXT | {"images.txt": IMAGES.replace(" 7 ", " 7 images/")}, "sparse/0", "."),
         ({k: "\ufeff" + text.replace("\n", "\r\n") for k, text in TEXT.items()}, "sparse", "."),
         (TEXT | {"images.txt": IMAGES.replace("\n\n", "\n")}, "sparse/0", "sparse"),
     ],
@@ -83,8 +85,15 @@ def test_the_largest_model_is_taken(put_model):
         assert len(load_dataset(put_model(BINARY, "sparse/1")).train) == 2
 
 
-def test_masks_are_found_by_colmaps_names(put_model, put_image):
-    put_image("masks/b.png.png", pixels=np.uint8([[0] * 2 + [255] * 6] * 6))
+def test_a_text_model_that_lacks_images_says_so(put_model):
+    with pytest.warns(NgpWarning, match="has 2 of its 6 images"):
+        load_dataset(put_model(TEXT | {"images.txt": "# Number of images: 6\n" + IMAGES}))
+
+
+@pytest.mark.filterwarnings("ignore:.*reduced copies")
+@pytest.mark.parametrize("folder", ["masks", "masks_2"])
+def test_masks_are_found_by_colmaps_names(put_model, put_image, folder):
+    put_image(f"{folder}/b.png.png", pixels=np.uint8([[0] * 2 + [255] * 6] * 6))
     with pytest.warns(NgpWarning, match="black in: masks/"):
         assert load_dataset(put_model(BINARY)).train.load().usable.sum() == 36 + 48
 

@@ -18,6 +18,8 @@ def test_the_transforms_file_is_found_among_others(tmp_path, name):
         ("notes.txt", "absent", "absent does not exist"),
         ("notes.txt", ".", "has no transforms.json"),
         ("sparse/0/cameras.bin", ".", "has no images.bin"),
+        ("sparse/0/points3D.bin", ".", "has no images.bin"),
+        ("checkpoint.safetensors", ".", "is a run"),
         ("poses_bounds.npy", ".", "not a whole NumPy array"),
         ("IMG_1.JPG", ".", "need camera poses"),
         ("walk.mp4", "walk.mp4", "need camera poses"),

@@ -33,6 +33,15 @@ def test_frames_of_a_phone_held_upright_come_out_upright(tmp_path):
     assert frames[:, 4, 8, 1] == pytest.approx(np.arange(1, 300) * 255 / 300, abs=5)
 
 
+def test_hdr_video_keeps_its_colours(tmp_path):
+    to_hlg = "zscale=tin=iec61966-2-1:pin=bt709:t=arib-std-b67:p=bt2020:m=bt2020nc:npl=203"
+    source = ["-f", "lavfi", "-i", "color=0xC82828:32x32,format=gbrp", "-frames:v", "2"]
+    sink = ["-vf", f"{to_hlg},format=yuv420p10le", "-c:v", "libx264", tmp_path / "a.mov"]
+    subprocess.run([ffmpeg_program(), "-v", "error", *source, *sink], check=True)
+    (frame,) = read_frames(tmp_path / "a.mov", [0], 32)
+    assert frame.getpixel((9, 9)) == pytest.approx((200, 40, 40), abs=6)
+
+
 def test_a_file_that_is_no_video_is_refused(tmp_path):
     (tmp_path / "a.mp4").write_bytes(b"\0\0\0\x18ftypmp42")
     with pytest.raises(InputError, match="Cannot read the video .*a.mp4"):

@@ -66,6 +66,25 @@ def test_autocast_changes_nothing_and_a_scaler_skips_only_true_overflow():
     assert_close([p.grad for p in model.parameters()], expected, atol=1e-5, rtol=1e-2)
 
 
+def test_forward_mode_agrees_with_backward():
+    network = tinycudann.NetworkWithInputEncoding(3, 1, GRID, SMALL, dtype=torch.float32)
+    nn.init.normal_(network.params, std=0.3)
+    x, v = torch.rand(5, 3, requires_grad=True), torch.randn(5, 3)
+    expected = (torch.autograd.grad(network(x).sum(), x)[0] * v).sum(1, keepdim=True)
+    assert_close(torch.func.jvp(network, (x.detach(),), (v,))[1], expected)
+
+
+def test_empty_params_get_a_gradient_as_distributed_training_expects():
+    encoding = tinycudann.Encoding(3, {"otype": "SphericalHarmonics"})
+    assert gradients(encoding(torch.rand(2, 3)).sum(), encoding)[0].shape == (0,)
+
+
+def test_a_network_compiles_for_any_sizes():
+    network, x = FusedMLP(3, 1, width=16), torch.rand(5, 3)
+    compiled = torch.compile(network, fullgraph=True, dynamic=True, backend="eager")
+    assert_close(compiled(x), network(x))
+
+
 def test_the_bounded_exp_stays_finite_and_keeps_a_slope():
     x = torch.tensor([0, 12, 100, math.inf, -math.inf], dtype=torch.float16, requires_grad=True)
     y = bounded_exp(x)

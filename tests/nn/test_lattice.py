@@ -119,3 +119,8 @@ def test_the_table_gradient_has_the_same_bits_on_any_number_of_threads(threads):
 def test_a_bad_setting_is_refused_by_name(options, cause):
     with pytest.raises(ngp.InputError, match=cause):
         Lattice(**options)
+
+
+def test_levels_finer_than_float32_are_reported():
+    with pytest.warns(ngp.NgpWarning, match=r"levels \[21\] are finer than 2\^24"):
+        Lattice(n_levels=22, growth=2, log2_table_size=4)

@@ -123,6 +123,12 @@ def test_views_that_never_meet_are_framed_by_their_points(facing):
     assert find_focus(cameras, points)[1] == pytest.approx(30, rel=0.05)
 
 
+def test_a_skyline_does_not_pull_the_focus_off_the_subject():
+    cameras = room.arc(12)
+    skyline = torch.randn(99, 3).double() + 300 * cameras.world_from_camera[6, :3, 2]
+    assert (find_focus(cameras, skyline)[0] - find_focus(cameras)[0]).norm() < 0.1
+
+
 @pytest.mark.parametrize(("orientation", "turns"), [(6, 3), (8, 1), (3, 2)])
 @pytest.mark.filterwarnings("ignore:.*stored pixel order")
 def test_flights_are_upright_though_the_photos_are_stored_sideways(tmp_path, orientation, turns):

@@ -31,10 +31,11 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     heif.from_pillow(images[4]).save(photos / "IMG 4.HEIC", quality=90)
     Image.new("RGB", images[0].size).save(photos / "lens cap.jpg")
     (photos / "empty.jpg").touch()
+    (photos / "raw.dng").write_bytes(b"II*\0")
 
     with pytest.warns(ngp.NgpWarning, match="not placed"):
         report = ngp.estimate_poses(photos, out, progress=False)
-    assert "Placed 6 of 8" in str(report)
+    assert "Placed 6 of 9" in str(report)
     assert "texture" in report.unplaced["lens cap.jpg"] and "empty" in report.unplaced["empty.jpg"]
     assert {entry.name for entry in out.iterdir()} == {"images", "sparse", "poses.json"}
     found, true = (torch.pdist(c.centers) for c in (ngp.load_dataset(out).train.cameras, CAMERAS))
@@ -43,6 +44,9 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     monkeypatch.setattr(pose_estimation, "reconstruct", None)
     with pytest.warns(ngp.NgpWarning, match="not placed"):
         assert ngp.estimate_poses(photos, out) == report
+    (out / "sparse").rename(out / "mine")
+    with pytest.raises(ngp.InputError, match="only images/ of an earlier result"):
+        ngp.estimate_poses(photos, out)
     (photos / "empty.jpg").unlink()
     with pytest.raises(ngp.InputError, match="poses of other pictures"):
         ngp.estimate_poses(photos, out)
@@ -57,6 +61,10 @@ def test_one_command_takes_a_video_to_a_fly_through(pictures, tmp_path, capsys):
     assert "Placed 6 of 6" in capsys.readouterr().err
     assert (tmp_path / "run" / "orbit.mp4").stat().st_size > 1000
     assert ngp.describe(tmp_path / "run")["n_train"] == 6
+
+    (video := tmp_path / "run" / "orbit.mp4").unlink()
+    video.hardlink_to(tmp_path / "walk.mp4")
+    assert main([*line.split(), "--overwrite"]) == 0 and video.samefile(tmp_path / "walk.mp4")
 
 
 def test_failures_say_why_and_leave_nothing(tmp_path, monkeypatch):

@@ -37,6 +37,31 @@ def test_a_terminated_run_resumes_to_the_bits_of_an_unbroken_one(
     assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken)
 
 
+def test_a_run_stopped_early_keeps_its_poses_and_its_budget(
+    sphere_dataset, tmp_path, after_each_step
+):
+    options = {"steps": 6, "config": SMALL, "refine_poses": True}
+    unbroken = to_state(train(sphere_dataset, **options))[0]
+    after_each_step(lambda trainer: trainer.n_steps == 3 and signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Terminated):
+        train(sphere_dataset, tmp_path, **options)
+    with pytest.warns(ngp.NgpWarning, match="used up its budget"):
+        train(sphere_dataset, tmp_path, steps=2, resume=True)
+    resumed = to_state(train(sphere_dataset, tmp_path, resume=True))[0]
+    assert all(torch.equal(resumed[name], unbroken[name]) for name in unbroken)
+
+
+def test_a_replaced_run_cannot_come_back_after_a_full_disk(sphere_dataset, tmp_path, monkeypatch):
+    def no_room(*_):
+        raise ngp.InputError("No space left")
+
+    train(sphere_dataset, tmp_path, steps=1)
+    monkeypatch.setattr("ngp.pipeline.run_folder.save_state", no_room)
+    with pytest.raises(ngp.InputError, match="No space left"):
+        train(sphere_dataset, tmp_path, steps=2, overwrite=True)
+    assert ngp.load(tmp_path).step == 2 and not (tmp_path / "resume.safetensors").exists()
+
+
 def test_budgets_are_totals(sphere_dataset, tmp_path):
     with pytest.warns(ngp.NgpWarning, match="no run to resume"):
         first = train(sphere_dataset, tmp_path, steps=3, resume=True)
@@ -57,6 +82,10 @@ def test_what_differs_is_named_and_the_run_is_kept(sphere_copy, tmp_path):
     ]:
         with pytest.raises(ngp.InputError, match=cause):
             train(sphere_copy, run, steps=4, resume=True, **options)
+    text = (file := sphere_copy / "transforms_train.json").read_text()
+    file.write_text(text.replace("{", '{"k1": 0.01,', 1))
+    with pytest.raises(ngp.InputError, match="checksum of the cameras"):
+        train(sphere_copy, run, steps=4, resume=True)
     photo = sphere_copy / "train" / "r_00.png"
     ngp.io.write_image(photo, ngp.io.read_image(photo) // 2)
     with pytest.raises(ngp.InputError, match="checksum of the pixels"):

@@ -86,6 +86,8 @@ class Module(nn.Module):
         params, network = self.params.to(rows.dtype), self._network
         if network is None:
             outputs, _ = self._encoder.encode(rows, params, 0)
+            if not len(params):  # They join the graph too, or DistributedDataParallel would wait.
+                outputs = outputs + params.sum()
         elif isinstance(self._encoder, Identity) and rows.is_cpu:
             # Padding would copy the batch. On a GPU that is cheaper than the launches to avoid it.
             features, weights = self._encoder.encode(rows, params, 0)
@@ -96,8 +98,7 @@ class Module(nn.Module):
             features, weights = self._encoder.encode(rows, params, n_padding)
             outputs = mlp(network, features, weights[: network.n_weights])
         dtype = torch.float64 if rows.dtype == torch.float64 else self.dtype
-        # Identity would otherwise hand back its input, for the caller to write into.
-        outputs = outputs.to(dtype, copy=outputs is rows)
+        outputs = outputs.to(dtype)
         return outputs.contiguous().view(*x.shape[:-1], self.n_output_dims)
 
     def extra_repr(self) -> str:

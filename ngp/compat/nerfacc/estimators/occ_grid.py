@@ -59,9 +59,10 @@ class OccGridEstimator(OccupancyCascade, AbstractEstimator):
         With a function of (starts, ends, rays), hidden and faint samples are dropped.
         """
         near = torch.full(rays_o.shape[:1], near_plane, device=rays_o.device, dtype=torch.float32)
-        near = near if t_min is None else near.maximum(t_min)
+        near = near if t_min is None else near.clamp(min=t_min)
         near = near + torch.rand_like(near) * render_step_size if stratified else near
-        far = far_plane if t_max is None else t_max.float().clamp_max(far_plane)
+        far = torch.full_like(near, far_plane)
+        far = far if t_max is None else far.clamp(max=t_max)
         found = traverse(
             rays_o,
             rays_d,
