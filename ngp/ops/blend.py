@@ -27,10 +27,9 @@ class Blend(SingleUse):
     title = "soft blending"
     argument_names = ("depths", "distances", "offsets", "blend settings")
 
-    @classmethod
-    def has_kernels(cls, spec: None, *inputs: Tensor) -> bool:
-        # The backward kernel does not differentiate by the scales.
-        return super().has_kernels(spec, *inputs) and not inputs[3].requires_grad
+    @staticmethod
+    def suits(spec: None, *inputs: Tensor) -> bool:
+        return not inputs[3].requires_grad  # The backward kernel leaves out the scales.
 
     @staticmethod
     def twin(spec: None, *inputs: Tensor) -> Tensors:

@@ -57,6 +57,7 @@ def test_a_state_dict_whose_levels_were_rounded_the_other_way_loads():
         model.load_state_dict({"params": torch.ones(10)})
 
 
+@torch.no_grad()
 def test_encodings_give_the_originals_values():
     x, y, z = 0.2, -0.4, 0.9
     harmonics = encode({"otype": "SphericalHarmonics"}, *((v + 1) / 2 for v in (x, y, z)))

@@ -90,12 +90,12 @@ def test_a_text_model_that_lacks_images_says_so(put_model):
         load_dataset(put_model(TEXT | {"images.txt": "# Number of images: 6\n" + IMAGES}))
 
 
-@pytest.mark.filterwarnings("ignore:.*reduced copies")
 @pytest.mark.parametrize("folder", ["masks", "masks_2"])
 def test_masks_are_found_by_colmaps_names(put_model, put_image, folder):
     put_image(f"{folder}/b.png.png", pixels=np.uint8([[0] * 2 + [255] * 6] * 6))
-    with pytest.warns(NgpWarning, match="black in: masks/"):
+    with pytest.warns(NgpWarning) as notes:
         assert load_dataset(put_model(BINARY)).train.load().usable.sum() == 36 + 48
+    assert any("black in: masks/" in str(note.message) for note in notes)
 
 
 @pytest.mark.parametrize(
