@@ -36,7 +36,9 @@ def depth_loss(
     counts = (known > 0) & batch.chances.isfinite()
     found = rendered.depth * (batch.directions * axes).sum(dim=1)
     ratios = torch.where(counts, found / torch.where(counts, known, 1), 1).clamp_min(1e-3).log()
-    return smooth_l1_loss(ratios, torch.zeros_like(ratios), beta=_DEPTH_KNEE)
+    return smooth_l1_loss(
+        ratios, torch.zeros_like(ratios), reduction="none", beta=_DEPTH_KNEE
+    ).mean()
 
 
 def plausible_depths(photos: Photos, bounds: Bounds) -> Tensor | None:
