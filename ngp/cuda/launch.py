@@ -58,6 +58,7 @@ def _per_item(stem: str, count: str) -> Callable[[Filled], None]:
 _BY_STRUCT: dict[str, Callable[[Filled], None]] = {
     "AdamDense": adam.update,
     "AdamFactored": adam.update_factored,
+    "Backdrop": _per_item("backdrop", "n_pixels"),
     "BlendBackward": _per_item("blend", "layers.n_pixels"),
     "BlendForward": _per_item("blend", "layers.n_pixels"),
     "CompositeBackward": _composite,

@@ -11,6 +11,7 @@ from ngp.errors import InputError
 from ngp.geometry.arrays import as_float64
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.per_image import PerImage, numbers, side_by_side
+from ngp.ops.backdrop import backdrop
 from ngp.ops.blend import blend
 from ngp.ops.checks import check_choice
 from ngp.ops.guard import guarded
@@ -86,20 +87,15 @@ def soft_alpha(fragments: Fragments, sigma: PerImage) -> Tensor:
 
 def over_background(layer: Tensor, alpha: Tensor | None, background: str | PerImage) -> Tensor:
     """RGBA from `layer` [N, H, W, 4], whose colours are multiplied by its last channel."""
-    share = layer[..., 3:]
     if isinstance(background, str) and background == "transparent":
-        color = layer[..., :3] / share.clamp_min(1e-6)
-        image = torch.cat([color, share], dim=-1)
-    else:
-        behind = torch.nn.functional.pad(_background(background, layer), (0, 1))
-        image = layer.addcmul(1 - share, behind)
-    if alpha is not None:
-        image[..., 3:] = alpha
-    return guarded(image, "mesh renderer")
+        color, share = layer.split([3, 1], dim=-1)
+        straight = [color / share.clamp_min(1e-6), share if alpha is None else alpha]
+        return guarded(torch.cat(straight, dim=-1), "mesh renderer")
+    return backdrop(layer, alpha, _background(background, layer))
 
 
 def _background(background: str | PerImage, layer: Tensor) -> Tensor:
-    """As something that broadcasts to [N, H, W, 3]."""
+    """As [1 or N, 1, 1, 3] or [1 or N, H, W, 3]."""
     if isinstance(background, str):
         check_choice("background", background, ("white", "black", "transparent"))
         background = float(background == "white")
@@ -112,7 +108,7 @@ def _background(background: str | PerImage, layer: Tensor) -> Tensor:
     if given.shape in ((), (3,), (1, 3), (n, 3)):
         return given.to(layer).expand(n, 3)[:, None, None]
     if given.shape in ((height, width, 3), (1, height, width, 3), (n, height, width, 3)):
-        return given.to(layer)
+        return given.to(layer).reshape(-1, height, width, 3)
     raise InputError(
         f"background must be a colour, [3] or [{n}, 3], or a picture, [{height}, {width}, 3] or "
         f"[{n}, {height}, {width}, 3], got {list(given.shape)}"

@@ -162,3 +162,14 @@ TextureBackward = Struct(
     lookups=floats("n_lookups", LOOKUP_FLOATS),
     d_texels=floats("maps.n_texels", 3),
 )
+Backdrop = Struct(
+    "Backdrop",
+    n_pixels=c_int64,
+    n_colors=c_int64,
+    pixels_per_color=c_int32,
+    backward=c_int32,
+    source=floats("n_pixels", 4),
+    alpha=maybe_floats("n_pixels"),
+    colors=floats("n_colors", 3),
+    result=floats("n_pixels", 4),
+)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ngp.native.mesh_inputs import FINISH_COLUMNS, N_SHADING_GRADIENTS, Coverage, Screen, Shading
-from ngp.ops.launchers import blend, locate, rasterize, shade, vertex_normals
+from ngp.ops.launchers import backdrop, blend, locate, rasterize, shade, vertex_normals
 from ngp.ops.trial import Function, Trial, backward_trial, forward_trial
 
 _N_FACES = 40
@@ -47,6 +47,10 @@ def mesh_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
         return blend.blend_backward(*arguments[:4], *blend.blend(*arguments[:4]), *arguments[4:])
 
     yield backward_trial(found, blend_backward, (0, 1), normal(m), normal(n_pixels))
+
+    picture = uniform(2, 5, 9, 4), uniform(2, 5, 9, 1), uniform(1, 5, 9, 3)
+    over = forward_trial(backdrop.backdrop, *picture)
+    yield over._replace(kernel=lambda *x: backdrop.backdrop(x[0], x[1], x[2], False))
 
     shared = faces % 50
     points = normal(50, 3)

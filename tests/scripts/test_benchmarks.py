@@ -10,6 +10,8 @@ import torch
 from PIL import Image
 
 from ngp import load_dataset
+from ngp.io import write_mesh
+from ngp.mesh import Material, Texture, icosphere
 
 BENCHMARKS = Path(__file__).parents[2] / "scripts" / "benchmarks"
 
@@ -68,3 +70,14 @@ def test_the_pose_benchmark_disturbs_cameras_by_what_it_says(sphere_dataset):
     moved = script["disturbed"](cameras, 2.0, distance=4.0)
     assert script["degrees_between"](moved, cameras).tolist() == pytest.approx([2] * 3)
     assert (moved.centers - cameras.centers).norm(dim=1).tolist() == pytest.approx([0.08] * 3)
+
+
+def test_the_mesh_benchmark_runs_its_jobs_through_the_front_end(tmp_path):
+    script, ball = runpy.run_path(BENCHMARKS / "mesh.py"), icosphere(1)
+    material = Material(texture=Texture(torch.rand(4, 4, 3)))
+    write_mesh(
+        tmp_path / "a.obj", ball.replace(uvs=ball.vertices[:, :2].abs(), materials=[material])
+    )
+    found = script["run"](script["OURS"], "camera_fit", tmp_path / "a.obj", 5)
+    assert found["error"] < found["first_error"]
+    assert len(script["bumpy_torus"](200).faces) == 200

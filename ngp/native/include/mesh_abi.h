@@ -191,4 +191,15 @@ struct TextureBackward {
 
 constexpr int kLookupFloats = 7;
 
+struct Backdrop {
+  int64_t n_pixels;
+  int64_t n_colors;
+  int32_t pixels_per_color;  // After the last colour comes the first again.
+  int32_t backward;
+  const float* source;  // ShadeForward's image or, backward, the gradient of the result
+  const float* alpha;   // optional; without it, the image's fourth channel
+  const float* colors;
+  float* result;
+};
+
 }  // namespace ngp
