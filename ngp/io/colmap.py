@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from ngp.errors import InputError
 from ngp.io.colmap_files import CameraRecord, ImageRecord, read_cameras, read_images, read_points
@@ -100,6 +99,8 @@ def _keys(camera: CameraRecord) -> dict[str, Any]:
 
 
 def _camera_from_world(image: ImageRecord) -> list[list[float]] | None:
+    from scipy.spatial.transform import Rotation
+
     (w, *xyz), translation = image.pose[:4], image.pose[4:]
     if not 1e-6 < np.abs(image.pose[:4]).max() < 1e6:
         return None

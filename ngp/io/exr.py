@@ -53,4 +53,4 @@ class ExrImage(ImageFile.ImageFile):
         return (255 * np.concatenate([srgb, alpha], axis=-1)).round().astype(np.uint8)
 
 
-Image.register_open("EXR", ExrImage)
+Image.register_open("EXR", ExrImage, lambda start: start.startswith(b"v/1\x01"))

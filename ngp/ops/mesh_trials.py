@@ -44,7 +44,7 @@ def mesh_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
     yield (found := forward_trial(blend.blend, depths, distances, hits.offsets, scales))
 
     def blend_backward(*arguments: Tensor) -> tuple[Tensor, Tensor]:
-        return blend.blend_backward(*arguments[:4], *blend.blend(*arguments[:4]), *arguments[4:])
+        return blend.blend_backward(*(arguments[:4] + blend.blend(*arguments[:4]) + arguments[4:]))
 
     yield backward_trial(found, blend_backward, (0, 1), normal(m), normal(n_pixels))
 
@@ -59,11 +59,22 @@ def mesh_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
     yield backward_trial(normals, vertex_normals.vertex_normals, (0,), normal(50, 3))
 
     shading = Shading(
-        *(barycentrics, uniform(m), 1 + uniform(2, FINISH_COLUMNS), uniform(50, 3), normal(50, 2)),
-        *(points, normal(50, 3), uniform(22, 3), *hits, faces[:, 0] % 2, shared, shared, shared),
+        barycentrics=barycentrics,
+        weights=uniform(m),
+        finishes=1 + uniform(2, FINISH_COLUMNS),
+        colors=uniform(50, 3),
+        uvs=normal(50, 2),
+        positions=points,
+        normals=normal(50, 3),
+        texels=uniform(22, 3),
+        face_finishes=faces[:, 0] % 2,
+        color_corners=shared,
+        uv_corners=shared,
+        lit_corners=shared,
         maps=faces.new_tensor([[0, 4, 5, 1, 0, 0], [20, 2, 1, 2, 0, 1]]),
         finish_maps=faces.new_zeros(2),
         levels=uniform(m),
+        **hits._asdict(),
     )
     yield (found := forward_trial(shade.shade, shading))
 

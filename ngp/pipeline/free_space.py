@@ -21,6 +21,8 @@ NEAR = 0.3  # No ray has a sample closer to its camera.
 _RESOLUTION = 64
 _N_POINTS, _N_VIEWS, _VIEWS_AT_ONCE = 8192, 128, 16
 _SURROUNDINGS = 0.5  # of the way to the subject
+# How many photos must see a cell there. Those taken close to it are nearly the same view.
+_FAR_WITNESSES, _CLOSE_WITNESSES = 2, 4
 _CLEAR_SHARE = 0.8  # of the way to a camera's nearest sparse points
 _STRAY_POINTS = 0.05  # the share of a view's points that may be wrong
 _FEWEST_POINTS = 20
@@ -51,14 +53,15 @@ class FreeSpace:
             grid.set_occupied(grid.occupied & ~_over(grid, self._before_points(centers, points)))
 
     def _out_of_sight(self, centers: Tensor) -> Tensor:
-        """The cells around the cameras whose content no two photos can vouch for."""
-        radii = torch.full((len(self._eyes),), _SURROUNDINGS * float(self._reach.max()))
-        cells = _within(centers, self._eyes, radii).nonzero()[:, 0]
-        n_views, n_groups = torch.zeros_like(cells), math.ceil(len(self._eyes) / _VIEWS_AT_ONCE)
+        """The cells around the cameras whose content too few photos can vouch for."""
+        radius = _SURROUNDINGS * float(self._reach.max())
+        cells = _within(centers, self._eyes, torch.full((len(self._eyes),), radius)).nonzero()[:, 0]
+        votes, n_groups = torch.zeros(len(cells)), math.ceil(len(self._eyes) / _VIEWS_AT_ONCE)
         for first in range(n_groups):
             distances = self._distances_in_view(slice(first, None, n_groups), centers[cells])
-            n_views += (distances > NEAR).sum(dim=0)
-            cells, n_views = cells[n_views < 2], n_views[n_views < 2]
+            shares = torch.where(distances > radius, 1 / _FAR_WITNESSES, 1 / _CLOSE_WITNESSES)
+            votes += (shares * (distances > NEAR)).sum(dim=0)
+            cells, votes = cells[votes < 1], votes[votes < 1]
         return torch.zeros(len(centers), dtype=torch.bool).index_fill_(0, cells, True)
 
     def _before_points(self, centers: Tensor, points: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def picture_cases(bench: Bench) -> Cases:
     side, n_rays = (8, 8) if bench.tiny else (1024, bench.n_items // 8)
     with bench.device:
         camera = torch.tensor(
-            [[*torch.eye(3, 4).flatten().tolist(), *[side] * 4, *[0] * 6, side, side]]
+            [[*torch.eye(3, 4).flatten().tolist(), *[side] * 4, *[0] * 7, side, side]]
         )
         pixels = torch.randint(256, (side * side, 4), dtype=torch.uint8)
         pool = PixelPool(

@@ -70,7 +70,7 @@ def launch_preset(name):
         weights = table, *(torch.zeros(x.shape) for x in sizes.weights()[1:])
         trace.trace(shape, rays, rays, None, *weights)
         trace.trace_recorded(shape, rays, rays, None, *weights)
-        shot = Shot(torch.zeros(24), 1, 1, rays[0], False)
+        shot = Shot(torch.zeros(ngp.native.abi.CAMERA_FLOATS), 1, 1, rays[0], False)
         launchers.render_frame.render_frame(shape, *weights, shot)
         launchers.march.march(volume, rays, rays, None)
         features = launchers.hash_grid.hash_grid(grid, rays, table)

@@ -22,7 +22,11 @@ class Target(NamedTuple):
 TARGETS = {
     "neon": Target("aarch64-linux-gnu-g++ -O3", "qemu-aarch64 -L /usr/aarch64-linux-gnu"),
     # AVX-512's lane logic for a CPU without it, with every memory access checked.
-    "wide": Target("g++ -O1 -DNGP_LANES=16 -fsanitize=address"),
+    # Checks by calls, and none of scopes, more than halve the time to compile.
+    "wide": Target(
+        "g++ -O1 -DNGP_LANES=16 -fsanitize=address -fno-sanitize-address-use-after-scope "
+        "--param asan-instrumentation-with-call-threshold=0"
+    ),
 }
 
 

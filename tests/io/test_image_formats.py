@@ -34,6 +34,9 @@ def test_exr_is_linear_and_premultiplied_and_its_nan_is_masked(tmp_path, put_tra
         [255, 0, 0, 255],
     ]
     assert photos.usable.tolist() == [True, True, True, False] * 2
+    Image.new("RGB", (2, 2)).save(tmp_path / "b.webp")
+    with Image.open(tmp_path / "b.webp") as other:  # Our opener must leave other formats to Pillow.
+        assert other.format == "WEBP"
     (tmp_path / "a.exr").write_bytes((tmp_path / "a.exr").read_bytes()[:-9])
     with pytest.raises(BrokenImageError):
         read_image(tmp_path / "a.exr")

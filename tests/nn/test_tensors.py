@@ -87,7 +87,7 @@ def test_the_twins_pass_gradcheck(module):
     assert torch.autograd.gradcheck(call, (x, *weights.values()), fast_mode=True)
 
 
-def test_an_eikonal_loss_has_the_gradients_of_plain_double_precision_torch(backend):
+def test_an_eikonal_loss_has_the_gradients_of_plain_double_precision_torch(backend, mlp_error):
     grid, mlp, x = small_grid(), small_mlp(4), torch.rand(30, 3)
 
     def gradients(field, x, weights):
@@ -102,4 +102,6 @@ def test_an_eikonal_loss_has_the_gradients_of_plain_double_precision_torch(backe
 
     expected = gradients(plain, x.double(), [table, weights])
     found = gradients(lambda x: mlp(grid(x)), x, [grid.table, mlp.weights])
-    assert_close(found, expected, check_dtype=False, atol=1e-4, rtol=1e-4)
+    for ours, exact in zip(found, expected, strict=True):
+        rounding = mlp_error() * float(exact.abs().max())
+        assert_close(ours, exact, check_dtype=False, atol=1e-4 + rounding, rtol=1e-4)

@@ -13,6 +13,7 @@ from ngp.geometry.bounds import find_focus
 from ngp.geometry.upright import rolled
 from ngp.io import Photos
 from ngp.pipeline.exposure import gains_at, match_exposure
+from ngp.pipeline.free_space import FreeSpace
 from ngp.pipeline.metrics import psnr, ssim
 from tests import room
 
@@ -121,6 +122,16 @@ def test_views_that_never_meet_are_framed_by_their_points(facing):
         targets, points = 2 * ring, 30 * torch.nn.functional.normalize(cloud)
     cameras = ngp.Cameras.look_at(ring, targets, [0, 1, 1], width=8, height=8, fov_y_degrees=50)
     assert find_focus(cameras, points)[1] == pytest.approx(30, rel=0.05)
+
+
+@pytest.mark.parametrize(("n_copies", "is_forbidden"), [(3, True), (4, False)])
+def test_space_close_to_a_camera_needs_more_witnesses(n_copies, is_forbidden):
+    eyes = [[0, -4, 0]] * n_copies
+    cameras = ngp.Cameras.look_at(eyes, [0, 0, 0], [0, 0, 1], width=8, height=8, fov_y_degrees=50)
+    grid = ngp.volume.OccupancyGrid(64, contracted=True)
+    FreeSpace(cameras, BOUNDS, torch.device("cpu")).carve(grid, None)
+    cell = (64 * to_unit_cube(torch.tensor([0, -1.4, 0]), contracted=True)).long()
+    assert grid.forbidden[tuple(cell)] == is_forbidden
 
 
 def test_a_skyline_does_not_pull_the_focus_off_the_subject():

@@ -1,5 +1,5 @@
 // Lanes for the mesh kernels, which are written once for both backends: a warp works on 32 items,
-// as a CPU's vector does. cpu/kernels/lanes.h has the same names, and explains them.
+// as a CPU's vector does. cpu/kernels/lanes.h has the same names, with their meanings.
 #pragma once
 
 #include "ngp/cuda/kernels/block.cuh"

@@ -17,7 +17,7 @@ struct TexelPair {
     const Mask repeats = map[kMapWrap] == int(kRepeat), mirrors = map[kMapWrap] == int(kMirror);
     u = clamp(u, -1e6f, 1e6f);
     u -= repeats ? floor(u) : mirrors ? 2.f * floor(0.5f * u + 0.5f) : 0.f;
-    const Real direction = mirrors & (u < 0.f) ? -1.f : 1.f;
+    const Real direction = (mirrors & (u < 0.f)) ? -1.f : 1.f;
     const Real span = to_floats(size - map[kMapAligned]) * direction;
     const Real x = u * span - (map[kMapAligned] != 0 ? 0.f : 0.5f);
     const Real left = floor(min(max(x, splat<Real>(-2.f)), to_floats(size)));
@@ -26,7 +26,7 @@ struct TexelPair {
     const Real slope = map[kMapNearest] != 0 ? 0.f : span;
     repeat<2>([&](int k) NGP_LAMBDA {
       const Index i = truncate(left) + k, inner = min(max(i, Index{}), size - 1);
-      at[k] = repeats & (i != inner) ? size - 1 - inner : inner;
+      at[k] = (repeats & (i != inner)) ? size - 1 - inner : inner;
       const Mask counts = (i == inner) | (map[kMapWrap] != int(kZero));
       weights[k] = counts ? (k ? fraction : 1.f - fraction) : 0.f;
       slopes[k] = counts ? (k ? slope : -slope) : 0.f;

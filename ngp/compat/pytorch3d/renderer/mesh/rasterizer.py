@@ -61,7 +61,9 @@ class MeshRasterizer(torch.nn.Module):
         )
         if cameras is None:
             raise InputError("Cameras must be given, to MeshRasterizer or to its forward pass.")
-        size = (given.image_size,) * 2 if isinstance(given.image_size, Real) else given.image_size
+        size: Any = (
+            (given.image_size,) * 2 if isinstance(given.image_size, Real) else given.image_size
+        )
         if len(size) != 2 or not all(isinstance(side, Integral) for side in size):
             raise InputError(f"image_size must be an integer or (height, width), got {size}")
         if not given.blur_radius >= 0:
