@@ -23,12 +23,11 @@ from ngp.io.mesh_parts import (
     naming_faults,
     picture_as_tensor,
     plain_values,
-    uv_faces_of,
     welded,
 )
 from ngp.io.repairs import Repairs
 from ngp.mesh.materials import Material, Texture
-from ngp.mesh.mesh import Mesh
+from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.reference.vertex_normals import direction
 
 _WRAP_CODES = {"clamp": 33071, "zero": 33071, "mirror": 33648, "repeat": 10497}

@@ -15,12 +15,11 @@ from ngp.io.mesh_parts import (
     face_materials_of,
     plain_values,
     read_texture,
-    uv_faces_of,
 )
 from ngp.io.obj import Obj, ObjMaterial, decode, format_mtl, format_obj, parse_obj
 from ngp.io.repairs import Repairs
 from ngp.mesh.materials import Material, Texture
-from ngp.mesh.mesh import Mesh
+from ngp.mesh.mesh import Mesh, uv_faces_of
 
 
 def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:

@@ -59,10 +59,6 @@ def plain_values(material: Material) -> tuple[Tensor, Tensor, float]:
     return color, specular, float(numbers("a stored material's shininess", material.shininess, 1))
 
 
-def uv_faces_of(mesh: Mesh) -> Tensor:
-    return mesh.faces if mesh.uv_faces is None else mesh.uv_faces
-
-
 def face_materials_of(mesh: Mesh) -> Tensor:
     return (
         torch.zeros_like(mesh.faces[:, 0]) if mesh.face_materials is None else mesh.face_materials

@@ -99,6 +99,10 @@ class Mesh:
             check_device("a texture's image", texture.image, self.vertices)
 
 
+def uv_faces_of(mesh: Mesh) -> Tensor:
+    return mesh.faces if mesh.uv_faces is None else mesh.uv_faces
+
+
 def as_meshes(meshes: Mesh | Sequence[Mesh]) -> list[Mesh]:
     listed = list(meshes) if isinstance(meshes, Sequence) else [meshes]
     for mesh in listed:

@@ -11,7 +11,7 @@ from ngp.errors import InputError
 from ngp.mesh.batch import Batch
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.materials import Texture
-from ngp.mesh.mesh import Mesh
+from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.mesh.topology import Topology
 from ngp.native.mesh_inputs import WRAPS
 
@@ -47,9 +47,7 @@ def texture_inputs(batch: Batch, fragments: Fragments, face_finishes: Tensor) ->
 def _uv_corners(mesh: Mesh) -> Tensor:
     if mesh.uvs is None:
         return torch.zeros_like(mesh.faces, dtype=torch.int32)
-    return Topology.of(
-        mesh.faces if mesh.uv_faces is None else mesh.uv_faces, len(mesh.uvs), "uv_faces"
-    ).corners
+    return Topology.of(uv_faces_of(mesh), len(mesh.uvs), "uv_faces").corners
 
 
 def _pack(textures: Sequence[Texture], like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
