@@ -11,7 +11,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, volume
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
-from ngp.geometry import Bounds, Cameras
+from ngp.geometry import Bounds, Box, Cameras
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.ops import check_graphs, explain_stale_graph
 from ngp.pipeline.camera_paths import camera_path
@@ -35,6 +35,7 @@ except PackageNotFoundError:
 
 __all__ = [
     "Bounds",
+    "Box",
     "Cameras",
     "Dataset",
     "GpuError",
