@@ -18,6 +18,7 @@ from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.checkpoint import load, save
 from ngp.pipeline.demo import run_demo
 from ngp.pipeline.evaluation import Scores, evaluate
+from ngp.pipeline.export import Export, export
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.placement import place_photo
@@ -38,6 +39,7 @@ __all__ = [
     "Box",
     "Cameras",
     "Dataset",
+    "Export",
     "GpuError",
     "InputError",
     "ModelConfig",
@@ -58,6 +60,7 @@ __all__ = [
     "estimate_poses",
     "evaluate",
     "explain_stale_graph",
+    "export",
     "fields",
     "geometry",
     "io",

@@ -10,6 +10,7 @@ from tyro.conf import arg
 
 from ngp.cli.summary import summarize
 from ngp.errors import InputError, NgpError
+from ngp.geometry import Box
 from ngp.io.atomic import check_writable
 from ngp.io.capture import find_capture
 from ngp.io.g2o import read_g2o, write_g2o
@@ -17,8 +18,9 @@ from ngp.io.graph_plot import check_plot, plot_pose_graph
 from ngp.io.paths import absolute_path
 from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.checkpoint import load
-from ngp.pipeline.demo import DEMO_FOLDER, run_demo
+from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
 from ngp.pipeline.evaluation import evaluate
+from ngp.pipeline.export import export
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.pictures import thumbnail_camera
@@ -32,6 +34,7 @@ __all__ = ["COMMANDS"]
 _Run = Annotated[Path, arg(metavar="RUN")]
 _Device = Annotated[str, arg(metavar="cpu|cuda")]
 _Scene = Annotated[Path, arg(metavar="SCENE")]
+_Corners = tuple[float, float, float, float, float, float]
 
 _FLY_THROUGH_SIDE = 960
 
@@ -39,7 +42,7 @@ _FLY_THROUGH_SIDE = 960
 def _demo(
     *, out: _Run = DEMO_FOLDER, seconds: float = DEFAULT_SECONDS, device: _Device = "cpu"
 ) -> None:
-    """Train the bundled scene, write an orbit video and print the held-out PSNR.
+    """Train the bundled scene, write an orbit video and a mesh, and print the held-out PSNR.
 
     Args:
         out: The run folder. An earlier demo in it is replaced.
@@ -47,7 +50,7 @@ def _demo(
         device: Where to train and render.
     """
     scores = run_demo(out, seconds=seconds, device=device)
-    print(f"Wrote {out / VIDEO_NAME}\n{scores}", flush=True)
+    print(f"Wrote {out / VIDEO_NAME} and {out / MESH_NAME}\n{scores}", flush=True)
 
 
 def _train(
@@ -183,6 +186,46 @@ def _render(
     print(f"Wrote {len(cameras)} frames to {out}", flush=True)
 
 
+def _export(
+    run: _Run,
+    /,
+    *,
+    out: Annotated[Path, arg(metavar="FILE.glb|FILE.obj|FILE.ply")],
+    faces: int | None = None,
+    crop: Annotated[_Corners | None, arg(metavar="X0 Y0 Z0 X1 Y1 Z1")] = None,
+    resolution: int | None = None,
+    texture_size: int | None = None,
+    refine_steps: int | None = None,
+    scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
+    device: _Device = "cpu",
+) -> None:
+    """Export a run as a textured mesh, in the dataset's frame and units.
+
+    Args:
+        run: A run folder or a checkpoint.
+        out: The mesh file. NAME_compare.png beside it shows photo, field and mesh.
+        faces: The most triangles. By default up to 200,000.
+        crop: The lowest and the highest corner of the part to take. By default, the subject.
+        resolution: Lattice cells along that box's longest edge. By default up to 512.
+        texture_size: The texture's side. By default up to 3072.
+        refine_steps: How many pictures vertices and texture are fitted to. By default 150.
+        scene: Where the run's dataset is, if it has moved.
+        device: Where to render and refine.
+    """
+    box = None if crop is None else Box.between(crop[:3], crop[3:])
+    written = export(
+        load(run, device=device),
+        out,
+        faces,
+        crop=box,
+        resolution=resolution,
+        texture_size=texture_size,
+        refine_steps=refine_steps,
+        dataset=scene,
+    )
+    print(written, flush=True)
+
+
 def _info(path: Annotated[Path, arg(metavar="SCENE|RUN")], /, *, json: bool = False) -> None:
     """Describe a dataset or a run.
 
@@ -235,6 +278,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": _train,
     "eval": _eval,
     "render": _render,
+    "export": _export,
     "info": _info,
     "poses": _poses,
     "solve": _solve,

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import softsign
 
 from ngp.errors import InputError
-from ngp.native.inputs import N_CHANNELS, N_RAY_INPUTS, FieldShape
-from ngp.nn import FusedMLP, HashGrid
+from ngp.native.inputs import HARMONICS_DEGREE, N_CHANNELS, N_RAY_INPUTS, FieldShape
+from ngp.nn import FusedMLP, HashGrid, SphericalHarmonics
 from ngp.ops.checks import check_choice, check_integer
 from ngp.ops.trace import trace
 from ngp.reference.trace import density_from_log
@@ -121,6 +122,12 @@ class RadianceField(nn.Module):
     def density(self, points: Tensor) -> Tensor:
         """The density [...] at `points` [..., 3] of the unit cube."""
         return density_from_log(self.sample_mlp(self.grid(points))[..., -1])
+
+    def color(self, points: Tensor, directions: Tensor) -> Tensor:
+        """The colour [..., 3] of rays along unit `directions` that stop at `points` of the cube."""
+        features = softsign(self.sample_mlp(self.grid(points))[..., :-1])
+        harmonics = SphericalHarmonics(HARMONICS_DEGREE)(directions)
+        return self.ray_mlp(torch.cat([harmonics, features], dim=-1))
 
     def weights(self) -> tuple[Tensor, Tensor, Tensor]:
         """The learned tensors, in the order that the kernels take them."""

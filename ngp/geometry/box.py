@@ -38,13 +38,24 @@ class Box:
             raise InputError(f"A box's axes must be a rotation, got {axes.tolist()}")
         object.__setattr__(self, "center", center)
         object.__setattr__(self, "size", size)
-        object.__setattr__(self, "axes", axes)
+        left, _, right = torch.linalg.svd(axes)
+        object.__setattr__(self, "axes", left @ right)
 
     @classmethod
     def between(cls, low: TensorLike, high: TensorLike) -> "Box":
         """The box along the dataset's axes from the corner `low` [3] to the corner `high` [3]."""
         low, high = _checked("low", low, 3), _checked("high", high, 3)
         return cls((low + high) / 2, high - low)
+
+    def __str__(self) -> str:
+        size = " x ".join(f"{x:.4g}" for x in self.size.tolist())
+        return f"a box of {size} around ({', '.join(f'{x:.9g}' for x in self.center.tolist())})"
+
+    @property
+    def corners(self) -> Tensor:
+        """[8, 3] float64."""
+        offsets = torch.cartesian_prod(*(self.size[:, None] * self.size.new_tensor([-0.5, 0.5])))
+        return self.center + offsets @ self.axes.T
 
     def local(self, points: Tensor) -> Tensor:
         """`points` [..., 3] as float64 offsets from the centre, along the box's axes."""

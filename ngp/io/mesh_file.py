@@ -6,17 +6,17 @@ from pathlib import Path
 import torch
 
 from ngp.errors import InputError
+from ngp.geometry.arrays import TensorLike
+from ngp.geometry.cameras import Cameras
 from ngp.io import mesh_glb, mesh_obj, mesh_ply
 from ngp.io.mesh_parts import read_bytes
 from ngp.io.paths import absolute_path
 from ngp.io.repairs import Repairs
-from ngp.mesh.mesh import Mesh
+from ngp.mesh.mesh import Mesh, in_fitting_precision
 
 __all__ = ["read_mesh", "write_mesh"]
 
 _FORMATS = {".obj": mesh_obj, ".ply": mesh_ply, ".glb": mesh_glb}
-# Up to this far from the origin, in units of its own size, a mesh loses nothing to float32.
-_FLOAT32_REACH = 64
 
 
 def read_mesh(path: str | os.PathLike[str]) -> Mesh:
@@ -31,18 +31,25 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
     if not len(mesh.faces):
         raise InputError(f"{path} has no faces. Is it a point cloud, or cut off?")
     repairs.warn()
-    finite = mesh.vertices[mesh.vertices.isfinite().all(1)]
-    far = (
-        len(finite)
-        and finite.abs().max() > _FLOAT32_REACH * (finite.amax(0) - finite.amin(0)).max()
-    )
-    return mesh.replace(vertices=mesh.vertices.to(torch.float64 if far else torch.float32))
+    return in_fitting_precision(mesh)
 
 
-def write_mesh(path: str | os.PathLike[str], mesh: Mesh) -> None:
+def write_mesh(
+    path: str | os.PathLike[str],
+    mesh: Mesh,
+    *,
+    cameras: Cameras | None = None,
+    up: TensorLike | None = None,
+    unlit: bool = False,
+) -> None:
     """Write an OBJ (with an MTL and PNGs beside it), a PLY or a GLB, each file atomically.
 
-    A PLY keeps no materials, but has their colours at its vertices.
+    A PLY keeps no materials, but has their colours at its vertices. Only a GLB holds the rest.
+
+    Args:
+        cameras: Cameras in the mesh's frame.
+        up: [3], a direction that a root node turns upwards. `read_mesh` leaves that node out.
+        unlit: The colours have their light in them, so viewers should add none.
     """
     writer = _FORMATS[check_mesh_name(path)]
     if not isinstance(mesh, Mesh):
@@ -51,7 +58,8 @@ def write_mesh(path: str | os.PathLike[str], mesh: Mesh) -> None:
         raise InputError(f"Cannot write {path}: the mesh has no faces.")
     check_storable(path, mesh)
     with torch.no_grad():
-        writer.write(Path(path), mesh.to("cpu"))
+        extras = {"cameras": cameras, "up": up, "unlit": unlit} if writer is mesh_glb else {}
+        writer.write(Path(path), mesh.to("cpu"), **extras)
 
 
 def check_storable(file: object, mesh: Mesh) -> None:

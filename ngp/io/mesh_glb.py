@@ -12,7 +12,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ngp.geometry.arrays import TensorLike
+from ngp.geometry.cameras import Cameras
 from ngp.io.atomic import write_atomically
+from ngp.io.glb_stage import UPRIGHT_NODE, add_stage
 from ngp.io.images import quantize
 from ngp.io.mesh_parts import (
     as_array,
@@ -31,6 +34,8 @@ from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.reference.vertex_normals import direction
 
 _WRAP_CODES = {"clamp": 33071, "zero": 33071, "mirror": 33648, "repeat": 10497}
+_FILTER_CODES = {"nearest": (9728, 9728), "bilinear": (9729, 9729), "mipmap": (9729, 9987)}
+_UNLIT = "KHR_materials_unlit"
 
 
 def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
@@ -40,8 +45,9 @@ def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
         pictures: dict[int, Tensor] = {}
         wraps = _wraps(data)
         meshes = {name: _from_trimesh(x, pictures, wraps) for name, x in surfaces.items()}
+        root = UPRIGHT_NODE if UPRIGHT_NODE in scene.graph.nodes else None
         for node in scene.graph.nodes_geometry:
-            matrix, name = scene.graph[node]
+            matrix, name = scene.graph.get(node, root)
             if name in meshes:
                 parts.append(_placed(meshes[name], as_tensor(matrix, torch.float64)))
         if not parts:
@@ -49,22 +55,25 @@ def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
         return welded(joined(parts))
 
 
-def write(path: Path, mesh: Mesh) -> None:
+def write(
+    path: Path, mesh: Mesh, cameras: Cameras | None, up: TensorLike | None, unlit: bool
+) -> None:
     import trimesh
 
-    # A file's vertices are float32, so the offset of a far-off mesh goes into its nodes.
-    center = (mesh.vertices.amin(0) + mesh.vertices.amax(0)).double() / 2
-    placement = np.eye(4)
-    placement[:3, 3] = center.round() * (mesh.vertices.dtype == torch.float64)
-    mesh = mesh.replace(vertices=mesh.vertices.double() - torch.from_numpy(placement[:3, 3]))
+    low, high = mesh.vertices.double().aminmax(dim=0)
+    origin = (low + high) / 2 * (mesh.vertices.dtype == torch.float64)
+    mesh = mesh.replace(vertices=mesh.vertices.double() - origin)
     scene, numbers = trimesh.Scene(), face_materials_of(mesh)
     for number in numbers.unique().tolist():
-        part = _to_trimesh(mesh, numbers == number, number)
-        scene.add_geometry(part, geom_name=f"part_{number}", transform=placement)
+        scene.add_geometry(_to_trimesh(mesh, numbers == number, number), geom_name=f"part_{number}")
 
     def finish(tree: dict[str, Any]) -> None:
         for stored in tree["materials"]:
             _finish_material(tree, stored, mesh.materials[int(stored["name"].rpartition("_")[2])])
+            if unlit:
+                stored |= {"doubleSided": True, "extensions": {_UNLIT: {}}}
+                tree["extensionsUsed"] = [_UNLIT]
+        add_stage(tree, origin, (low - origin, high - origin), cameras, up)
 
     options = {"include_normals": mesh.normals is not None, "tree_postprocessor": finish}
     write_atomically(path, scene.export(file_type="glb", **options))
@@ -158,7 +167,8 @@ def _finish_material(tree: dict[str, Any], stored: dict[str, Any], material: Mat
         tree["textures"][surface["baseColorTexture"]["index"]]["sampler"] = len(
             tree.setdefault("samplers", [])
         )
-        tree["samplers"].append({"wrapS": wrap, "wrapT": wrap})
+        near, far = _FILTER_CODES[material.texture.filter]
+        tree["samplers"].append({"wrapS": wrap, "wrapT": wrap, "magFilter": near, "minFilter": far})
 
 
 def _from_linear(stored: Any) -> Tensor:

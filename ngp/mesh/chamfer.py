@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.linalg import cross, vector_norm
 
 from ngp.errors import InputError
-from ngp.mesh.mesh import Mesh
+from ngp.mesh.mesh import Mesh, face_areas
 from ngp.ops.checks import as_input, check_integer
 
 _PAIRS_AT_ONCE = 1 << 26
@@ -46,11 +45,12 @@ def sample_surface(
     """Points [n_points, 3] spread evenly by area, with gradients, and the faces of those."""
     check_integer("n_points", n_points, 0, 2**31 - 1)
     corners = mesh.vertices[mesh.faces.long()]
-    a, b, c = corners.detach().double().unbind(1)
-    running_area = vector_norm(cross(b - a, c - a), dim=1).nan_to_num(0, 0).cumsum(0)
+    running_area = face_areas(mesh).nan_to_num(0, 0).cumsum(0)
     if not len(running_area) or running_area[-1] == 0:
         raise InputError(f"{mesh} has no area to take points from")
-    pick, u, v = torch.rand(3, n_points, generator=generator, dtype=torch.float64, device=a.device)
+    pick, u, v = torch.rand(
+        3, n_points, generator=generator, dtype=torch.float64, device=corners.device
+    )
     faces = torch.searchsorted(running_area, pick * running_area[-1], right=True)
     weights = torch.stack([1 - u.sqrt(), u.sqrt() * (1 - v), u.sqrt() * v], dim=1).to(corners)
     return (corners[faces] * weights[..., None]).sum(1), faces

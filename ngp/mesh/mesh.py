@@ -13,6 +13,9 @@ from ngp.mesh.topology import Topology
 from ngp.ops.checks import check_device, check_floats, check_indices, compute_dtype
 from ngp.ops.vertex_normals import vertex_normals
 
+# Up to this far from the origin, in units of its own size, a mesh loses nothing to float32.
+_FLOAT32_REACH = 64
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mesh:
@@ -101,6 +104,22 @@ class Mesh:
 
 def uv_faces_of(mesh: Mesh) -> Tensor:
     return mesh.faces if mesh.uv_faces is None else mesh.uv_faces
+
+
+def face_areas(mesh: Mesh) -> Tensor:
+    """[F] float64, without gradients."""
+    a, b, c = mesh.vertices.detach().double()[mesh.faces.long()].unbind(1)
+    return torch.linalg.cross(b - a, c - a).norm(dim=1) / 2
+
+
+def in_fitting_precision(mesh: Mesh) -> Mesh:
+    """With float32 vertices, or float64 ones if it is far from the origin."""
+    finite = mesh.vertices[mesh.vertices.isfinite().all(1)]
+    far = (
+        len(finite)
+        and finite.abs().max() > _FLOAT32_REACH * (finite.amax(0) - finite.amin(0)).max()
+    )
+    return mesh.replace(vertices=mesh.vertices.to(torch.float64 if far else torch.float32))
 
 
 def as_meshes(meshes: Mesh | Sequence[Mesh]) -> list[Mesh]:

@@ -11,13 +11,15 @@ from ngp.pipeline.bundled import DEMO_SCENE
 from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.checkpoint import is_run, load
 from ngp.pipeline.evaluation import Scores, evaluate
+from ngp.pipeline.export import export
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.run_folder import VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 
-__all__ = ["DEMO_FOLDER", "run_demo"]
+__all__ = ["DEMO_FOLDER", "MESH_NAME", "run_demo"]
 
 DEMO_FOLDER = Path("runs/demo")
+MESH_NAME = "mesh.glb"
 
 
 def run_demo(
@@ -28,18 +30,20 @@ def run_demo(
     device: torch.device | str = "cpu",
     progress: bool = True,
 ) -> Scores:
-    """Train the demo scene into the run folder `out`, add orbit.mp4, and score held-out views.
+    """Train the demo scene into the run folder `out`, add orbit.mp4 and mesh.glb, and score it.
 
     An earlier demo in `out` is replaced. A run of any other dataset is not.
     """
     if is_run(out) and not _is_demo(out):
         raise InputError(f"{out} holds a run of another dataset. Choose another folder.")
-    video = Path(out).expanduser() / VIDEO_NAME
+    video, mesh = (Path(out).expanduser() / name for name in (VIDEO_NAME, MESH_NAME))
     check_writable(video)
+    check_writable(mesh)
     scene = train(
         DEMO_SCENE, out, seconds=seconds, device=device, overwrite=True, progress=progress
     )
     write_frames(scene, camera_path(scene, n_frames=n_frames), video, progress=progress)
+    export(scene, mesh, progress=progress)
     return evaluate(scene, progress=progress)
 
 

@@ -4,10 +4,18 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from ngp.geometry.cameras import Cameras
 
-__all__ = ["Background", "depth_picture", "normal_picture", "photo_picture", "thumbnail_camera"]
+__all__ = [
+    "Background",
+    "depth_picture",
+    "normal_picture",
+    "photo_picture",
+    "shrunk",
+    "thumbnail_camera",
+]
 
 Background = Literal["white", "black", "transparent"]
 
@@ -45,6 +53,12 @@ def thumbnail_camera(camera: Cameras, longest_side: int) -> Cameras:
     width, height = camera.sizes[0].tolist()
     scale = min(1.0, longest_side / max(width, height))
     return camera.resized(max(1, round(width * scale)), max(1, round(height * scale)))
+
+
+def shrunk(picture: Tensor, camera: Cameras) -> Tensor:
+    """`picture` [H, W, C] through a box filter, at the size of one `camera`."""
+    width, height = camera.sizes[0].tolist()
+    return adaptive_avg_pool2d(picture.permute(2, 0, 1), (height, width)).permute(1, 2, 0)
 
 
 def _over(color: Tensor, alpha: Tensor, background: Background) -> Tensor:

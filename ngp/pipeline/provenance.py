@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
@@ -18,8 +19,10 @@ from ngp.pipeline.train_config import TrainConfig
 
 __all__ = [
     "describe_run",
+    "given_centers",
     "has_refined_poses",
     "held_out_cameras",
+    "load_as_trained",
     "note_given_poses",
     "reload_dataset",
 ]
@@ -65,13 +68,23 @@ def has_refined_poses(scene: Scene) -> bool:
     return "given_centers" in scene.provenance
 
 
+def given_centers(scene: Scene) -> Tensor:
+    """[N, 3], where the dataset puts the scene's cameras."""
+    centers = scene.cameras.centers
+    return (
+        centers.new_tensor(scene.provenance["given_centers"])
+        if has_refined_poses(scene)
+        else centers
+    )
+
+
 def held_out_cameras(scene: Scene) -> Cameras:
     """The cameras of the views that were kept out of training. There may be none."""
     fields = scene.provenance.get("test_cameras")
     return Cameras(**fields) if fields else Cameras.concatenate([])
 
 
-def reload_dataset(scene: Scene, path: str | os.PathLike[str] | None = None) -> Dataset:
+def load_as_trained(scene: Scene, path: str | os.PathLike[str] | None) -> Dataset:
     """The dataset, scaled and split as it was for training, from `path` or from where it was."""
     fix = "Say where it is with --scene (in Python: dataset=...)."
     if path is None:
@@ -81,11 +94,13 @@ def reload_dataset(scene: Scene, path: str | os.PathLike[str] | None = None) -> 
         if not path.exists():
             raise InputError(f"{path}, the dataset of this run, has been moved or deleted. {fix}")
     downscale, holdout = scene.provenance.get("downscale", 1), scene.provenance.get("holdout")
-    dataset = load_dataset(path, downscale=downscale, holdout=holdout)
+    return load_dataset(path, downscale=downscale, holdout=holdout)
 
-    trained, found = scene.cameras.centers, dataset.train.cameras.centers
-    if has_refined_poses(scene):
-        trained = trained.new_tensor(scene.provenance["given_centers"])
+
+def reload_dataset(scene: Scene, path: str | os.PathLike[str] | None = None) -> Dataset:
+    """`load_as_trained`, with a warning if the dataset has other cameras."""
+    dataset = load_as_trained(scene, path)
+    trained, found = given_centers(scene), dataset.train.cameras.centers
     tolerance = 1e-4 * scene.bounds.radius
     if len(trained) != len(found) or not torch.allclose(trained, found, rtol=0, atol=tolerance):
         warnings.warn(

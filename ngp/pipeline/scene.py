@@ -1,5 +1,6 @@
 """A trained scene: a field, where it stands in the dataset's frame, and how to look at it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from ngp.fields import RadianceField
-from ngp.geometry import Bounds, Cameras
+from ngp.geometry import Bounds, Box, Cameras
 from ngp.geometry.upright import rolled, up_direction
+from ngp.io.dataset import Dataset
+from ngp.mesh import Mesh
 from ngp.pipeline.exposure import gains_at
 from ngp.pipeline.rendering import check_cameras, render
 
@@ -72,3 +75,39 @@ class Scene:
             None if self.gains is None else gains_at(cameras, self.cameras, self.gains, self.bounds)
         )
         return render(self.field, self.bounds, cameras, output, background, preview, gains)
+
+    def extract_mesh(
+        self,
+        faces: int | None = None,
+        *,
+        crop: Box | None = None,
+        resolution: int | None = None,
+        texture_size: int | None = None,
+        refine_steps: int | None = None,
+        dataset: Dataset | str | os.PathLike[str] | None = None,
+        progress: bool = True,
+    ) -> Mesh:
+        """The surface as a textured mesh, in the dataset's frame and on the field's device.
+
+        `ngp.mesh.render(mesh, cameras)` draws it where `render` draws the field. What is left open
+        follows from how much detail the photos hold.
+
+        Args:
+            faces: The most triangles. By default up to 200,000.
+            crop: The part to take. By default a whole object, or the subject of an unbounded scene.
+            resolution: Lattice cells along that box's longest edge. By default up to 512.
+            texture_size: The texture's side. By default up to 3072.
+            refine_steps: How many pictures vertices and texture are fitted to. By default 150.
+            dataset: Where the training photos are, if they have moved. Without photos, the field's
+                own renders serve.
+            progress: Report progress on stderr.
+
+        Raises:
+            InputError: There is no surface. The message gives the field's range of densities.
+        """
+        # These build on Scene.
+        from ngp.pipeline.extraction import Options, extract
+        from ngp.pipeline.training_photos import TrainingPhotos
+
+        options = Options(faces, crop, resolution, texture_size, refine_steps)
+        return extract(self, options, TrainingPhotos(self, dataset), progress).mesh

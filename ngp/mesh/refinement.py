@@ -1,0 +1,70 @@
+"""Fits a mesh's texture and vertices to pictures, through the rasterizer. Lengths are in cells."""
+
+import torch
+from torch import Tensor
+
+from ngp.mesh.materials import Material, Texture
+from ngp.mesh.mesh import Mesh
+from ngp.mesh.rendering import render
+from ngp.mesh.target import Target
+from ngp.mesh.topology import Topology, take
+from ngp.nn.adam import SparseAdam
+
+# The first and the last learning rate.
+_MOVE_RATES = 0.1, 0.01
+_TEXEL_RATES = 0.03, 0.006
+
+
+class Refiner:
+    """Takes one step of Adam for each picture, on what that picture shows.
+
+    A vertex moves along its normal, since sliding would only drag the texture. It goes half by its
+    own offset and half by its neighbours', which keeps single vertices from spiking.
+    """
+
+    def __init__(self, mesh: Mesh, image: Tensor) -> None:
+        self._start, self._normals = mesh, mesh.vertex_normals()
+        self._image = image.clone().requires_grad_()
+        self._offsets = torch.zeros_like(mesh.vertices[:, :1], requires_grad=True)
+        # The loss is a sum over pixels. Each eps is a gradient that is too small to trust.
+        self._optimizer = SparseAdam(
+            [
+                {"params": [self._offsets], "eps": 1e-3},
+                {"params": [self._image], "eps": 0.03, "betas": (0.0, 0.99)},
+            ]
+        )
+        edges = Topology.of(mesh.faces, len(mesh.vertices)).edges
+        self._ends, self._other_ends = edges.flatten(), edges.flip(1).flatten()
+        self._degrees = torch.bincount(self._ends, minlength=len(mesh.vertices)).clamp_min(1)
+
+    @torch.enable_grad()
+    def step(self, target: Target, progress: float) -> None:
+        """`progress` runs from 0 to 1 over all steps."""
+        layers, usable = target.on(self._image.device)
+        picture = render(self._mesh(), target.camera, background="black", antialias=True)[0]
+        errors = (picture.detach() - layers).mul_(usable[..., None])
+        # The slopes of the mean of two squared errors: over black, and over white.
+        over_black, over_white = errors[..., :3], errors[..., :3] - errors[..., 3:]
+        slopes = torch.cat([over_black + over_white, -over_white.sum(-1, keepdim=True)], dim=-1) / 2
+        picture.backward(slopes)
+        for group, (first, last) in zip(
+            self._optimizer.param_groups, (_MOVE_RATES, _TEXEL_RATES), strict=True
+        ):
+            group["lr"] = first * (last / first) ** progress
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    @torch.no_grad()
+    def result(self) -> Mesh:
+        self._image = self._image.clamp(0, 1)
+        return self._mesh()
+
+    def _mesh(self) -> Mesh:
+        around = torch.zeros_like(self._offsets).index_add(
+            0, self._ends, take(self._offsets, self._other_ends)
+        )
+        offsets = (self._offsets + around / self._degrees[:, None]) / 2
+        return self._start.replace(
+            vertices=self._start.vertices + offsets * self._normals,
+            materials=[Material(texture=Texture(self._image), specular=0.0)],
+        )

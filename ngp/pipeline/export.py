@@ -1,0 +1,101 @@
+"""A scene's mesh in a file, with a picture to judge it by."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ngp.errors import InputError
+from ngp.geometry import Box, Cameras
+from ngp.io.atomic import check_writable
+from ngp.io.dataset import Dataset
+from ngp.io.images import write_image
+from ngp.io.mesh_file import check_mesh_name, write_mesh
+from ngp.io.photos import Photos
+from ngp.mesh import Mesh, render
+from ngp.pipeline.extraction import Options, extract
+from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
+from ngp.pipeline.provenance import has_refined_poses
+from ngp.pipeline.scene import Scene
+from ngp.pipeline.training_photos import TrainingPhotos
+
+__all__ = ["Export", "export"]
+
+_PICTURE_SIDE = 800
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """What `ngp.export` wrote.
+
+    Attributes:
+        mesh: As from `Scene.extract_mesh`.
+        path: The mesh file.
+        picture: A PNG file of a photo, the field's render and the mesh's, side by side.
+        n_unseen_texels: How many texels no picture shows. They have the field's colour there.
+    """
+
+    mesh: Mesh
+    path: Path
+    picture: Path
+    n_unseen_texels: int
+
+    def __str__(self) -> str:
+        texture = self.mesh.materials[0].texture
+        assert texture is not None
+        return (
+            f"Wrote {self.path}: {len(self.mesh.faces):,} faces, from a texture of "
+            f"{len(texture.image)} pixels a side with {self.n_unseen_texels:,} texels that no view "
+            f"shows\nWrote {self.picture}"
+        )
+
+
+def export(
+    scene: Scene,
+    out: str | os.PathLike[str],
+    faces: int | None = None,
+    *,
+    crop: Box | None = None,
+    resolution: int | None = None,
+    texture_size: int | None = None,
+    refine_steps: int | None = None,
+    dataset: Dataset | str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Export:
+    """Write the scene's mesh to `out`, a GLB, OBJ or PLY file, and NAME_compare.png beside it.
+
+    The other arguments are those of `Scene.extract_mesh`.
+    """
+    options = Options(faces, crop, resolution, texture_size, refine_steps)
+    path = Path(out).expanduser()
+    check_mesh_name(path)
+    picture = path.with_name(f"{path.stem}_compare.png")
+    check_writable(path)
+    check_writable(picture)
+
+    photos = TrainingPhotos(scene, dataset)
+    mesh, n_unseen = extract(scene, options, photos, progress)
+    write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
+    write_image(picture, _comparison(scene, mesh, *_example(scene, photos)))
+    return Export(mesh=mesh, path=path, picture=picture, n_unseen_texels=n_unseen)
+
+
+def _example(scene: Scene, photos: TrainingPhotos) -> tuple[Cameras, Photos | None]:
+    """A view that the mesh was not fitted to, if there is one whose pose can be trusted."""
+    if photos.dataset and photos.dataset.test and not has_refined_poses(scene):
+        try:
+            held_out = photos.dataset.test.select([0]).load()
+            return held_out.cameras, held_out
+        except InputError:  # A damaged photo is no reason to go without a picture.
+            pass
+    return scene.cameras[0], photos.load(0)
+
+
+def _comparison(scene: Scene, mesh: Mesh, camera: Cameras, photo: Photos | None) -> Tensor:
+    camera = thumbnail_camera(camera, _PICTURE_SIDE)
+    panels = [scene.render(camera)[0], render(mesh, camera, antialias=True)[0, ..., :3]]
+    if photo is not None:
+        panels.insert(0, shrunk(photo_picture(photo.image(0), "white"), camera))
+    return torch.cat([panel.cpu() for panel in panels], dim=1)
