@@ -27,7 +27,7 @@ def add_stage(
     cameras: Cameras | None,
     up: TensorLike | None,
 ) -> None:
-    """Put the parts that `tree` has under the nodes above. `extent` is their corners from `origin`."""
+    """Put the parts of `tree` under the nodes above. `extent` is their corners from `origin`."""
     middle, diagonal = (extent[0] + extent[1]) / 2, float((extent[1] - extent[0]).norm()) or 1.0
     nodes = tree["nodes"] = [{"name": x["name"], "mesh": i} for i, x in enumerate(tree["meshes"])]
     for number, camera in enumerate(cameras or ()):

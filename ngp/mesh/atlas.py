@@ -15,7 +15,7 @@ _PADDING = 1  # texels, besides those that bilinear filtering reads
 
 
 def unwrapped(mesh: Mesh, texture_size: int) -> Mesh:
-    """The bare `mesh` with UVs, whose charts lie apart in a texture of about `texture_size` a side."""
+    """The bare `mesh` with UVs, whose charts lie apart in a texture of `texture_size` a side."""
     import xatlas
 
     atlas, centers = xatlas.Atlas(), mesh.vertices[mesh.faces].mean(1)

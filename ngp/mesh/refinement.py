@@ -11,25 +11,24 @@ from ngp.mesh.topology import Topology, take
 from ngp.nn.adam import SparseAdam
 
 # The first and the last learning rate.
-_MOVE_RATES = 0.1, 0.01
+_MOVE_RATES = 0.12, 0.012
 _TEXEL_RATES = 0.03, 0.006
 
 
 class Refiner:
     """Takes one step of Adam for each picture, on what that picture shows.
 
-    A vertex moves along its normal, since sliding would only drag the texture. It goes half by its
-    own offset and half by its neighbours', which keeps single vertices from spiking.
+    A vertex moves half by its own offset and half by its neighbours', which keeps it from spiking.
     """
 
     def __init__(self, mesh: Mesh, image: Tensor) -> None:
-        self._start, self._normals = mesh, mesh.vertex_normals()
+        self._start = mesh
         self._image = image.clone().requires_grad_()
-        self._offsets = torch.zeros_like(mesh.vertices[:, :1], requires_grad=True)
+        self._offsets = torch.zeros_like(mesh.vertices, requires_grad=True)
         # The loss is a sum over pixels. Each eps is a gradient that is too small to trust.
         self._optimizer = SparseAdam(
             [
-                {"params": [self._offsets], "eps": 1e-3},
+                {"params": [self._offsets], "eps": 1e-3, "betas": (0.5, 0.99)},
                 {"params": [self._image], "eps": 0.03, "betas": (0.0, 0.99)},
             ]
         )
@@ -65,6 +64,6 @@ class Refiner:
         )
         offsets = (self._offsets + around / self._degrees[:, None]) / 2
         return self._start.replace(
-            vertices=self._start.vertices + offsets * self._normals,
+            vertices=self._start.vertices + offsets,
             materials=[Material(texture=Texture(self._image), specular=0.0)],
         )
