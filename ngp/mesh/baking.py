@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import avg_pool2d, normalize, pad
 
 from ngp.geometry.cameras import Cameras
 from ngp.mesh.fragments import Fragments
@@ -12,8 +12,7 @@ from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.mesh.rasterizer import rasterize
 from ngp.mesh.target import Target
 
-# A texel this near to one that pixels fell in has only slipped between them.
-_GAP = 2
+_LEAST_WEIGHT = 0.05  # in pixels
 
 
 def bake(
@@ -21,8 +20,9 @@ def bake(
 ) -> tuple[Tensor, int]:
     """The texture [size, size, 3], and how many texels of its charts no target shows.
 
-    Those get their colours from `color_at`, which takes points and normals [P, 3]. Outside the
-    charts, the texture repeats their nearest texel.
+    A texel that has only slipped between pixels takes after its neighbours, or else its face's
+    corners. The rest get their colours from `color_at`, which takes points and normals [P, 3].
+    Outside the charts, the texture repeats their nearest texel.
     """
     assert mesh.uvs is not None
     sums = mesh.vertices.new_zeros(size * size, 4)
@@ -34,30 +34,35 @@ def bake(
         )
         shown = layers.view(-1, 4)[fragments.pixels] * usable.view(-1, 1)[fragments.pixels]
         sums.index_add_(0, (size - 1 - v) * size + u, shown)
-    sums = sums.view(size, size, 4)
+    square = sums.view(size, size, 4).permute(2, 0, 1)[None]
+    around = avg_pool2d(square, 3, 1, 1, divisor_override=1)[0].permute(1, 2, 0).flatten(0, 1)
+    sums = torch.where(sums[:, 3:] > _LEAST_WEIGHT, sums, around)
 
     layout = _layout(mesh, size)
-    known = sums[..., 3] > 0.25
-    image = sums[..., :3] / sums[..., 3:].clamp_min(0.25)
-    gaps, _ = _nearest_texels(known)
-    unseen = (gaps > _GAP).view(-1)[layout.pixels]
-    if unseen.any():
+    own = sums[layout.pixels]
+    at_vertices = own.new_zeros(len(mesh.vertices), 4)
+    for corners, shares in zip(mesh.faces[layout.faces].T, layout.barycentrics.T, strict=True):
+        at_vertices.index_add_(0, corners, own * shares[:, None])
+    own = torch.where(own[:, 3:] > _LEAST_WEIGHT, own, layout.interpolate(at_vertices, mesh.faces))
+    if (unseen := own[:, 3] <= _LEAST_WEIGHT).any():
         points = layout.interpolate(mesh.vertices, mesh.faces)[unseen]
         normals = normalize(layout.interpolate(mesh.vertex_normals(), mesh.faces)[unseen])
-        image.view(-1, 3)[layout.pixels[unseen]] = color_at(points, normals).to(image)
-        known.view(-1)[layout.pixels[unseen]] = True
-    return image.flatten(0, 1)[_nearest_texels(known)[1]], int(unseen.sum())
+        own[unseen] = pad(color_at(points, normals), (0, 1), value=1).to(own)
+    sums[layout.pixels] = own
+
+    sums = sums[_nearest_texels(sums[:, 3].view(size, size) > _LEAST_WEIGHT)]
+    return sums[..., :3] / sums[..., 3:].clamp_min(_LEAST_WEIGHT), int(unseen.sum())
 
 
-def _nearest_texels(known: Tensor) -> tuple[Tensor, Tensor]:
-    """For each texel [S, S], how far the nearest `known` one is, and its number."""
+def _nearest_texels(known: Tensor) -> Tensor:
+    """For each texel [S, S], the number of the nearest one that is `known`."""
     from scipy.ndimage import distance_transform_edt
 
-    if not known.any():
-        return torch.full_like(known, torch.inf, dtype=torch.float32), known.long()
-    found = distance_transform_edt(~known.cpu().numpy(), return_indices=True)
-    gaps, (rows, columns) = (torch.from_numpy(x).to(known.device) for x in found)
-    return gaps, rows * len(known) + columns
+    found = distance_transform_edt(
+        ~known.cpu().numpy(), return_distances=False, return_indices=True
+    )
+    rows, columns = torch.from_numpy(found).clamp_min(0).to(known.device)
+    return rows * len(known) + columns
 
 
 def _layout(mesh: Mesh, size: int) -> Fragments:

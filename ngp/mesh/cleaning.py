@@ -1,4 +1,4 @@
-"""Takes floaters and hidden faces out of a bare mesh on the CPU. Lengths are in cells."""
+"""Takes floaters, holes and hidden faces out of a bare mesh on the CPU. Lengths are in cells."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch import Tensor
 from ngp.geometry.cameras import Cameras
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.rasterizer import RasterSettings, rasterize
+from ngp.mesh.topology import Topology
 
 # As parts of the diagonal: a piece below this size floats, unless it is this near to a larger one.
 _SMALL, _NEAR = 0.05, 0.015
@@ -37,6 +38,26 @@ def without_floaters(mesh: Mesh) -> Mesh:
     return with_faces(mesh, kept[pieces[mesh.faces[:, 0]]])
 
 
+def with_holes_closed(mesh: Mesh) -> Mesh:
+    """Spans each small opening with a fan of faces."""
+    topology = Topology(mesh.faces)
+    is_open = (torch.bincount(topology.sides.flatten()) == 1)[topology.sides]
+    # Backwards, as the face across each open side would run.
+    rims = torch.stack([mesh.faces.roll(1, 1)[is_open], mesh.faces.roll(-1, 1)[is_open]], dim=1)
+    if not len(rims):
+        return mesh
+    _, holes = _pieces(rims, len(mesh.vertices))[rims[:, 0]].unique(return_inverse=True)
+    low, high, middles = (
+        _by_piece(mesh.vertices[rims[:, 0]], holes, how) for how in ("amin", "amax", "mean")
+    )
+    is_small = (high - low).norm(dim=1) < _SMALL * (
+        mesh.vertices.amax(0) - mesh.vertices.amin(0)
+    ).norm()
+    fans = torch.cat([rims, holes[:, None] + len(mesh.vertices)], dim=1)[is_small[holes]]
+    closed = Mesh(torch.cat([mesh.vertices, middles]), torch.cat([mesh.faces, fans]))
+    return with_faces(closed, slice(None))
+
+
 def without_hidden_faces(mesh: Mesh, cameras: Cameras, device: torch.device) -> Mesh:
     """Drops the faces whose front no camera sees, unless they only close a small hole."""
     seen, drawn = torch.zeros(len(mesh.faces), dtype=torch.bool, device=device), mesh.to(device)
@@ -54,14 +75,12 @@ def without_hidden_faces(mesh: Mesh, cameras: Cameras, device: torch.device) -> 
 
 
 def _pieces(faces: Tensor, n_vertices: int) -> Tensor:
-    """[V], a number for each set of vertices that `faces` connect."""
+    """[V], a number for each set of vertices that `faces`, or edges, connect."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    ends = faces[:, :2].flatten().int().numpy(), faces[:, 1:].flatten().int().numpy()
-    links = coo_array(
-        (torch.ones(2 * len(faces), dtype=torch.bool).numpy(), ends), (n_vertices,) * 2
-    )
+    ends = faces[:, :-1].flatten().int().numpy(), faces[:, 1:].flatten().int().numpy()
+    links = coo_array((torch.ones(len(ends[0]), dtype=torch.bool).numpy(), ends), (n_vertices,) * 2)
     return torch.from_numpy(connected_components(links, directed=False)[1]).long()
 
 

@@ -42,8 +42,10 @@ class Refiner:
         layers, usable = target.on(self._image.device)
         picture = render(self._mesh(), target.camera, background="black", antialias=True)[0]
         errors = (picture.detach() - layers).mul_(usable[..., None])
-        # The slopes of the mean of two squared errors: over black, and over white.
-        over_black, over_white = errors[..., :3], errors[..., :3] - errors[..., 3:]
+        # The slopes of the mean of two squared errors: over black, and over white. Where nothing
+        # should be, the mesh counts as grey, so that it must move and cannot fade.
+        over_black = torch.where(layers[..., 3:] > 0, errors[..., :3], errors[..., 3:] / 2)
+        over_white = over_black - errors[..., 3:]
         slopes = torch.cat([over_black + over_white, -over_white.sum(-1, keepdim=True)], dim=-1) / 2
         picture.backward(slopes)
         for group, (first, last) in zip(

@@ -14,7 +14,7 @@ from ngp.errors import InputError
 from ngp.geometry import Box, to_unit_cube
 from ngp.mesh.atlas import unwrapped
 from ngp.mesh.baking import bake
-from ngp.mesh.cleaning import without_floaters, without_hidden_faces
+from ngp.mesh.cleaning import with_holes_closed, without_floaters, without_hidden_faces
 from ngp.mesh.decimation import decimated, joined_slabs
 from ngp.mesh.fusion import DepthFusion
 from ngp.mesh.isosurface import isosurface
@@ -31,8 +31,8 @@ from ngp.pipeline.training_photos import TrainingPhotos
 _T = TypeVar("_T")
 
 _PIXELS_PER_CELL = 1.3
-_FEWEST_CELLS, _USUAL_CELLS = 64, 512
-_BAND = 3.0  # cells, at the usual resolution or less
+_FEWEST_CELLS = 64
+_OBJECT_CELLS, _UNBOUNDED_CELLS = 512, 384  # An unbounded field spends less on its subject.
 _USUAL_FACES = 200_000
 _RAW_FACES_PER_FACE = 4
 _TEXELS_PER_PIXEL = 4.5  # Less than half of them are in charts.
@@ -76,8 +76,7 @@ class Extraction(NamedTuple):
 def extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bool) -> Extraction:
     survey = Survey(scene, _region(scene, options))
     depths = (survey.depth(i) for i in _counted("Rendering depth", survey.indices, progress))
-    band = _BAND * max(1, survey.region.resolution / _USUAL_CELLS)
-    fusion = DepthFusion(survey.cameras, depths, band)
+    fusion = DepthFusion(survey.cameras, depths, survey.region.shape)
     say("Meshing", enabled=progress)
     mesh = _surface(survey, fusion, options.faces)
 
@@ -109,18 +108,19 @@ def extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bo
 def _region(scene: Scene, options: Options) -> Region:
     box = subject_box(scene, options.crop)
     cells = float(box.size.max() / pixel_size(scene.cameras, box).median()) / _PIXELS_PER_CELL
+    most = _UNBOUNDED_CELLS if scene.bounds.contracted else _OBJECT_CELLS
     # Detail that a small budget cannot keep would only leave it tunnels to spend faces on.
-    cells = min(cells, _USUAL_CELLS, 3 * math.sqrt(options.faces or math.inf))
+    cells = min(cells, most, 3 * math.sqrt(options.faces or math.inf))
     return Region(box, options.resolution or max(_FEWEST_CELLS, round(cells)))
 
 
 def _surface(survey: Survey, fusion: DepthFusion, n_faces: int | None) -> Mesh:
     shape = survey.region.shape
-    slabs = isosurface(fusion, fusion.surface_blocks(shape), shape)
+    slabs = isosurface(fusion, fusion.surface_blocks(), shape)
     mesh = joined_slabs(slabs, n_faces or _USUAL_FACES)
     if len(mesh.faces):
         n_faces = n_faces or min(_USUAL_FACES, max(1000, len(mesh.faces) // _RAW_FACES_PER_FACE))
-        mesh = decimated(without_floaters(mesh), n_faces)
+        mesh = decimated(with_holes_closed(without_floaters(mesh)), n_faces)
         mesh = without_hidden_faces(mesh, survey.cameras, survey.scene.field.grid.table.device)
     if not len(mesh.faces):
         raise _no_surface(survey)
