@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from numbers import Integral
 from pathlib import Path
@@ -45,6 +46,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
+    on_step: Callable[[Trainer], None] | None = None,
 ) -> Scene:
     """Fit a radiance field to the dataset's training views.
 
@@ -66,6 +68,8 @@ def train(
             is not given stays as it was.
         overwrite: Replace a run that `out` already holds.
         progress: Report progress on stderr.
+        on_step: Called on the training thread after each step, outside the time budget. It may
+            render `trainer.scene`. If it raises `KeyboardInterrupt`, the run is saved as on Ctrl-C.
 
     Raises:
         InputError: Before training, if an argument, the dataset or the folder cannot be used.
@@ -121,7 +125,7 @@ def train(
         writer = (
             None if folder is None else RunWriter(folder, dataset.test, photos, about, bool(state))
         )
-        _run(trainer, writer, f"Training on {current_backend(device)}", progress)
+        _run(trainer, writer, f"Training on {current_backend(device)}", progress, on_step)
     return trainer.scene
 
 
@@ -138,7 +142,13 @@ def _load(
     return load_dataset(posed.folder, downscale=run["downscale"], holdout=run["holdout"])
 
 
-def _run(trainer: Trainer, writer: RunWriter | None, label: str, progress: bool) -> None:
+def _run(
+    trainer: Trainer,
+    writer: RunWriter | None,
+    label: str,
+    progress: bool,
+    on_step: Callable[[Trainer], None] | None,
+) -> None:
     def status() -> str:
         return f"step {trainer.n_steps}, PSNR {trainer.psnr:.2f} dB"
 
@@ -149,6 +159,11 @@ def _run(trainer: Trainer, writer: RunWriter | None, label: str, progress: bool)
                     writer.save_if_due(trainer)
                 trainer.step()
                 bar.update(trainer.progress)
+                try:
+                    if on_step:
+                        on_step(trainer)
+                except KeyboardInterrupt as interrupt:
+                    interrupts.append(type(interrupt))
         if writer:
             writer.save(trainer)
     if interrupts:

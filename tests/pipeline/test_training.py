@@ -115,3 +115,16 @@ def test_a_damaged_held_out_photo_does_not_stop_training(sphere_copy, tmp_path):
     dataset.test.files[0].path.write_bytes(b"damaged")
     train(dataset, tmp_path / "run", steps=1, progress=False)
     assert (tmp_path / "run" / "preview.png").exists()
+
+
+def test_on_step_sees_each_step_and_can_stop_the_run(sphere_dataset, tmp_path):
+    seen = []
+
+    def watch(trainer):
+        seen.append(trainer.n_steps)
+        if trainer.n_steps == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="Saved step 3"):
+        train(sphere_dataset, tmp_path, steps=9, on_step=watch, progress=False)
+    assert seen == [1, 2, 3] and load(tmp_path).step == 3
