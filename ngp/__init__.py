@@ -9,7 +9,7 @@ The parts are ordinary PyTorch modules, in `ngp.nn`, `ngp.volume` and `ngp.field
 
 from importlib.metadata import PackageNotFoundError, version
 
-from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, volume
+from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, viewer, volume
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
 from ngp.geometry import Bounds, Box, Cameras
 from ngp.io.dataset import Dataset, load_dataset
@@ -71,6 +71,7 @@ __all__ = [
     "save",
     "solver",
     "train",
+    "viewer",
     "volume",
     "write_frames",
 ]

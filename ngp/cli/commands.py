@@ -26,6 +26,7 @@ from ngp.pipeline.pose_estimation import estimate_poses
 from ngp.pipeline.run_folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 from ngp.solver import Status, solve_pose_graph
+from ngp.viewer.viewing import LOOPBACK, view
 
 __all__ = ["COMMANDS"]
 
@@ -230,6 +231,60 @@ def _solve(
     print(dumps(solved.facts()) if json else solved, flush=True)
 
 
+def _view(
+    source: Annotated[Path, arg(metavar="RUN|SCENE")],
+    /,
+    *,
+    port: int | None = None,
+    host: Annotated[str, arg(metavar="ADDRESS")] = LOOPBACK,
+    out: Annotated[Path | None, arg(metavar="RUN")] = None,
+    device: _Device = "cpu",
+    seconds: float | None = None,
+    steps: int | None = None,
+    downscale: int | None = None,
+    holdout: int | None = None,
+    config: Annotated[str | None, arg(metavar="FILE|PRESET")] = None,
+    seed: int | None = None,
+    refine_poses: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Look at a run in the browser, or watch a dataset train.
+
+    Args:
+        source: A run folder or a checkpoint; or what `ngp train` takes.
+        port: By default the first free one from 8080. With 0, the system picks one.
+        host: The address to listen on. The page has no password.
+        out: The folder for camera paths and meshes, and for the run that a dataset trains.
+        device: Where to render and train.
+        seconds: As in `ngp train`.
+        steps: As in `ngp train`.
+        downscale: As in `ngp train`.
+        holdout: As in `ngp train`.
+        config: As in `ngp train`.
+        seed: As in `ngp train`.
+        refine_poses: As in `ngp train`.
+        resume: As in `ngp train`.
+        overwrite: As in `ngp train`.
+    """
+    view(
+        source,
+        out,
+        port=port,
+        host=host,
+        device=device,
+        seconds=seconds,
+        steps=steps,
+        downscale=downscale,
+        holdout=holdout,
+        config=config,
+        seed=seed,
+        refine_poses=refine_poses,
+        resume=resume,
+        overwrite=overwrite,
+    )
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
     "train": _train,
@@ -238,4 +293,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "info": _info,
     "poses": _poses,
     "solve": _solve,
+    "view": _view,
 }

@@ -1,5 +1,6 @@
 """Camera-path files: the cameras of a transforms.json, or a path from nerfstudio's viewer."""
 
+import json
 import math
 import os
 from functools import partial
@@ -9,13 +10,14 @@ import numpy as np
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
+from ngp.io.atomic import write_atomically
 from ngp.io.json_file import as_number, as_size, read_json
 from ngp.io.paths import absolute_path
 from ngp.io.poses import parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
 
-__all__ = ["load_camera_path"]
+__all__ = ["load_camera_path", "write_camera_path"]
 
 
 def load_camera_path(path: str | os.PathLike[str]) -> Cameras:
@@ -41,6 +43,33 @@ def load_camera_path(path: str | os.PathLike[str]) -> Cameras:
         )
     repairs.warn()
     return cameras
+
+
+def write_camera_path(path: str | os.PathLike[str], cameras: Cameras, *, fps: float) -> None:
+    """Write centred pinhole `cameras` of one size as a nerfstudio camera path, in their frame.
+
+    Every digit is kept, so a scene far from the origin loses nothing.
+    """
+    width, height = cameras.sizes[0].tolist()
+    # Turning OpenGL's axes into OpenCV's is its own inverse.
+    poses = to_world_from_camera(cameras.world_from_camera.numpy(), "opengl")
+    entries = [
+        {
+            "camera_to_world": pose.flatten().tolist(),
+            "fov": math.degrees(2 * math.atan(height / 2 / focal)),
+            "aspect": width / height,
+        }
+        for pose, focal in zip(poses, cameras.intrinsics[:, 1].tolist(), strict=True)
+    ]
+    document = {
+        "camera_type": "perspective",
+        "render_width": width,
+        "render_height": height,
+        "fps": fps,
+        "seconds": len(entries) / fps,
+        "camera_path": entries,
+    }
+    write_atomically(path, json.dumps(document).encode())
 
 
 def _nerfstudio_cameras(document: dict[str, Any], repairs: Repairs) -> Cameras:

@@ -1,0 +1,60 @@
+"""The pictures that the page shows."""
+
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ngp.geometry import Box, Cameras
+from ngp.io.images import quantize
+from ngp.mesh import Mesh, render
+from ngp.pipeline.pictures import Background, depth_picture, normal_picture
+from ngp.pipeline.scene import Scene
+from ngp.viewer.cropping import FieldCrop, crop_mesh
+
+__all__ = ["Output", "Painter"]
+
+Output = Literal["color", "depth", "normal", "mesh"]
+
+
+class Painter:
+    """Draws a scene or its mesh, according to attributes that the panels set."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.output: Output = "color"
+        self.background: Background = "white"
+        self.crop: Box | None = None
+        self.mesh: Mesh | None = None
+        self._field_crop, self._crop_mesh = FieldCrop(scene), lru_cache(maxsize=1)(crop_mesh)
+
+    @property
+    def settings(self) -> object:
+        """A value that changes whenever an attribute does."""
+        return self.output, self.background, self.crop, self.mesh
+
+    def paint(self, camera: Cameras, *, preview: bool) -> NDArray[np.uint8]:
+        """The picture [H, W, 3] from one camera in the dataset's frame."""
+        if self.output == "mesh" and self.mesh is not None:
+            mesh = self.mesh if self.crop is None else self._crop_mesh(self.mesh, self.crop)
+            picture = render(mesh, camera, background=self.background, antialias=not preview)
+            return quantize(picture[0, ..., :3].cpu())
+        with self._field_crop.applied(self.crop):
+            return quantize(self._field_picture(camera, preview))
+
+    def _field_picture(self, camera: Cameras, preview: bool) -> Tensor:
+        frame = self.scene.render(
+            camera, output=self.output, background=self.background, preview=preview
+        )[0].cpu()
+        if self.output == "depth":
+            return depth_picture(frame, *self._depth_range(camera), self.background)
+        return normal_picture(frame, self.background) if self.output == "normal" else frame
+
+    def _depth_range(self, camera: Cameras) -> tuple[float, float]:
+        """From the camera's place alone, so that colours hold still between pictures."""
+        bounds = self.scene.bounds
+        distance = float(bounds.normalize(camera.centers).norm())
+        near, far = max(distance - 0.8, distance / 3, 0.05), distance + 0.8
+        return near * bounds.radius, far * bounds.radius * (2 if bounds.contracted else 1)

@@ -1,0 +1,87 @@
+"""The frame in which the browser sees a scene.
+
+The browser computes in float32 and orbits about z. So on the stage z is up, the subject is at the
+origin and its radius is 1, whatever the dataset's axes, units and offset.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+
+from ngp.geometry import Box, Cameras
+from ngp.pipeline.scene import Scene
+
+__all__ = ["Stage", "Viewpoint"]
+
+_NEAREST_PIVOT = 0.25
+_WIDEST_FOV = math.radians(120)  # A pinhole cannot show all that a fisheye does.
+
+
+class Viewpoint(NamedTuple):
+    """A pinhole camera on the stage, with OpenCV axes."""
+
+    wxyz: tuple[float, ...]
+    position: tuple[float, ...]
+    fov: float  # vertical, in radians
+    distance: float  # to the pivot, the point ahead about which it orbits
+
+    @property
+    def rotation(self) -> Rotation:
+        return Rotation.from_quat(np.roll(self.wxyz, -1))
+
+    @property
+    def pivot(self) -> NDArray[np.float64]:
+        return self.position + self.rotation.apply([0, 0, self.distance])
+
+    @classmethod
+    def of(
+        cls, rotation: Rotation, position: NDArray[np.float64], fov: float, distance: float
+    ) -> "Viewpoint":
+        wxyz = np.roll(rotation.as_quat(), 1)
+        return cls(tuple(wxyz.tolist()), tuple(position.tolist()), float(fov), float(distance))
+
+
+class Stage:
+    """Converts between the stage and the dataset's frame, in float64."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._center, self._radius = scene.bounds.center.numpy(), scene.bounds.radius
+        # The dataset's x axis stays x where it can, so that a crop box lines up with a model.
+        up = scene.up.numpy()
+        across = np.eye(3)[0 if abs(up[0]) < 0.7 else 1]
+        x = across - (across @ up) * up
+        x /= np.linalg.norm(x)
+        self._world_from_stage = np.stack([x, np.cross(up, x), up], axis=1)
+
+    def cameras(self, viewpoints: Sequence[Viewpoint], width: int, height: int) -> Cameras:
+        """`viewpoints` in the dataset's frame."""
+        poses, intrinsics = np.tile(np.eye(4), (len(viewpoints), 1, 1)), []
+        for pose, viewpoint in zip(poses, viewpoints, strict=True):
+            pose[:3, :3] = self._world_from_stage @ viewpoint.rotation.as_matrix()
+            pose[:3, 3] = self._in_world(np.array(viewpoint.position))
+            focal = height / 2 / math.tan(viewpoint.fov / 2)
+            intrinsics.append([focal, focal, width / 2, height / 2])
+        return Cameras(torch.from_numpy(poses), intrinsics, [width, height])
+
+    def viewpoint(self, camera: Cameras) -> Viewpoint:
+        """One camera of the dataset, with the pivot where its axis passes the subject."""
+        pose = camera.world_from_camera[0].detach().cpu().numpy()
+        axes = self._world_from_stage.T @ pose[:3, :3]
+        position = (pose[:3, 3] - self._center) @ self._world_from_stage / self._radius
+        fov = 2 * math.atan(int(camera.sizes[0, 1]) / 2 / float(camera.intrinsics[0, 1]))
+        distance = max(-position @ axes[:, 2], _NEAREST_PIVOT)
+        return Viewpoint.of(Rotation.from_matrix(axes), position, min(fov, _WIDEST_FOV), distance)
+
+    def box(self, low: NDArray[np.float64], high: NDArray[np.float64], turn: float) -> Box:
+        """The upright box between two corners, given along axes turned by `turn` radians."""
+        axes = Rotation.from_rotvec([0, 0, turn]).as_matrix()
+        center = self._in_world(axes @ (low + high) / 2)
+        return Box(center, (high - low) * self._radius, self._world_from_stage @ axes)
+
+    def _in_world(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
+        return self._center + self._radius * (self._world_from_stage @ point)
