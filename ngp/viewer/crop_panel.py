@@ -35,11 +35,16 @@ class CropPanel:
         self._outline = page.server.scene.add_line_segments(
             "/crop", _EDGES, _COLOR, thickness=2, thickness_units="screen"
         )
-        for control in (self._enabled, *self._sides, self._turn):
+        self._controls = self._enabled, *self._sides, self._turn
+        self._values: list[object] = []
+        for control in self._controls:
             control.on_update(page.later(self._update))
         self._update()
 
     def _update(self, _: Any = None) -> None:
+        former, self._values = self._values, [control.value for control in self._controls]
+        if self._values == former:  # A dragged slider sends events faster than they are shown.
+            return
         enabled, turn = self._enabled.value, math.radians(self._turn.value)
         self._outline.visible = enabled
         for control in (*self._sides, self._turn):

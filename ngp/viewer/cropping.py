@@ -38,18 +38,21 @@ class FieldCrop:
     def _cropped(self, whole: OccupancyGrid, box: Box) -> OccupancyGrid:
         if whole.clearance is not self._clearance:
             self._clearance, self._box, self._grid = whole.clearance, None, deepcopy(whole)
-            self._cells = whole.occupied.nonzero()
-            self._points = from_unit_cube((self._cells + 0.5) / whole.resolution, whole.contracted)
+            self._cells = whole.occupied.flatten().nonzero()[:, 0]
+            side = whole.resolution
+            places = torch.stack([self._cells // side**2, self._cells // side, self._cells]) % side
+            self._points = from_unit_cube((places.T + 0.5) / side, whole.contracted).T  # [3, N]
         if box is not self._box:
             self._box, bounds = box, self._scene.bounds
-            normalized = Box(bounds.normalize(box.center), box.size / bounds.radius, box.axes)
-            outside = ~normalized.contains(self._points)
+            center, half = bounds.normalize(box.center), box.size / (2 * bounds.radius)
+            offsets = self._points - center.to(self._points)[:, None]
+            outside = ((box.axes / half).T.to(offsets) @ offsets).abs_().amax(dim=0) > 1
             # A clearance of 1 says only that the cell itself is empty. Rays then cross such cells
             # without leaping, which costs less than finding the true clearances for every box.
-            self._grid.clearance[self._cells.unbind(1)] = outside.byte()
-            reach = normalized.axes.abs() @ normalized.size / 2
-            hull = torch.stack([normalized.center - reach, normalized.center + reach])
-            self._grid.box = hull.to(whole.box).clamp(whole.box[0], whole.box[1])
+            self._grid.clearance.view(-1)[self._cells] = outside.byte()
+            reach = box.axes.abs() @ half
+            hull = torch.stack([center - reach, center + reach]).to(whole.box)
+            self._grid.box = hull.clamp(whole.box[0], whole.box[1])
         return self._grid
 
 

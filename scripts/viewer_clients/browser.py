@@ -1,0 +1,84 @@
+"""Headless Chromium, which can reach nothing but this machine's loopback address."""
+
+import base64
+import io
+import os
+import shutil
+
+import numpy as np
+from PIL import Image
+from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
+
+CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
+
+_FLAGS = (
+    "--headless",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--disable-dev-shm-usage",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--use-angle=swiftshader",
+    "--enable-unsafe-swiftshader",
+)
+
+# Notes each picture that the page hands to WebGL, and so draws, as [time, width, height].
+_COUNTER = """
+window.drawn = [];
+const upload = WebGL2RenderingContext.prototype.texSubImage2D;
+WebGL2RenderingContext.prototype.texSubImage2D = function (...args) {
+  const image = args.at(-1);
+  if (image instanceof HTMLImageElement) drawn.push([Date.now() / 1000, image.width, image.height]);
+  return upload.apply(this, args);
+};
+"""
+_CANVAS = "document.querySelector('canvas[data-engine]')"
+
+
+class Browser:
+    """One window of `size`. `driver` is Selenium's."""
+
+    def __init__(self, size):
+        options = webdriver.ChromeOptions()
+        options.binary_location = CHROMIUM
+        as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        for flag in (*_FLAGS, *["--no-sandbox"] * as_root):
+            options.add_argument(flag)
+        self.driver = webdriver.Chrome(options, webdriver.ChromeService(DRIVER))
+        self.driver.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": _COUNTER})
+        self.driver.execute_cdp_cmd(
+            "Emulation.setDeviceMetricsOverride",
+            {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": False},
+        )
+
+    def close(self):
+        self.driver.quit()
+
+    @property
+    def drawn(self):
+        """The pictures drawn so far, as [time since the epoch, width, height]."""
+        return self.driver.execute_script("return drawn")
+
+    @property
+    def picture(self):
+        """The canvas, without the panels, as floats [H, W, 3] from 0 to 1."""
+        data = self.driver.execute_script(f"return {_CANVAS}.toDataURL()").partition(",")[2]
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(data))).convert("RGB")) / 255
+
+    def wait(self, condition, timeout=60):
+        WebDriverWait(self.driver, timeout, poll_frequency=0.1).until(lambda _: condition())
+
+    def drag(self, points):
+        """Press the left button at the first of `points` (x, y), and let go at the last."""
+        for i, point in enumerate(points):
+            self._mouse("mouseMoved" if i else "mousePressed", *point)
+        self._mouse("mouseReleased", *point)
+
+    def _mouse(self, kind, x, y):
+        event = {"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}
+        event["buttons"] = int(kind != "mouseReleased")
+        self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", event)

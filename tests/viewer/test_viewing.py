@@ -1,0 +1,130 @@
+"""The command: its address, its errors, training, and Ctrl-C."""
+
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from queue import SimpleQueue
+
+import pytest
+import torch
+
+import ngp
+from ngp.cli import main
+
+
+@pytest.fixture
+def visit(monkeypatch):
+    """Runs `ngp view` with arguments while `visitor(tab)` runs, and then presses Ctrl-C."""
+    from ngp.viewer.session import Session
+    from scripts.viewer_clients.tab import Tab
+
+    servers, initialize = SimpleQueue(), Session.__init__
+
+    def note(session, server, folder):
+        initialize(session, server, folder)
+        servers.put(server)
+
+    def run(visitor, *arguments):
+        def attend():
+            url = servers.get(timeout=30).url
+            try:
+                with closing(Tab(url, (64, 48))) as tab:
+                    tab.look((0, -3, 0))
+                    visitor(tab)
+            finally:
+                signal.raise_signal(signal.SIGINT)
+
+        with ThreadPoolExecutor(1) as pool:
+            visited = pool.submit(attend)
+            code = main(["view", *map(str, arguments), "--port", "0"])
+            visited.result()
+        return code
+
+    monkeypatch.setattr(Session, "__init__", note)
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    yield run
+    signal.signal(signal.SIGINT, former)
+
+
+def test_a_run_is_shown_on_loopback_until_ctrl_c_frees_the_port(visit, sphere_run, capsys):
+    assert visit(lambda tab: tab.wait(lambda: tab.pictures), sphere_run) == 0
+    out, err = capsys.readouterr()
+    assert out.startswith("Viewing at http://127.0.0.1:") and out.count("\n") == 1 and not err
+    socket.create_server(("127.0.0.1", int(out.split()[2].rpartition(":")[2]))).close()
+
+
+def test_a_watched_run_is_saved_on_ctrl_c_and_resumes(visit, sphere_dataset, tmp_path, capsys):
+    def watch_it_change(tab):
+        tab.wait(lambda: len({jpeg for _, jpeg in tab.pictures}) > 2 and "Training" in tab.text)
+
+    assert visit(watch_it_change, sphere_dataset, "--out", tmp_path, "--steps", 10**5) == 130
+    step = ngp.load(tmp_path).step
+    assert f"Saved step {step}" in capsys.readouterr().err
+
+    def watch_it_end(tab):
+        tab.wait(lambda: f"Trained {step + 3} steps" in tab.text and tab.pictures)
+
+    flags = "--out", tmp_path, "--steps", step + 3, "--resume"
+    assert visit(watch_it_end, sphere_dataset, *flags) == 0
+    assert ngp.load(tmp_path).step == step + 3
+
+
+def test_watching_through_a_crop_box_changes_no_weight(sphere_dataset):
+    from ngp.viewer.painter import Painter
+
+    def watch(trainer):
+        painter = Painter(trainer.scene)
+        painter.crop = ngp.Box([0, 0, 0], [0.5, 0.5, 0.5])
+        painter.paint(trainer.scene.cameras[0], preview=True)
+
+    watched, alone = (
+        ngp.train(sphere_dataset, steps=6, progress=False, on_step=on_step).field.weights()
+        for on_step in (watch, None)
+    )
+    assert all(map(torch.equal, watched, alone))
+
+
+def test_a_busy_port_is_an_error_if_it_was_asked_for(sphere_run, capsys, monkeypatch):
+    from ngp.viewer import server
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["view", str(sphere_run), "--port", str(port)]) == 2
+        assert f"Port {port} is in use" in capsys.readouterr().err
+        monkeypatch.setattr(server, "_USUAL_PORTS", [port, 0])
+        with server.serving("127.0.0.1", None) as running:
+            assert running.get_port() != port
+
+
+def test_bad_arguments_are_named(sphere_run, tmp_path, capsys, monkeypatch):
+    def error_of(*arguments):
+        assert main(["view", *map(str, arguments)]) == 2
+        return capsys.readouterr().err
+
+    assert "missing does not exist" in error_of(tmp_path / "missing")
+    assert str(tmp_path) in error_of(tmp_path, "--port", 0)
+    assert "takes no seconds, seed" in error_of(sphere_run, "--seconds", 5, "--seed", 0)
+    assert "port must be" in error_of(sphere_run, "--port", 70000)
+
+    def unknown(*_, **__):
+        raise socket.gaierror("no such name")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    assert "Cannot listen on 'typo'" in error_of(sphere_run, "--host", "typo")
+    monkeypatch.setitem(sys.modules, "viser", None)
+    assert "[viewer]" in error_of(sphere_run)
+
+
+def test_a_page_cannot_ask_for_a_public_link(start_viewer, monkeypatch):
+    tunnels = []
+    monkeypatch.setattr("viser._viser.ViserTunnel", lambda *where: tunnels.append(where))
+    viewer = start_viewer()
+    assert viewer.server.request_share_url() is None and not tunnels
+
+
+def test_importing_ngp_does_not_import_viser():
+    code = "import sys, ngp.cli; ngp.viewer.view; assert 'viser' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
