@@ -35,7 +35,7 @@ class CropPanel:
         self._outline = page.server.scene.add_line_segments(
             "/crop", _EDGES, _COLOR, thickness=2, thickness_units="screen"
         )
-        self._controls = self._enabled, *self._sides, self._turn
+        self._controls: list[Any] = [self._enabled, *self._sides, self._turn]
         self._values: list[object] = []
         for control in self._controls:
             control.on_update(page.later(self._update))
@@ -56,7 +56,7 @@ class CropPanel:
         low, high = np.array([side.value for side in self._sides]).T
         with self._note.reporting():
             box = self._page.painter.crop = self._page.stage.box(low, high, turn)
-            self._outline.points = np.where(_EDGES, high, low).astype(np.float32)
+            self._outline.points = (low + _EDGES * (high - low)).astype(np.float32)
             self._outline.wxyz = (math.cos(turn / 2), 0.0, 0.0, math.sin(turn / 2))
             size = " by ".join(f"{side:.3g}" for side in box.size.tolist())
             self._note.say(f"{size}, in the dataset's units")

@@ -1,6 +1,7 @@
 """The panel that makes a camera path from keyframes."""
 
 import shlex
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class PathPanel:
             self._outlines.pop().remove()
         for i, keyframe in enumerate(keyframes):
             frustum = add_frustum(page, f"/keyframes/{i}", keyframe, 16 / 9, _COLOR)
-            frustum.on_click(page.later(lambda event, to=keyframe: jump(event.client, to)))
+            frustum.on_click(page.later(partial(_go_to, keyframe)))
             self._outlines.append(frustum)
         if len(keyframes) > 1:
             points = np.array([frame.position for frame in self._frames])
@@ -83,3 +84,7 @@ class PathPanel:
             uncropped = "" if page.painter.crop is None else ", without the crop box"
             command = f"ngp render RUN --path {shlex.quote(str(file))} --out video.mp4"
             self._note.say(f"Saved {file.name}. To render it{uncropped}:\n{command}")
+
+
+def _go_to(keyframe: Viewpoint, event: Any) -> None:
+    jump(event.client, keyframe)

@@ -28,7 +28,7 @@ __all__ = ["Session"]
 _FRAME_SECONDS = 1 / 16  # for one preview to each tab that moves
 _SPARE_SHARE = 0.15  # of the time, for tabs at rest while training or another tab needs the rest
 _STEP_SECONDS = 0.4  # However much the tabs move, training takes a step this often.
-_STATUS_SECONDS = 0.5
+_STATUS_SECONDS = 1.0
 
 
 class Session:
@@ -68,8 +68,6 @@ class Session:
             self._open(scene)
         self._status.say(f"Trained {scene.step} steps in {scene.seconds:.1f} s")
         self._camera_panel.redraw()
-        for stream in self._streams.values():
-            stream.start_over()
 
     def serve(self) -> None:
         """Do the next piece of work, or wait a moment for one."""
@@ -102,7 +100,7 @@ class Session:
             self._inbox.get()()
         self._export_panel.poll()
 
-        changed = self._changed_sights(page)
+        changed = self._changed_sights(page, training)
         for stream, sight in changed.items():
             n_moving = sum(other.moving or other in changed for other in self._streams.values())
             stream.preview(sight, _FRAME_SECONDS / n_moving)
@@ -111,10 +109,10 @@ class Session:
         if began >= self._spare_due or not (training or self._moving):
             for stream in self._streams.values():
                 if not stream.moving:
-                    stream.sharpen(changing=training)
+                    stream.sharpen()
             self._spare_due = began + (time.monotonic() - began) / _SPARE_SHARE
 
-    def _changed_sights(self, page: Page) -> dict[Stream, Sight]:
+    def _changed_sights(self, page: Page, training: bool) -> dict[Stream, Sight]:
         """What each tab should now show, if it does not. Tabs get and lose their streams here."""
         clients, changed = self._server.get_clients(), {}
         self._streams = {
@@ -125,7 +123,7 @@ class Session:
             viewpoint, camera = viewpoint_of(client), client.camera
             size = camera.image_width, camera.image_height
             if viewpoint and min(size) > 0:
-                sight = Sight(viewpoint, *size, page.painter.settings)
+                sight = Sight(viewpoint, *size, page.painter.settings, training)
                 if sight != self._streams[key].sight:
                     changed[self._streams[key]] = sight
         return changed

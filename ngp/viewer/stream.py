@@ -28,6 +28,7 @@ class Sight(NamedTuple):
     width: int
     height: int
     settings: object
+    training: bool
 
 
 class Stream:
@@ -44,7 +45,7 @@ class Stream:
         self.sight: Sight | None = None  # of the latest picture
         self._n_pixels = float(_FIRST_PIXELS)  # of a preview
         self._previewed = -math.inf
-        self._strips: Iterator[bool] | None = None
+        self._strips: Iterator[NDArray[np.uint8]] | None = None
 
     @property
     def moving(self) -> bool:
@@ -63,29 +64,26 @@ class Stream:
         # The root damps the change, or the noise in the timing would make the size flicker.
         change = math.sqrt(seconds / max(self._previewed - began, seconds / 4))
         self._n_pixels = max(int(camera.sizes.prod()) * change, _FEWEST_PIXELS)
-        self.start_over()
+        self._strips = (strip for n in self._pass_sizes(sight) for strip in self._pass(sight, n))
 
-    def start_over(self) -> None:
-        """Sharpen anew, from the size of a preview."""
-        self._strips = None if self.sight is None else self._passes(self.sight)
-
-    def sharpen(self, *, changing: bool) -> None:
-        """Draw one strip. A `changing` scene repeats the smallest pass, since a large one ages."""
-        sent = None if self._strips is None else next(self._strips, None)
-        if changing and sent is not False:
-            self.start_over()
-        elif sent is None:
+    def sharpen(self) -> None:
+        """Draw one strip at full quality, and send the picture if that completes it."""
+        if self._strips is not None and next(self._strips, None) is None:
             self._strips = None
 
-    def _passes(self, sight: Sight) -> Iterator[bool]:
-        """Pictures of doubling sides. After each strip, yields whether it completed one."""
+    def _pass_sizes(self, sight: Sight) -> Iterator[float]:
         n_pixels, full = self._n_pixels, min(sight.width * sight.height, _MOST_PIXELS)
+        # A scene in training is never done, and a large picture would be old before it is shown.
+        while sight.training:
+            yield n_pixels
+            n_pixels = min(1.4 * n_pixels, 4 * self._n_pixels)
         while n_pixels < full / 2:
-            yield from self._pass(self._camera(sight, n_pixels))
+            yield n_pixels
             n_pixels *= 4
-        yield from self._pass(self._camera(sight, full))
+        yield full
 
-    def _pass(self, camera: Cameras) -> Iterator[bool]:
+    def _pass(self, sight: Sight, n_pixels: float) -> Iterator[NDArray[np.uint8]]:
+        camera = self._camera(sight, n_pixels)
         width, height = camera.sizes[0].tolist()
         # A pixel at full quality takes about as long as four of a preview.
         n_rows, strips = _TILE * math.ceil(self._n_pixels / 4 / width / _TILE), []
@@ -94,9 +92,9 @@ class Stream:
             size = camera.sizes.new_tensor([width, min(n_rows, height - top)])
             strip = replace(camera, intrinsics=intrinsics, sizes=size)
             strips.append(self._painter.paint(strip, preview=False))
-            if complete := top + n_rows >= height:
+            if top + n_rows >= height:
                 self._send(np.concatenate(strips), _SHARP_QUALITY)
-            yield complete
+            yield strips[-1]
 
     def _camera(self, sight: Sight, n_pixels: float) -> Cameras:
         """The tab's camera, shrunk to at most about `n_pixels`."""

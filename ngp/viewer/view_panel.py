@@ -25,7 +25,8 @@ _BACKGROUNDS: dict[str, Background] = {"White": "white", "Black": "black"}
 class ViewPanel:
     def __init__(self, page: Page) -> None:
         self._page, gui = page, page.server.gui
-        self._output = gui.add_dropdown("Show", list(_OUTPUTS))
+        # Viser's annotations hide from mypy that a value can be set.
+        self._output: Any = gui.add_dropdown("Show", list(_OUTPUTS))
         self._background = gui.add_dropdown("Background", list(_BACKGROUNDS))
         self._note = Note(gui)
         self._output.on_update(page.later(self._choose_output))

@@ -17,7 +17,7 @@ class Rig:
         self.now, self.sent, self.speed, self.painter = 0.0, [], pixels_per_second, None
         monkeypatch.setattr("ngp.viewer.stream.time", SimpleNamespace(monotonic=lambda: self.now))
         self.stage = Stage(scene)
-        self.sight = Sight(self.stage.viewpoint(scene.cameras[0]), *size, settings=None)
+        self.sight = Sight(self.stage.viewpoint(scene.cameras[0]), *size, None, training=False)
         self.stream = Stream(self, self.stage, lambda picture, _: self.sent.append(picture))
 
     def paint(self, camera, *, preview):
@@ -50,20 +50,22 @@ def test_a_view_at_rest_sharpens_in_short_turns(scene, monkeypatch):
     rig.sent.clear()
     while not rig.stream.sharp:
         began = rig.now
-        rig.stream.sharpen(changing=False)
+        rig.stream.sharpen()
         turns.append(rig.now - began)
     widths = [picture.shape[1] for picture in rig.sent]
     assert widths == sorted(set(widths)) and len(widths) == 3 and widths[-1] == 1600
     assert max(turns) < 0.1 and not rig.stream.moving
 
 
-def test_a_changing_scene_is_drawn_again_and_again_at_a_small_size(scene, monkeypatch):
+def test_a_scene_in_training_is_drawn_again_and_again_at_a_modest_size(scene, monkeypatch):
     rig = Rig(scene, monkeypatch, 2e6)
+    rig.sight = rig.sight._replace(training=True)
     n_pixels = rig.move()
     rig.sent.clear()
-    for _ in range(20):
-        rig.stream.sharpen(changing=True)
-    assert len(rig.sent) >= 4 and max(one[..., 0].size for one in rig.sent) < 1.1 * n_pixels
+    for _ in range(100):
+        rig.stream.sharpen()
+    sizes = [picture[..., 0].size / n_pixels for picture in rig.sent]
+    assert [sizes[0], *sizes[-2:]] == pytest.approx([1, 4, 4], rel=0.03)
 
 
 def test_strips_join_into_the_picture_of_one_render(scene, monkeypatch):
@@ -71,6 +73,6 @@ def test_strips_join_into_the_picture_of_one_render(scene, monkeypatch):
     rig.move(1)
     rig.painter = Painter(scene)
     while not rig.stream.sharp:
-        rig.stream.sharpen(changing=False)
+        rig.stream.sharpen()
     whole = scene.render(rig.stage.cameras([rig.sight.viewpoint], 161, 123))
     assert np.array_equal(rig.sent[-1], quantize(whole[0]))

@@ -1,12 +1,15 @@
 """The command: its address, its errors, training, and Ctrl-C."""
 
+import runpy
 import signal
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib import import_module
+from pathlib import Path
 from queue import SimpleQueue
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -125,6 +128,17 @@ def test_a_page_cannot_ask_for_a_public_link(start_viewer, monkeypatch):
     assert viewer.server.request_share_url() is None and not tunnels
 
 
-def test_importing_ngp_does_not_import_viser():
-    code = "import sys, ngp.cli; ngp.viewer.view; assert 'viser' not in sys.modules"
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_the_package_imports_without_viser(monkeypatch):
+    monkeypatch.setattr(ngp, "viewer", ngp.viewer)
+    with patch.dict(sys.modules, viser=None):
+        for name in [name for name in sys.modules if name.startswith("ngp.viewer")]:
+            del sys.modules[name]
+        assert import_module("ngp.viewer").__all__ == ["view"]
+
+
+def test_the_benchmark_orbits_and_waits_for_the_sharp_picture(viewer, monkeypatch):
+    pytest.importorskip("selenium", reason="the benchmark imports selenium")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    script = runpy.run_path(Path(__file__).parents[2] / "scripts" / "benchmarks" / "viewer.py")
+    ended, pictures = script["visit_with_tab"](viewer.server.url, (400, 300), 0.1)
+    assert pictures[0][0] < ended and pictures[0][1] < 400 and pictures[-1][1:] == (400, 300)
