@@ -42,12 +42,16 @@ def visit(monkeypatch):
 
         with ThreadPoolExecutor(1) as pool:
             visited = pool.submit(attend)
-            code = main(["view", *map(str, arguments), "--port", "0"])
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+            try:
+                code = main(["view", *map(str, arguments), "--port", "0"])
+            finally:
+                signal.signal(signal.SIGINT, lambda *_: None)  # After a failure, pytest goes on.
             visited.result()
         return code
 
     monkeypatch.setattr(Session, "__init__", note)
-    former = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    former = signal.getsignal(signal.SIGINT)
     yield run
     signal.signal(signal.SIGINT, former)
 
