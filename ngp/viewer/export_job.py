@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from ngp.errors import NgpError, NgpWarning
 from ngp.geometry import Box
 from ngp.pipeline.checkpoint import load, save
+from ngp.pipeline.export import export
 from ngp.pipeline.scene import Scene
 
 __all__ = ["ExportJob"]
@@ -73,8 +74,6 @@ class ExportJob:
 
 
 def _work(folder: Path) -> int:
-    from ngp.pipeline.export import export
-
     out, faces, box, device = json.loads((folder / _ORDER).read_text())
     with warnings.catch_warnings(record=True) as caught:
         try:

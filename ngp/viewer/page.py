@@ -3,6 +3,7 @@
 import html
 import math
 import os
+import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,9 +47,9 @@ class Page:
         return post
 
     def new_file(self, stem: str, suffix: str) -> Path:
-        """The first of stem, stem-2, ... that no file has, whatever its suffix."""
+        """The first of stem, stem-2, ... that no file has, nor one such as stem_compare.png."""
         names = os.listdir(self.folder) if self.folder.is_dir() else []
-        taken = {name.partition(".")[0] for name in names}
+        taken = {re.split("[._]", name)[0] for name in names}
         stems = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
         return self.folder / (next(s for s in stems if s not in taken) + suffix)
 
