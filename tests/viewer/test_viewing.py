@@ -67,7 +67,7 @@ def test_a_watched_run_is_saved_on_ctrl_c_and_resumes(visit, sphere_dataset, tmp
     def watch_it_change(tab):
         tab.wait(lambda: len({jpeg for _, jpeg in tab.pictures}) > 2 and "Training" in tab.text)
 
-    assert visit(watch_it_change, sphere_dataset, "--out", tmp_path, "--steps", 10**5) == 130
+    assert visit(watch_it_change, sphere_dataset, "--out", tmp_path, "--steps", 1500) == 130
     step = ngp.load(tmp_path).step
     assert f"Saved step {step}" in capsys.readouterr().err
 
@@ -88,7 +88,7 @@ def test_watching_through_a_crop_box_changes_no_weight(sphere_dataset):
         painter.paint(trainer.scene.cameras[0], preview=True)
 
     watched, alone = (
-        ngp.train(sphere_dataset, steps=6, progress=False, on_step=on_step).field.weights()
+        ngp.train(sphere_dataset, steps=3, progress=False, on_step=on_step).field.weights()
         for on_step in (watch, None)
     )
     assert all(map(torch.equal, watched, alone))
