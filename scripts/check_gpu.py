@@ -2,7 +2,7 @@
 
     python scripts/check_gpu.py --out runs/gpu
 
-It runs offline from a bare checkout, with torch, numpy, scipy, imageio, safetensors, rich, pytest
+It runs offline from a bare checkout, with torch, numpy, scipy, pillow, safetensors, rich, pytest
 and cuda-bindings. Each stage is a process of its own, so one that crashes or overruns costs only
 its own part of the report.
 """

@@ -65,7 +65,7 @@ class ImageField(nn.Module):
         return fit(self, loss_of_batch, seconds, steps)
 
     @torch.no_grad()
-    def render(self, height: int, width: int) -> Tensor:
+    def render(self, *, width: int, height: int) -> Tensor:
         """The picture [height, width, n_channels], at any size. Values are not clamped."""
         n = check_integer("height", height, 1, 2**24) * check_integer("width", width, 1, 2**24)
         chunks = torch.arange(n, device=self.mlp.weights.device).split(_PIXELS_AT_ONCE)

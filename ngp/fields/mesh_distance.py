@@ -27,7 +27,7 @@ class MeshDistance:
         box: [2, 3] float64, a cube around the mesh.
     """
 
-    def __init__(self, vertices: Tensor, faces: Tensor, n_samples: int = 200_000) -> None:
+    def __init__(self, vertices: Tensor, faces: Tensor, *, n_samples: int = 200_000) -> None:
         from scipy.spatial import KDTree
 
         vertices = as_input("vertices", vertices, (None, 3), vertices).detach().double().cpu()

@@ -15,7 +15,7 @@ from ngp.volume import Composited, OccupancyGrid, Sampling
 from ngp.volume.march import checked_rays
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FieldConfig:
     """The sizes of a `RadianceField`. The first five are those of its `HashGrid`.
 
@@ -57,6 +57,8 @@ class RadianceField(nn.Module):
         occupancy: Where rays take samples.
         step: The distance between samples.
         near: No sample is closer to its ray's origin.
+
+    Internal: `shape`, `weights`.
     """
 
     def __init__(

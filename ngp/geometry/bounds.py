@@ -26,6 +26,8 @@ class Bounds:
         radius: Half the cube's side.
         contracted: Whether the scene goes on outside the cube, at a resolution that falls with
             distance. Otherwise there is nothing outside.
+
+    Internal: `normalize_poses`, `denormalize_poses`.
     """
 
     center: Tensor
@@ -33,7 +35,7 @@ class Bounds:
     contracted: bool
 
     def __init__(
-        self, center: Tensor | list[float], radius: float | Tensor, contracted: bool = False
+        self, center: Tensor | list[float], radius: float | Tensor, *, contracted: bool = False
     ) -> None:
         center = torch.as_tensor(center, dtype=torch.float64).detach().cpu().clone()
         radius = float(radius.detach() if isinstance(radius, Tensor) else radius)

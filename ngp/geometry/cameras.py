@@ -35,10 +35,12 @@ class Cameras:
         world_from_camera: [N, 4, 4] float64 rigid transforms.
         intrinsics: [N, 4] float64 (fx, fy, cx, cy) in pixels.
         sizes: [N, 2] int64 (width, height).
-        distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in `ngp.reference.lens`.
+        distortion: [N, 6] float64 (k1, k2, k3, k4, p1, p2), as in docs/conventions.md.
         fisheye: [N] bool, whether the lens is OpenCV's equidistant fisheye and not a perspective.
         orthographic: [N] bool, whether the rays are parallel. fx and fy are then pixels per unit.
             Only meshes can be rendered through such a camera.
+
+    Internal: `bend_lines`.
     """
 
     world_from_camera: Tensor
@@ -54,6 +56,7 @@ class Cameras:
         intrinsics: TensorLike,
         sizes: TensorLike,
         distortion: TensorLike | None = None,
+        *,
         fisheye: TensorLike = False,
         orthographic: TensorLike = False,
     ) -> None:
@@ -109,7 +112,8 @@ class Cameras:
         batches = list(batches)
         if not batches:
             return cls(torch.empty(0, 4, 4), torch.empty(0, 4), torch.empty(0, 2))
-        return cls(*map(torch.cat, zip(*(batch._tensors() for batch in batches), strict=True)))
+        parts = [batch._tensors() for batch in batches]
+        return cls(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
 
     def __len__(self) -> int:
         return len(self.world_from_camera)
@@ -119,7 +123,7 @@ class Cameras:
         rows: Any = list(index) if isinstance(index, Sequence) else index
         if isinstance(index, slice) and index.step is not None:
             rows = list(range(len(self))[index])  # Tensors have no negative strides.
-        return Cameras(*(tensor[rows] for tensor in self._tensors()))
+        return Cameras(**{name: tensor[rows] for name, tensor in self._tensors().items()})
 
     def __iter__(self) -> Iterator["Cameras"]:
         return (self[i] for i in range(len(self)))
@@ -187,8 +191,8 @@ class Cameras:
         pixels = xy * self.intrinsics[:, None, :2] + self.intrinsics[:, None, 2:]
         return pixels.reshape(*shape, 2), local[..., 2].reshape(shape)
 
-    def _tensors(self) -> tuple[Tensor, ...]:
-        return tuple(getattr(self, member.name) for member in fields(self))
+    def _tensors(self) -> dict[str, Tensor]:
+        return {member.name: getattr(self, member.name) for member in fields(self)}
 
     def _lens_matters(self) -> bool:
         return self.distortion.requires_grad or bool(self.distortion.any())

@@ -1,6 +1,5 @@
-"""Reading datasets, camera paths and pose graphs; writing images, video and the rest atomically."""
+"""Datasets, camera paths, images, video, meshes and pose graphs. Files are written atomically."""
 
-from ngp.io.atomic import atomic_path, check_writable, check_writable_folder, write_atomically
 from ngp.io.camera_path import load_camera_path
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.g2o import read_g2o, write_g2o
@@ -16,16 +15,12 @@ __all__ = [
     "Photos",
     "VideoWriter",
     "Views",
-    "atomic_path",
-    "check_writable",
-    "check_writable_folder",
     "load_camera_path",
     "load_dataset",
     "plot_pose_graph",
     "read_g2o",
     "read_image",
     "read_mesh",
-    "write_atomically",
     "write_g2o",
     "write_image",
     "write_mesh",

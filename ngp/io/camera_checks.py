@@ -29,7 +29,7 @@ def assemble_cameras(
         np.reshape([calibration.intrinsics for calibration in calibrations], (-1, 4)),
         np.reshape([calibration.size for calibration in calibrations], (-1, 2)),
         np.reshape([calibration.distortion for calibration in calibrations], (-1, 6)),
-        [calibration.fisheye for calibration in calibrations],
+        fisheye=[calibration.fisheye for calibration in calibrations],
     )
     if not _lenses_reach_corners(cameras):
         repairs.note(

@@ -36,6 +36,8 @@ class Dataset:
         val: The views that are neither trained on nor scored, sorted by name.
         points: [P, 3] float64 that tell where the scene is, or None: some of its sparse points, or
             for LLFF, points that fill each view between its depth bounds.
+
+    Internal: the constructor.
     """
 
     source: Path

@@ -25,6 +25,8 @@ class Photos:
         usable: [total_pixels] bool, false where a mask leaves a pixel out. None stands for all.
         depths: [total_pixels] float32 along the viewing axis, in the dataset's units, and 0 where
             unknown. None without depth maps.
+
+    Internal: the constructor.
     """
 
     cameras: Cameras

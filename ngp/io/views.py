@@ -31,7 +31,10 @@ _CLIPPED = "clipped light above 1 to white"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Views:
-    """N image files, and the cameras that describe them as they are loaded."""
+    """N image files, and the cameras that describe them as they are loaded.
+
+    Internal: the constructor, `files`, `concatenate`, `sorted`, `downscaled`.
+    """
 
     files: tuple[ImageFile, ...]
     cameras: Cameras

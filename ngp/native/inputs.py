@@ -187,6 +187,8 @@ class RayBatch(NamedTuple):
         slots: [R] int64, where the error of each ray's patch is kept.
         images: [R] int64, each ray's photo.
         places: [R, 2] where in its photo each ray is, in pixel coordinates.
+
+    Internal: the constructor, `chances`, `slots`.
     """
 
     origins: Tensor

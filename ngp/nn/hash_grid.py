@@ -34,6 +34,8 @@ class HashGrid(nn.Module):
         sparse_gradient: Leave the table's gradient in the factored form that `SparseAdam` applies
             without a pass over the whole table. It turns dense when anything else reads it.
         generator: The source of the initial values; torch's own by default.
+
+    Internal: `shape`.
     """
 
     box: Tensor | None

@@ -3,7 +3,6 @@
 import math
 import warnings
 from itertools import islice, product
-from typing import Any
 
 import numpy as np
 import torch
@@ -29,15 +28,43 @@ class Lattice(nn.Module):
 
     Args:
         n_dims: 2, 3 or 4.
+        n_features: 1, 2, 4 or 8 for each level.
+        growth: Level l has about `base_resolution` * `growth`^l vertices along the unit cube.
+        layout: A large level shares 2^`log2_table_size` entries by "hash", has the entries of the
+            first level "tiled", or is "dense".
+        interpolation: "nearest", "linear" or "smoothstep".
+        legacy_strides: Index levels as tiny-cuda-nn did before June 2025.
         generator: The source of the initial values; torch's own by default.
-        options: Those of `lattice_shape`.
+
+    Internal: `shape`.
     """
 
     def __init__(
-        self, n_dims: int = 3, *, generator: torch.Generator | None = None, **options: Any
+        self,
+        n_dims: int = 3,
+        *,
+        n_levels: int = 16,
+        n_features: int = 2,
+        log2_table_size: int = 19,
+        base_resolution: int = 16,
+        growth: float = 2.0,
+        layout: str = "hash",
+        interpolation: str = "linear",
+        legacy_strides: bool = False,
+        generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        self.shape = lattice_shape(n_dims, **options)
+        self.shape = lattice_shape(
+            n_dims,
+            n_levels=n_levels,
+            n_features=n_features,
+            log2_table_size=log2_table_size,
+            base_resolution=base_resolution,
+            growth=growth,
+            layout=layout,
+            interpolation=interpolation,
+            legacy_strides=legacy_strides,
+        )
         table = large_empty((self.shape.n_values,), torch.float32)
         table.uniform_(-INITIAL_RANGE, INITIAL_RANGE, generator=generator)
         self.table = nn.Parameter(table.to(torch.get_default_device()))
@@ -58,25 +85,16 @@ class Lattice(nn.Module):
 def lattice_shape(
     n_dims: int,
     *,
-    n_levels: int = 16,
-    n_features: int = 2,
-    log2_table_size: int = 19,
-    base_resolution: int = 16,
-    growth: float = 2.0,
-    layout: str = "hash",
-    interpolation: str = "linear",
-    legacy_strides: bool = False,
+    n_levels: int,
+    n_features: int,
+    log2_table_size: int,
+    base_resolution: int,
+    growth: float,
+    layout: str,
+    interpolation: str,
+    legacy_strides: bool,
 ) -> LatticeShape:
-    """The sizes of a `Lattice`.
-
-    Args:
-        n_features: 1, 2, 4 or 8 for each level.
-        growth: Level l has about `base_resolution` * `growth`^l vertices along the unit cube.
-        layout: A large level shares 2^`log2_table_size` entries by "hash", has the entries of the
-            first level "tiled", or is "dense".
-        interpolation: "nearest", "linear" or "smoothstep".
-        legacy_strides: Index levels as tiny-cuda-nn did before June 2025.
-    """
+    """The sizes of a `Lattice` with these arguments."""
     n_dims = check_integer("the number of dimensions", n_dims, 2, 4)
     n_levels = check_integer("n_levels", n_levels, 1, 128)
     base = check_integer("base_resolution", base_resolution, 1, 2**24)

@@ -25,6 +25,8 @@ class FusedMLP(nn.Module):
 
     Attributes:
         weights: The one flat parameter. `layers()` gives views of it.
+
+    Internal: `shape`.
     """
 
     def __init__(

@@ -14,15 +14,15 @@ class _PerCoordinate(nn.Module):
 
     def __init__(self, n_inputs: int, n_each: int) -> None:
         super().__init__()
-        self.n_inputs, self.n_each = check_integer("n_inputs", n_inputs, 1, 2**20), n_each
+        self.n_inputs, self._n_each = check_integer("n_inputs", n_inputs, 1, 2**20), n_each
 
     @property
     def n_outputs(self) -> int:
-        return self.n_inputs * self.n_each
+        return self.n_inputs * self._n_each
 
     def forward(self, inputs: Tensor) -> Tensor:
         x = as_rows("inputs", inputs, self.n_inputs, inputs)[..., None]
-        k = torch.arange(self.n_each, dtype=x.dtype, device=x.device)
+        k = torch.arange(self._n_each, dtype=x.dtype, device=x.device)
         return self._values(x, k).view(*inputs.shape[:-1], self.n_outputs)
 
     def _values(self, x: Tensor, k: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ class OneBlob(_PerCoordinate):
         super().__init__(n_inputs, int(n_bins))
 
     def _values(self, x: Tensor, k: Tensor) -> Tensor:
-        n = self.n_each
+        n = self._n_each
         edges = torch.cat([k, k[-1:] + 1]) - n * x
         mass = _blob_below(edges - n) + _blob_below(edges) + _blob_below(edges + n)
         return mass.diff(dim=-1)

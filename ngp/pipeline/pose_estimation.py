@@ -40,6 +40,8 @@ class PoseReport:
         folder: The dataset, a COLMAP project.
         n_placed: How many photos or chosen frames have a pose.
         unplaced: For each of the others, why not.
+
+    Internal: the constructor.
     """
 
     folder: Path

@@ -69,7 +69,7 @@ def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch
     field.to(device).occupancy.restore(*(mask.to(device) for mask in masks))
     return Scene(
         field,
-        Bounds(header["center"], header["radius"], header["contracted"]),
+        Bounds(header["center"], header["radius"], contracted=header["contracted"]),
         Cameras(
             **{
                 name.removeprefix("cameras."): x

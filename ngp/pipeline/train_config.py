@@ -1,7 +1,7 @@
 """The settings of a training run."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from ngp.errors import InputError
@@ -11,9 +11,12 @@ from ngp.ops.checks import check_choice, check_integer
 __all__ = ["ModelConfig", "TrainConfig"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """Sizes of the field, as in `ngp.fields.FieldConfig`. Those left at None follow the budget."""
+    """Sizes of the field, as in `ngp.fields.FieldConfig`. Those left at None follow the budget.
+
+    Internal: `over`.
+    """
 
     n_levels: int | None = None
     n_features: int | None = None
@@ -55,9 +58,12 @@ class TrainConfig:
         depth_weight: Of the loss that holds rays to the dataset's depth maps, if it has any.
         fit_exposure: Learn each photo's exposure and white balance. By default this is done unless
             the scene is a cut-out object.
+
+    Internal: `from_dict`.
     """
 
     model: ModelConfig = field(default_factory=ModelConfig)
+    _: KW_ONLY
     learning_rate: float | None = None
     batch_size: int | None = None
     march_steps: int | None = None

@@ -15,7 +15,7 @@ from ngp.solver.relative import Between, Chordal, Prior
 from ngp.solver.reprojection import Reprojection
 from ngp.solver.solution import Solution, Status
 from ngp.solver.solving import solve
-from ngp.solver.variables import Variables
+from ngp.solver.variables import Selection, Variables
 
 __all__ = [
     "SE2",
@@ -37,6 +37,7 @@ __all__ = [
     "Prior",
     "Reprojection",
     "Residual",
+    "Selection",
     "Solution",
     "Status",
     "Variables",

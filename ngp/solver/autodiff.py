@@ -22,6 +22,8 @@ class Residual(Cost):
     The function takes a tensor [B, M, *shape] for each selection, in the dtype of that variable's
     start, and returns [B, M, R]. A term may depend only on its own elements. Any other tensor or
     module that the function uses gets gradients. See `Cost` for the rest.
+
+    Internal: `dtypes`.
     """
 
     is_analytic = False
@@ -33,7 +35,7 @@ class Residual(Cost):
         weight: Weight = None,
         loss: Loss | None = None,
     ) -> None:
-        super().__init__(selections, {}, weight, loss)
+        super().__init__(selections, {}, weight=weight, loss=loss)
         self.function = function
         self.dtypes = [s.variables.start.dtype for s in selections]
         self.is_double = all(dtype == torch.float64 for dtype in self.dtypes)

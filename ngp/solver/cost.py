@@ -54,6 +54,9 @@ class Cost(ABC):
         weight: Multiplies the residual, so it is 1 / sigma. A number or a tensor: scalar as [] or
             [B, M, 1], diagonal as [R] or [B, M, R], or full as [B, M, R, R].
         loss: A robust loss.
+
+    Internal: `is_analytic`, `is_double`, `tensors`, `selections`, `gather`, `weighted_residual`,
+    `terms`, `retract`, `zero_tangents`.
     """
 
     is_analytic = True  # Whether it is made of plain torch operations, which vmap can batch.
@@ -63,6 +66,7 @@ class Cost(ABC):
         self,
         selections: Sequence[Selection],
         data: Mapping[str, Tensor],
+        *,
         weight: Weight = None,
         loss: Loss | None = None,
     ) -> None:

@@ -1,7 +1,7 @@
 """Robust losses: functions rho(s) that stand in for a term's squared length s, to tame outliers."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ class Loss(ABC):
     """
 
     radius: float | Tensor = 1.0
-    per_component: bool = False
+    per_component: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         radius = torch.as_tensor(self.radius)

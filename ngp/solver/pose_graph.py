@@ -55,6 +55,8 @@ class PoseGraphSolution:
     """The graph's own poses, with gaps filled in along edges, and the solved ones.
 
     As is usual for pose graphs, the costs carry no factor of 1/2.
+
+    Internal: the constructor, `facts`.
     """
 
     initial_poses: Tensor
@@ -68,7 +70,7 @@ class PoseGraphSolution:
     def facts(self) -> dict[str, float | str]:
         """All but the poses, as plain values."""
         names = "initial_cost", "final_cost", "iterations", "seconds"
-        return {name: getattr(self, name) for name in names} | {"status": self.status.value}
+        return {name: getattr(self, name) for name in names} | {"status": self.status.name.lower()}
 
     def __str__(self) -> str:
         return (

@@ -18,7 +18,7 @@ class Prior(Cost):
         self, x: Selection, target: Tensor, *, weight: Weight = None, loss: Loss | None = None
     ) -> None:
         check_elements("target", x.group, target, ("B", "M"))
-        super().__init__([x], {"target": target}, weight, loss)
+        super().__init__([x], {"target": target}, weight=weight, loss=loss)
         self.group, self.target = x.group, target
 
     def residual(self, *elements: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class _Edge(Cost):
         if a.group != b.group:
             raise InputError(f"{self} joins elements of one group, got {a.group} and {b.group}")
         check_elements("measurement", a.group, measurement, ("B", "M"))
-        super().__init__([a, b], {"measurement": measurement}, weight, loss)
+        super().__init__([a, b], {"measurement": measurement}, weight=weight, loss=loss)
         self.group, self.measurement = a.group, measurement
 
 

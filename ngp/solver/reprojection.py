@@ -44,7 +44,7 @@ class Reprojection(Cost):
             data["distortion"] = distortion
         for (name, tensor), width in zip(data.items(), (2, 4, 6), strict=False):
             check_elements(name, Vector(width), tensor, ("B", "M"))
-        super().__init__([world_from_camera, points], data, weight, loss)
+        super().__init__([world_from_camera, points], data, weight=weight, loss=loss)
         self.pixels, self.intrinsics, self.distortion = pixels, intrinsics, distortion
 
     def residual(self, *elements: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ class Solution:
         converged: [B] bool, whether the cost had stopped changing, free variables or not.
         iterations: [B], the steps that each item tried.
         history: [B, 1 + most iterations] float64, the cost at the start and after each step.
+
+    Internal: the constructor.
     """
 
     values: Values

@@ -24,6 +24,8 @@ class Variables:
         start: [B, N, *group.shape], where the search begins. A B of 1 is shared by the batch.
         fixed: Those that keep their start, which then gets gradients like any other input.
         labels: A name for each of the N, in place of "name[i]".
+
+    Internal: `is_free`, `label`.
     """
 
     def __init__(
@@ -63,7 +65,10 @@ class Variables:
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """`variables[index]`: one element for each of a cost's M terms."""
+    """`variables[index]`: one element for each of a cost's M terms.
+
+    Internal: the constructor.
+    """
 
     variables: Variables
     index: Tensor

@@ -5,7 +5,7 @@ looked up in a field are in the unit cube, with any contraction already applied.
 `traverse` and `OccupancyCascade` instead work in whatever frame their boxes are in.
 """
 
-from ngp.native.inputs import Sampling
+from ngp.native.inputs import RayBatch, Sampling
 from ngp.volume.cascade import OccupancyCascade
 from ngp.volume.composite import Composited, composite
 from ngp.volume.march import Samples, march
@@ -20,6 +20,7 @@ __all__ = [
     "Intervals",
     "OccupancyCascade",
     "OccupancyGrid",
+    "RayBatch",
     "Samples",
     "Sampling",
     "attenuate",

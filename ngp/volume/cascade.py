@@ -25,6 +25,8 @@ class OccupancyCascade(nn.Module):
         aabbs: [M, 6], the boxes.
         occs: [M * X * Y * Z], the most lately seen in each cell, or -1 where it is forbidden.
         binaries: [M, X, Y, Z] bool, the occupied cells.
+
+    Internal: `coordinates_of`.
     """
 
     resolution: Tensor
@@ -36,6 +38,7 @@ class OccupancyCascade(nn.Module):
         self,
         box: Tensor | Sequence[float],
         resolution: Tensor | Sequence[int] | int = 128,
+        *,
         n_boxes: int = 1,
     ) -> None:
         super().__init__()

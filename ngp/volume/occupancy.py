@@ -32,6 +32,8 @@ class OccupancyGrid(nn.Module):
         density: The largest density lately seen in each cell, or -1 where the cell is forbidden.
         clearance: uint8, how many cells away the nearest occupied one is.
         box: [2, 3], the corners of what is occupied, in the normalised frame.
+
+    Internal: `density`, `clearance`, `box`, `restore`, `volume`.
     """
 
     density: Tensor

@@ -16,7 +16,7 @@ def fit_image(photo: Tensor, **budget: float) -> tuple[Tensor, float]:
     height, width, _ = photo.shape
     field = ImageField(resolution=max(height, width) // 2)
     n_steps = len(field.fit(photo, **budget))
-    picture = (255 * field.render(height, width).clamp(0, 1)).round().byte()
+    picture = (255 * field.render(width=width, height=height).clamp(0, 1)).round().byte()
     psnr = float(-10 * (picture / 255 - photo / 255).square().mean().log10())
     n_weights = sum(weights.numel() for weights in field.parameters())
     print(

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from ngp.errors import InputError
-from ngp.io import atomic_path, check_writable, check_writable_folder, write_atomically
+from ngp.io.atomic import atomic_path, check_writable, check_writable_folder, write_atomically
 
 
 def test_the_file_changes_only_when_the_block_ends(tmp_path):

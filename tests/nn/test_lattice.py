@@ -12,6 +12,13 @@ from ngp.nn import Lattice
 from ngp.nn.lattice import lattice_shape
 
 
+def shape_with(**changes):
+    """The shape of a `Lattice`, without its table."""
+    options = Lattice.__init__.__kwdefaults__ | changes
+    del options["generator"]
+    return lattice_shape(3, **options)
+
+
 def random_lattice(n_dims=3, **options):
     sizes = {"n_levels": 3, "log2_table_size": 7, "base_resolution": 3, "growth": 1.6}
     lattice = Lattice(n_dims, **sizes | options)
@@ -44,12 +51,12 @@ def test_kernels_match_the_twin(match_twin, n_dims, n_features, layout, interpol
 
 
 def test_sizes_are_those_of_tiny_cuda_nn():
-    assert lattice_shape(3).n_values == 14_229_504
-    slow = lattice_shape(3, growth=1.5)
+    assert shape_with().n_values == 14_229_504
+    slow = shape_with(growth=1.5)
     assert [level.n_entries for level in slow.levels[:5]] == [4096, 13824, 46656, 157464, 524288]
     assert slow.n_values == 13_026_992
-    assert lattice_shape(3, growth=1.587401).levels[3].n_entries == 64**3  # 65^3 in float64
-    assert lattice_shape(3, log2_table_size=18).levels[2].addressing == SUM  # exactly fits
+    assert shape_with(growth=1.587401).levels[3].n_entries == 64**3  # 65^3 in float64
+    assert shape_with(log2_table_size=18).levels[2].addressing == SUM  # exactly fits
 
 
 def test_vertices_have_the_entries_of_tiny_cuda_nn(backend):
@@ -61,7 +68,7 @@ def test_vertices_have_the_entries_of_tiny_cuda_nn(backend):
 
 
 def test_levels_whose_strides_overflowed_can_be_read_as_they_were():
-    now, then = (lattice_shape(3, legacy_strides=old).levels for old in (False, True))
+    now, then = (shape_with(legacy_strides=old).levels for old in (False, True))
     assert [level.addressing for level in now[12:]] == [XOR] * 4
     assert [(level.addressing, *level.strides[:3]) for level in then[12:]] == [
         (SUM, 1, 2**k, 0) for k in range(16, 20)

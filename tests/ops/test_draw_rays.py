@@ -18,7 +18,9 @@ def two_cameras():
     )
     intrinsics, sizes = [[20, 21, 10, 6], [5, 5, 4, 9]], [[20, 13], [9, 17]]
     distortion = [[0.1, -0.05, 0.01, 0, 0.004, -0.003], [0.02, 0, 0, 0, 0, 0]]
-    return ngp.Cameras(poses.world_from_camera, intrinsics, sizes, distortion, [False, True])
+    return ngp.Cameras(
+        poses.world_from_camera, intrinsics, sizes, distortion, fisheye=[False, True]
+    )
 
 
 def pool_of(cameras, errors):

@@ -10,7 +10,10 @@ from ngp.errors import InputError
 
 
 class Group(ABC):
-    """A Lie group whose elements are tensors [..., *shape] and whose tangents are [..., dof]."""
+    """A Lie group whose elements are tensors [..., *shape] and whose tangents are [..., dof].
+
+    Internal: `check_shape`, `layout`.
+    """
 
     name: str
     shape: tuple[int, ...]

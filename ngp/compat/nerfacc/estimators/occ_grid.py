@@ -24,7 +24,7 @@ class OccGridEstimator(OccupancyCascade, AbstractEstimator):
         resolution: Tensor | Sequence[int] | int = 128,
         levels: int = 1,
     ) -> None:
-        super().__init__(roi_aabb, resolution, levels)
+        super().__init__(roi_aabb, resolution, n_boxes=levels)
         self.levels, self.cells_per_lvl = levels, self.binaries[0].numel()
         self._has_warned = False
         self.to(self.aabbs.device)
