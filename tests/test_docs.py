@@ -30,7 +30,11 @@ TINY = ngp.TrainConfig(batch_size=2048, march_steps=24, occupancy_resolution=32)
 # Arguments that replace the examples' own, once those have been checked against the signature.
 BUDGETS = {
     "ngp.Trainer.__init__": {"seconds": None, "steps": 80, "config": TINY},
-    "ngp.Scene.extract_mesh": {"resolution": 24, "texture_size": 64, "refine_steps": 2},
+    "ngp.pipeline.extraction.Options.__init__": {
+        "resolution": 24,
+        "texture_size": 64,
+        "refine_steps": 2,
+    },
     "ngp.camera_path": {"n_frames": 2},
     "ngp.run_demo": {"n_frames": 2},
 }
