@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -19,6 +20,7 @@ from setuptools.errors import CompileError
 
 SOURCES = sorted(str(path) for path in Path("ngp/cpu/kernels").glob("*.cpp"))
 HEADERS = sorted(str(path) for path in Path("ngp").rglob("*.h"))
+PRELUDE = '#include <algorithm>\n#include "ngp/cpu/kernels/host.h"\n'
 FLAGS = [
     *("-std=c++17", "-O3", "-I.", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing"),
@@ -42,24 +44,39 @@ def run_compiler(*arguments: str) -> None:
         raise CompileError(f"this command failed: {shlex.join(command)}")
 
 
+def compile_source(ext: Extension, prelude: Path, source: str) -> str:
+    target = str(prelude.with_name(f"{Path(source).stem}.o"))
+    run_compiler(*ext.extra_compile_args, "-include", str(prelude), "-c", source, "-o", target)
+    return target
+
+
 class BuildKernels(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return str(Path(*fullname.split("."))) + ".so"
 
-    def build_extension(self, ext: Extension) -> None:
-        folder = Path(self.build_temp, ext.name)
-        library = Path(self.get_ext_fullpath(ext.name))
-        for needed in (folder, library.parent):
-            needed.mkdir(parents=True, exist_ok=True)
-
-        def compile_one(source: str) -> str:
-            target = str(folder / Path(source).with_suffix(".o").name)
-            run_compiler(*FLAGS, *ext.extra_compile_args, "-c", source, "-o", target)
-            return target
-
+    def build_extensions(self) -> None:
+        # The libraries share one pool, so that no core waits for the end of another's build.
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            objects = list(pool.map(compile_one, ext.sources))
-        run_compiler("-shared", *objects, "-o", str(library))
+            preludes = list(pool.map(self.precompile, self.extensions))
+            objects = [
+                pool.map(partial(compile_source, ext, prelude), ext.sources)
+                for ext, prelude in zip(self.extensions, preludes, strict=True)
+            ]
+            try:
+                for ext, own in zip(self.extensions, objects, strict=True):
+                    library = Path(self.get_ext_fullpath(ext.name))
+                    library.parent.mkdir(parents=True, exist_ok=True)
+                    run_compiler("-shared", *own, "-o", str(library))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def precompile(self, ext: Extension) -> Path:
+        """Most files take less time to compile than the intrinsics' headers take to parse."""
+        prelude = Path(self.build_temp, ext.name, "prelude.h")
+        prelude.parent.mkdir(parents=True, exist_ok=True)
+        prelude.write_text(PRELUDE)
+        run_compiler(*ext.extra_compile_args, "-xc++-header", str(prelude), "-o", f"{prelude}.gch")
+        return prelude
 
 
 class AnyPythonWheel(bdist_wheel):
@@ -69,7 +86,9 @@ class AnyPythonWheel(bdist_wheel):
 
 setup(
     ext_modules=[
-        Extension(f"ngp.cpu.libngp_{isa}", SOURCES, depends=HEADERS, extra_compile_args=flags)
+        Extension(
+            f"ngp.cpu.libngp_{isa}", SOURCES, depends=HEADERS, extra_compile_args=FLAGS + flags
+        )
         for isa, flags in ISAS.items()
     ],
     cmdclass={"build_ext": BuildKernels, "bdist_wheel": AnyPythonWheel},

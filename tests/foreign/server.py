@@ -33,10 +33,13 @@ TARGETS = {
 class Server:
     def __init__(self, target, folder):
         compiler = [*target.compiler.split(), *FLAGS.split(), f"-I{ROOT}"]
+        prelude = folder / "prelude.h"  # precompiled, as in setup.py
+        prelude.write_text('#include <algorithm>\n#include "ngp/cpu/kernels/host.h"\n')
+        subprocess.run([*compiler, "-xc++-header", prelude, "-o", f"{prelude}.gch"], check=True)
 
         def compile_one(source):
             output = folder / f"{source.stem}.o"
-            subprocess.run([*compiler, "-c", source, "-o", output], check=True)
+            subprocess.run([*compiler, "-include", prelude, "-c", source, "-o", output], check=True)
             return output
 
         sources = [*(ROOT / "ngp/cpu/kernels").glob("*.cpp"), Path(__file__).with_name("serve.cpp")]

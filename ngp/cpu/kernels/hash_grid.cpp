@@ -16,7 +16,9 @@ struct Cells {
   alignas(64) float weights[kPairs][kBlock];
   alignas(64) float fractions[D][kBlock];
 
-  NGP_INLINE void locate(const Level& level, const float* coordinates, int64_t axis_stride, int n) {
+  // One copy serves every width and type of table. Inlined, it is most of this file's code.
+  __attribute__((noinline)) void locate(const Level& level, const float* coordinates,
+                                        int64_t axis_stride, int n) {
     for (int i = 0; i < n; i += kLanes) {
       Floats point[D];
       for (int axis = 0; axis < D; ++axis) point[axis] = load(coordinates + axis * axis_stride + i);
@@ -31,7 +33,8 @@ struct Cells {
 };
 
 template <int D>
-void transpose_points(const float* points, int n, float* coordinates, int64_t axis_stride) {
+__attribute__((noinline)) void transpose_points(const float* points, int n, float* coordinates,
+                                                int64_t axis_stride) {
   for (int axis = 0; axis < D; ++axis)
     for (int i = 0; i < round_up(n, kLanes); ++i)
       coordinates[axis * axis_stride + i] = i < n ? points[i * D + axis] : 0.f;
