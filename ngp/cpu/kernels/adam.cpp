@@ -60,7 +60,6 @@ struct Parameter {
       }
       for (int k = 0; k < n_touched; ++k) {
         const int64_t at = begin + touched[k];
-        __builtin_prefetch(gradient + at + kChunk);
         copy.update(first + at, first + at, load(gradient + at));
         store(gradient + at, Floats{});
       }
