@@ -6,13 +6,18 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
 CPU_SOURCES := $(wildcard ngp/cpu/kernels/* ngp/native/include/*)
 NATIVE_SOURCES := $(shell find ngp scripts tests -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 
-.PHONY: demo test lint format install install-dev clean
+# Few of the dependencies' modules are ever imported, so Python compiles those and pip none.
+BYTECODE := --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint format set-up install install-dev clean
 .PHONY: test-foreign test-neon test-wide test-cuda test-emulated test-sanitized test-compiled
 
-demo: install
+demo: set-up
 	$(BIN)/ngp demo --out runs/demo
 
 test: install-dev
@@ -55,26 +60,41 @@ format: install-dev
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)
 
-install: $(VENV)/.kernels
-install-dev: $(VENV)/.kernels $(VENV)/.tools
+# The kernels compile while the packages arrive.
+SET_UP = @$(MAKE) --silent $(if $(findstring jobserver,$(MAKEFLAGS)),,--jobs=2) $(VENV)/.kernels
+
+install: BYTECODE := --compile
+set-up install:
+	+$(SET_UP) $(VENV)/.packages BYTECODE=$(BYTECODE)
+
+install-dev:
+	+$(SET_UP) $(VENV)/.tools
 
 clean:
 	rm -rf build dist *.egg-info ngp/cpu/*.so $(VENV)/.kernels
 
-# torch comes first, so that pip keeps the tested release and does not fetch the newest.
-$(VENV)/.torch:
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet '$(TORCH)'
-	touch $@
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
 
 # An editable install compiles the kernels into ngp/cpu/.
-$(VENV)/.kernels: $(VENV)/.torch pyproject.toml setup.py $(CPU_SOURCES)
-	$(BIN)/python -m pip install --quiet --editable .
+$(VENV)/.kernels: pyproject.toml setup.py $(CPU_SOURCES) | $(BIN)/pip
+	echo 'Compiling the kernels'
+	$(PIP) --no-deps --editable .
 	touch $@
 
-# `pip install .[dev]` would compile the kernels a second time, so read the extra's list instead.
-$(VENV)/.tools: $(VENV)/.torch pyproject.toml | $(VENV)/.kernels
-	$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-	print(*project['optional-dependencies']['dev'], sep='\n')" > $@.txt
-	$(BIN)/python -m pip install --quiet --requirement $@.txt
+# `pip install .` would compile the kernels a second time, so pip gets pyproject.toml's lists.
+list = $(BIN)/python -c "import tomllib; \
+	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$(1), sep='\n')"
+
+# Naming torch keeps pip to the tested release.
+$(VENV)/.packages: pyproject.toml | $(BIN)/pip
+	echo 'Installing torch and the other dependencies'
+	$(call list,['dependencies']) > $@.txt
+	$(PIP) $(BYTECODE) '$(TORCH)' --requirement $@.txt
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.packages
+	echo 'Installing the tools for tests and checks'
+	$(call list,['optional-dependencies']['dev']) > $@.txt
+	$(PIP) $(BYTECODE) --requirement $@.txt
 	touch $@
