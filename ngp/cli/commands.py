@@ -217,6 +217,8 @@ def _solve(
         check_writable(out)
     if plot is not None:
         check_plot(plot)
+        if plot.resolve() in (graph.resolve(), out and out.resolve()):
+            raise InputError(f"The plot would replace the graph in {plot}. Give it another name.")
     try:
         solved = solve_pose_graph(given, cost)
     except InputError as error:

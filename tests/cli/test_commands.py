@@ -263,6 +263,14 @@ def test_solve_refuses_bad_input_and_keeps_the_old_output(ngp, tmp_path, more, f
     assert (tmp_path / "in.g2o").read_text() == TRIANGLE + more
 
 
+def test_a_plot_never_replaces_a_graph(ngp, tmp_path):
+    (tmp_path / "in.png").write_text(TRIANGLE)
+    for flags in ("--plot in.png", "--out both.png --plot ./both.png"):
+        result = ngp(f"solve in.png {flags}")
+        assert result.code == 2 and "would replace the graph" in result.err
+    assert (tmp_path / "in.png").read_text() == TRIANGLE and not (tmp_path / "both.png").exists()
+
+
 def test_info_skips_an_image_whose_damage_shows_only_in_decoding(ngp, sphere_copy):
     photo = sphere_copy / "train" / "r_03.png"
     photo.write_bytes(photo.read_bytes()[:60] + bytes(100) + photo.read_bytes()[160:])
