@@ -1,6 +1,7 @@
 """The self-check's tiny problems for the mesh kernels."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -50,7 +51,12 @@ def mesh_trials(uniform: Function, normal: Function) -> Iterator[Trial]:
 
     picture = uniform(2, 5, 9, 4), uniform(2, 5, 9, 1), uniform(1, 5, 9, 3)
     over = forward_trial(backdrop.backdrop, *picture)
-    yield over._replace(kernel=lambda *x: backdrop.backdrop(x[0], x[1], x[2], False))
+    yield over._replace(kernel=partial(backdrop.backdrop, backward=False))
+
+    def backdrop_backward(layer: Tensor, alpha: Tensor, colors: Tensor, d_image: Tensor) -> Tensor:
+        return backdrop.backdrop(d_image, alpha, colors, backward=True)
+
+    yield backward_trial(over, backdrop_backward, (0,), picture[0] - 0.5)
 
     shared = faces % 50
     points = normal(50, 3)
