@@ -17,10 +17,11 @@ OWN_SOURCES = {file.name: file.read_text() for file in sorted(HERE.glob("*.[ch]*
 COMMON = ["g++", "-shared", "-fPIC", "-march=native", "-w", "-fno-strict-aliasing"]
 KERNEL_FLAGS = [
     "-std=c++17",
-    "-O1",
+    "-Og",  # Most kernels run only once, on a tiny input, so compiling is what takes the time.
     "-fno-math-errno",
     "-fvisibility=hidden",
     "-fsanitize=alignment",
+    "-fno-sanitize-recover=alignment",
     "-nostdlib",
 ]
 SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
@@ -49,13 +50,13 @@ def compile_for(program, architecture):
 
 def load_driver():
     flags = ["-std=c++17", "-O3", "-fcf-protection=none", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
-    return _load([*flags, HERE / "driver.cpp", HERE / "scheduler.cpp"])
+    return _load([*flags, "driver.cpp", "scheduler.cpp"])
 
 
 def load_torch_device():
     root = Path(torch.__file__).parent
     flags = ["-std=c++20", f"-I{root}/include", f"-L{root}/lib", "-lc10", "-ltorch_cpu"]
-    return _load([HERE / "torch_device.cpp", *flags])
+    return _load(["torch_device.cpp", *flags])
 
 
 def _load(arguments):
@@ -69,7 +70,9 @@ def _build(arguments):
     environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
     with tempfile.NamedTemporaryFile() as library:
         command = [*COMMON, *arguments, f"-I{HERE.parents[1]}", "-o", library.name]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, cwd=HERE, env=environment, capture_output=True, text=True, check=False
+        )
         if done.returncode:
             raise GpuError(done.stderr)
         return Path(library.name).read_bytes()

@@ -178,6 +178,6 @@ const char* run(const Launch& what) {
 }  // namespace emulator
 
 // Kernels are compiled with -fsanitize=alignment, since a GPU faults where a CPU does not care.
-extern "C" void __ubsan_handle_type_mismatch_v1(void*, void*) {
+extern "C" void __ubsan_handle_type_mismatch_v1_abort(void*, void*) {
   emulator::fail("misaligned address");
 }

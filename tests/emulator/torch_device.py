@@ -6,7 +6,7 @@ one: tensors of two devices do not mix, and everything that would make the host 
 
 import ctypes
 import threading
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import torch
@@ -40,6 +40,7 @@ class TorchDevices:
 
     def __init__(self, library):
         library.install()
+        library.relabel.argtypes = ctypes.c_void_p, ctypes.c_int
         self.waits, self.stream = [], Stream(self)
         self._library, self._lock = library, threading.RLock()
         self._libraries = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
@@ -63,14 +64,14 @@ class TorchDevices:
         return self._on_host(copy, [x for x in (target, source) if isinstance(x, Tensor)], None)
 
     def _run(self, operation, *args, **kwargs):
+        name, tensor_positions = _signature(operation)
+        args = list(args)
         # The dispatcher hands on a tensor that stands for a Python number as that number.
-        kinds = (str(parameter.type) for parameter in operation._schema.arguments)
-        args = [
-            self._as_tensor(x) if kind == "Tensor" else x
-            for x, kind in zip(args, kinds, strict=False)
-        ]
-        name, tensors = operation.overloadpacket.__name__, _tensors([*args, *kwargs.values()])
-        indices = _tensors([args[1]]) if name in _INDEXING else []
+        for k in tensor_positions:
+            if k < len(args) and not isinstance(args[k], Tensor):
+                args[k] = self._as_tensor(args[k])
+        tensors = _tensors([*args, *kwargs.values()])
+        indices = _tensors(args[1]) if name in _INDEXING else []
         needs_count = operation is aten.repeat_interleave.Tensor and "output_size" not in kwargs
         if (
             name in _WAITING
@@ -79,40 +80,56 @@ class TorchDevices:
         ):
             self.waits.append(name)
 
-        placed = [x for x in tensors if x.is_cuda or (x.ndim and all(x is not i for i in indices))]
-        devices = {x.device for x in placed}
+        devices = {
+            x.get_device()
+            for x in tensors
+            if x.is_cuda or (x.ndim and all(x is not i for i in indices))
+        }
         if kwargs.get("device") is not None:
-            devices, kwargs["device"] = {torch.device("cuda", kwargs["device"].index or 0)}, "cpu"
+            devices, kwargs["device"] = {kwargs["device"].index or 0}, "cpu"
         if len(devices) > 1 or kwargs.get("generator") is not None:
             raise RuntimeError(f"Expected all tensors and generators of {name} on one device")
-        result = self._on_host(partial(operation, *args, **kwargs), tensors, devices.pop().index)
+        result = self._on_host(partial(operation, *args, **kwargs), tensors, devices.pop())
         if name in ("empty", "empty_strided") and result.numel():  # Unwritten memory reads as NaN.
             ctypes.memset(result.data_ptr(), 0xFF, result.untyped_storage().nbytes())
         return result
 
     def _as_tensor(self, value):
-        if isinstance(value, Tensor):
-            return value
         tensor = torch.tensor(value, dtype=type(value), device="cpu")
         self._library.mark_as_number(ctypes.c_void_p(tensor._cdata))
         return tensor
 
     def _on_host(self, call, tensors, index):
+        relabel = self._library.relabel
         with self._lock:
-            moved = [(x, x.device.index) for x in tensors if x.is_cuda]
-            self._label((x, -1) for x, _ in moved)
+            moved = [(x._cdata, x.get_device()) for x in tensors if x.is_cuda]
+            for address, _ in moved:
+                relabel(address, -1)
             try:
                 result = call()
             finally:
-                self._label(moved)
-            self._label((x, index) for x in _tensors([result]) if all(x is not y for y in tensors))
+                for address, former in moved:
+                    relabel(address, former)
+            given = set(map(id, tensors))
+            for x in _tensors([result]):
+                if id(x) not in given:
+                    relabel(x._cdata, index)
             return result
 
-    def _label(self, pairs):
-        for tensor, index in pairs:
-            self._library.relabel(ctypes.c_void_p(tensor._cdata), index)
+
+@cache
+def _signature(operation):
+    """An operation's name, and the positions of the arguments that are tensors."""
+    kinds = [str(parameter.type) for parameter in operation._schema.arguments]
+    positions = [k for k, kind in enumerate(kinds) if kind == "Tensor"]
+    return operation.overloadpacket.__name__, positions
 
 
 def _tensors(values):
-    groups = (value if isinstance(value, list | tuple) else [value] for value in values)
-    return [x for group in groups for x in group if isinstance(x, Tensor)]
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            found += _tensors(value)
+    return found
