@@ -66,8 +66,9 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    # The other files may import packages that a machine with a GPU lacks.
-    if config.getoption("gpu") and collection_path.match("test_*.py"):
+    # The other files take time to import, and may need packages that a machine with a GPU lacks.
+    kernels_only = config.getoption("gpu") or config.getoption("foreign")
+    if kernels_only and collection_path.match("test_*.py"):
         fixtures = r"[(, ](backend|native_backend|match_twin|gpu|emulated)[,)]"
         return None if re.search(fixtures, collection_path.read_text()) else True
     return None
@@ -123,9 +124,11 @@ def gpu(request, monkeypatch):
 
 
 @pytest.fixture
-def backend(request):
+def backend(request, threads):
     """The test runs on this backend, and its new tensors are on that backend's device."""
     on_gpu = request.config.getoption("gpu")
+    if not on_gpu and not request.config.getoption("foreign"):
+        threads(max(2, torch.get_num_threads()))  # or no race could show
     with request.getfixturevalue("gpu") if on_gpu else nullcontext(), use_backend(request.param):
         yield request.param
 
