@@ -53,19 +53,22 @@ def project(points, view, size):
 def coverage(triangles, size):
     """The fraction of each pixel that lies under any of the [F, 3, 2] triangles."""
     corners = triangles * SUBSAMPLES - 0.5
-    low = np.ceil(corners.min(1)).astype(int)
-    width, height = (np.floor(corners.max(1)).astype(int) - low + 1).T
-    count = width * height
-    face = np.repeat(np.arange(len(corners)), count)
-    row, column = np.divmod(np.arange(len(face)) - (count.cumsum() - count)[face], width[face])
-    x, y = low[face, 0] + column, low[face, 1] + row
-    # A closed mesh has the silhouette of its faces of either winding, so one winding will do.
+    top, bottom = np.ceil(corners[..., 1].min(1)), np.floor(corners[..., 1].max(1))
+    n_rows = (bottom - top + 1).astype(int)
+    face = np.repeat(np.arange(len(corners)), n_rows)
+    y = top[face] + np.arange(len(face)) - (n_rows.cumsum() - n_rows)[face]
+    # Each edge limits a face's span of a row from one side. That leaves nothing of a face that
+    # winds the other way, and a closed mesh has the silhouette of either winding.
+    side = size * SUBSAMPLES
+    first, last = np.zeros(len(face)), np.full(len(face), side - 1.0)
     for i in range(3):
         (ax, ay), (bx, by) = corners[face, i].T, corners[face, i - 1].T
-        inside = (bx - ax) * (y - ay) >= (by - ay) * (x - ax)
-        face, x, y = face[inside], x[inside], y[inside]
-    covered = np.zeros((size * SUBSAMPLES, size * SUBSAMPLES), bool)
-    covered[y, x] = True
+        x = ax + (bx - ax) * (y - ay) / np.where(by == ay, 1, by - ay)
+        first = np.where(by < ay, np.maximum(first, np.ceil(x)), first)
+        last = np.where(by > ay, np.minimum(last, np.floor(x)), last)
+    starts, ends = ((y * side + x)[first <= last].astype(int) for x in (first, last + 1))
+    changes = np.bincount(starts, minlength=side**2) - np.bincount(ends, minlength=side**2)
+    covered = changes.cumsum() > 0
     return covered.reshape(size, SUBSAMPLES, size, SUBSAMPLES).mean((1, 3))
 
 

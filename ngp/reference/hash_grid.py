@@ -4,7 +4,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding, pad
 
 from ngp.native.inputs import GridShape, Level
 
@@ -23,7 +23,7 @@ def hash_grid(shape: GridShape, points: Tensor, table: Tensor) -> Tensor:
         cell = scaled.detach().long().clamp_max(level.resolution - 1)
         fraction = scaled - cell
         weights = torch.where(corners == 1, fraction, 1 - fraction).prod(dim=-1, keepdim=True)
-        features.append((weights * table[_entries(level, cell + corners)]).sum(dim=1))
+        features.append((weights * embedding(_entries(level, cell + corners), table)).sum(dim=1))
     return pad(torch.cat(features, dim=1), (0, shape.n_outputs - len(features) * shape.n_features))
 
 

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,18 +7,24 @@ import ngp
 from ngp.cpu import library
 
 
-def backend_under(isa):
-    code = "import ngp; print(ngp.ops.current_backend())"
-    environment = os.environ | {"NGP_ISA": isa}
-    return subprocess.run(
-        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False
-    )
+@pytest.fixture
+def backend_under(monkeypatch):
+    """The backend that a new process would choose."""
+
+    def choose(isa):
+        monkeypatch.setenv("NGP_ISA", isa)
+        library.default_isa.cache_clear()
+        return ngp.ops.current_backend()
+
+    yield choose
+    library.default_isa.cache_clear()
 
 
-def test_the_fastest_build_runs_unless_the_environment_names_one():
-    assert backend_under("").stdout.strip() == library.supported_isas()[-1]
-    assert backend_under("baseline").stdout.strip() == "baseline"
-    assert "NGP_ISA is 'mmx', but this CPU runs baseline" in backend_under("mmx").stderr
+def test_the_fastest_build_runs_unless_the_environment_names_one(backend_under):
+    assert backend_under("") == library.supported_isas()[-1]
+    assert backend_under("baseline") == "baseline"
+    with pytest.raises(ngp.InputError, match="NGP_ISA is 'mmx', but this CPU runs baseline"):
+        backend_under("mmx")
 
 
 def test_the_choice_agrees_with_torchs_own():

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -59,15 +60,14 @@ def launch_preset(name):
     config = read_config(ngp.TrainConfig, name)
     for contracted in (False, True):
         model = make_plan(config, 100, math.inf, contracted).model
-        with torch.device("meta"):
-            sizes = ngp.fields.RadianceField(model, contracted=contracted)
-        grid = sizes.grid.shape._replace(log2_table_size=4)  # which is no compile-time size
-        volume = ngp.volume.OccupancyGrid(4, contracted=contracted).volume(0.1, 0)
-        shape = sizes.shape(Sampling())._replace(grid=grid, volume=volume)
+        model = replace(model, log2_table_size=4)  # which is no compile-time size
+        field = ngp.fields.RadianceField(model, contracted=contracted, occupancy_resolution=4)
+        shape = field.shape(Sampling())
+        grid, volume = shape.grid, shape.volume
         assert trace.fits(shape, None)
 
         table, rays = torch.zeros(grid.n_entries, grid.n_features).half(), torch.zeros(1, 3)
-        weights = table, *(torch.zeros(x.shape) for x in sizes.weights()[1:])
+        weights = table, *(torch.zeros(x.shape) for x in field.weights()[1:])
         trace.trace(shape, rays, rays, None, *weights)
         trace.trace_recorded(shape, rays, rays, None, *weights)
         shot = Shot(torch.zeros(ngp.native.abi.CAMERA_FLOATS), 1, 1, rays[0], False)

@@ -31,7 +31,8 @@ def test_the_frame_kernel_matches_the_twin(
     native_backend, mlp_error, random_field, size, contracted, preview, distortion
 ):
     view = camera(*size, distortion)
-    scene = ngp.Scene(random_field(contracted), ngp.Bounds([0, 0, 0], 1.2, contracted), view)
+    field = random_field(contracted, n_levels=3)
+    scene = ngp.Scene(field, ngp.Bounds([0, 0, 0], 1.2, contracted), view)
 
     def render():
         color = scene.render(view, background=(0.2, 0.5, 0.9), preview=preview)

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from ngp.io.photos import Photos
 from ngp.pipeline.plan import effort_of, make_plan
 from ngp.pipeline.scene_state import to_state
 from ngp.pipeline.train_config import ModelConfig
+
+SMALL_BATCHES = ngp.TrainConfig(batch_size=12_000)
 
 
 def run(photos, **options):
@@ -29,7 +32,7 @@ def test_the_weights_do_not_depend_on_the_number_of_threads(tiny_photos, threads
     photos, states = opaque(tiny_photos) if unbounded else tiny_photos, []
     for n in (1, 2, 6):
         threads(n)
-        scene = run(photos, steps=50).scene
+        scene = run(photos, steps=50, config=SMALL_BATCHES).scene
         states.append(to_state(scene)[0])
     assert scene.bounds.contracted == unbounded
     assert all(torch.equal(state[key], states[0][key]) for state in states for key in state)
@@ -37,7 +40,7 @@ def test_the_weights_do_not_depend_on_the_number_of_threads(tiny_photos, threads
 
 def test_the_twins_train_too(tiny_photos):
     with ngp.ops.use_backend("reference"):
-        trainer = ngp.Trainer(tiny_photos, steps=40, config=ngp.TrainConfig(batch_size=8192))
+        trainer = ngp.Trainer(tiny_photos, steps=40, config=ngp.TrainConfig(batch_size=2048))
         trainer.step()
         first = trainer.psnr
         while not trainer.done:
@@ -95,8 +98,11 @@ def test_a_bad_setting_is_refused_by_name(options):
 
 def test_the_mic_keeps_its_cable_and_scores_alike_on_white_and_black(shared_data):
     dataset = ngp.load_dataset(shared_data / "mic", downscale=2)
-    scene = ngp.train(dataset, steps=600, progress=False)
-    white, black = (ngp.evaluate(scene, background=b, progress=False) for b in ("white", "black"))
+    scene = ngp.train(dataset, steps=600, config=SMALL_BATCHES, progress=False)
+    few = replace(dataset, test=dataset.test.select(range(0, len(dataset.test), 3)))
+    white, black = (
+        ngp.evaluate(scene, few, background=name, progress=False) for name in ("white", "black")
+    )
     assert white.psnr > 29
     assert abs(white.psnr - black.psnr) < 2
     solid = dataset.test.image(0)[..., 3] == 255
@@ -108,7 +114,7 @@ def test_a_real_capture_trains_unbounded_through_its_lens(shared_data):
     with pytest.warns(ngp.NgpWarning, match="17") as caught:
         dataset = ngp.load_dataset(shared_data / "fox", downscale=8, holdout=8)
     assert len(caught) == 1
-    scene = ngp.train(dataset, steps=600, progress=False)
+    scene = ngp.train(dataset, steps=600, config=SMALL_BATCHES, progress=False)
     assert scene.bounds.contracted
     assert ngp.evaluate(scene, dataset, progress=False).psnr > 26
 

@@ -28,6 +28,18 @@ def run_script(name, *arguments):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+@pytest.fixture
+def lines_of(monkeypatch, capsys):
+    """What a script prints. It runs in this process, which has already imported torch."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(BENCHMARKS / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
 def test_side_by_side_gives_a_table_and_results_that_plot(sphere_dataset, tmp_path):
     report, plot = tmp_path / "results.json", tmp_path / "plot.png"
     baseline = shlex.join([sys.executable, "-c", BASELINE])
@@ -44,15 +56,15 @@ def test_side_by_side_gives_a_table_and_results_that_plot(sphere_dataset, tmp_pa
     assert Image.open(plot).convert("L").getextrema()[0] < 128
 
 
-def test_every_kernel_is_rated_against_a_peak():
-    rows = run_script("kernels.py", "--items=512", "--trials=1").splitlines()
+def test_every_kernel_is_rated_against_a_peak(lines_of):
+    rows = lines_of("kernels.py", "--items=512", "--trials=1")
     shares = [float(row.split("|")[-2].strip(" %")) for row in rows[2:] if row.startswith("|")]
     assert len(shares) == 9 and max(shares) > 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_scaling_reports_threads_photos_and_the_own_loop(sphere_dataset):
-    threads, photos, own_loop = run_script("scaling.py", sphere_dataset, "--steps=5").splitlines()
+def test_scaling_reports_threads_photos_and_the_own_loop(lines_of, sphere_dataset):
+    threads, photos, own_loop = lines_of("scaling.py", sphere_dataset, "--steps=5")
     assert "times as fast as one" in threads and "ms a step" in photos and "%" in own_loop
 
 
