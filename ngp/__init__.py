@@ -22,6 +22,7 @@ from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.placement import place_photo
 from ngp.pipeline.pose_estimation import PoseReport, estimate_poses
+from ngp.pipeline.ranks import single_process
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import ModelConfig, TrainConfig
@@ -69,6 +70,7 @@ __all__ = [
     "place_photo",
     "run_demo",
     "save",
+    "single_process",
     "solver",
     "train",
     "volume",

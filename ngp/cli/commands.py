@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
+from ngp.cli.launch import load_on_each_rank
 from ngp.cli.summary import summarize
 from ngp.errors import InputError, NgpError
 from ngp.io.atomic import check_writable
@@ -16,13 +17,13 @@ from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import check_plot, plot_pose_graph
 from ngp.io.paths import absolute_path
 from ngp.pipeline.camera_paths import camera_path
-from ngp.pipeline.checkpoint import load
 from ngp.pipeline.demo import DEMO_FOLDER, run_demo
 from ngp.pipeline.evaluation import evaluate
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.pictures import thumbnail_camera
 from ngp.pipeline.pose_estimation import estimate_poses
+from ngp.pipeline.results import record_scores
 from ngp.pipeline.run_folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 from ngp.solver import Status, solve_pose_graph
@@ -65,6 +66,7 @@ def _train(
     refine_poses: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
 ) -> None:
     """Train a scene from a dataset, photos or a video.
 
@@ -82,6 +84,7 @@ def _train(
         refine_poses: Correct the training cameras' poses along with the field.
         resume: Go on with the run in the folder. --seconds and --steps are then its totals.
         overwrite: Replace a run that the folder already holds.
+        tensorboard: Write training curves into RUN/logs.
     """
     trained = train(
         scene,
@@ -96,6 +99,7 @@ def _train(
         refine_poses=refine_poses,
         resume=resume,
         overwrite=overwrite,
+        tensorboard=tensorboard,
     )
     results = [f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}"]
     posed = absolute_path(out / POSED_NAME)
@@ -147,9 +151,10 @@ def _eval(
         device: Where to render.
         json: Print one JSON object.
     """
-    scores = evaluate(
-        load(run, device=device), scene, background=background, preview=preview, align=align
-    )
+    trained = load_on_each_rank(run, device)
+    scores = evaluate(trained, scene, background=background, preview=preview, align=align)
+    dataset = str(absolute_path(scene)) if scene else trained.provenance["dataset"]
+    record_scores(run, trained, scores, dataset=dataset, background=background, preview=preview)
     print(dumps(asdict(scores)) if json else scores, flush=True)
 
 
@@ -177,7 +182,7 @@ def _render(
         preview: Render faster, at lower quality.
         device: Where to render.
     """
-    scene = load(run, device=device)
+    scene = load_on_each_rank(run, device)
     cameras = camera_path(scene, path, n_frames=frames)
     write_frames(scene, cameras, out, output=output, background=background, preview=preview)
     print(f"Wrote {len(cameras)} frames to {out}", flush=True)

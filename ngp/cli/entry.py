@@ -10,8 +10,10 @@ from contextlib import suppress
 import tyro
 
 from ngp.cli.commands import COMMANDS
+from ngp.cli.launch import SHARED_COMMANDS, running
 from ngp.errors import InputError, NgpError, NgpWarning
 from ngp.pipeline.interrupts import Terminated
+from ngp.pipeline.ranks import own_rank, ranks_that_share
 
 __all__ = ["main"]
 
@@ -21,10 +23,13 @@ _OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, or 2 for bad input, 130 or 143 for a signal, and else 1."""
+    command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
+    if own_rank() and command not in SHARED_COMMANDS:
+        return 0
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), running(command):
             warnings.simplefilter("default", NgpWarning)
-            warnings.showwarning = lambda message, *_, **__: _report(f"warning: {message}")
+            warnings.showwarning = _show_warning
             tyro.extras.subcommand_cli_from_dict(
                 COMMANDS,
                 prog="ngp",
@@ -33,22 +38,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 config=(tyro.conf.DisallowNone, tyro.conf.FlagCreatePairsOff),
             )
     except KeyboardInterrupt as interrupt:
-        _report(f"Interrupted. {interrupt}")
+        _report_end(f"Interrupted. {interrupt}", interrupt)
         return 143 if isinstance(interrupt, Terminated) else 130
     except BrokenPipeError:
         # The reader, such as `head`, has left. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (NgpError, OSError) as error:
-        _report(f"error: {error}")
+        _report_end(f"error: {error}", error)
         return 2 if isinstance(error, InputError | OSError) else 1
     except (MemoryError, RuntimeError) as error:
         # Torch has no class of its own for a CPU's allocator that fails.
         if not isinstance(error, MemoryError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
-        _report(f"error: Out of memory. Use --downscale, or a smaller model or picture. {error}")
+        advice = "Use --downscale, or a smaller model or picture."
+        _report_end(f"error: Out of memory. {advice} {error}", error)
         return 1
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if own_rank() == 0:
+        _report(f"warning: {message}")
+
+
+def _report_end(message: str, cause: BaseException) -> None:
+    """What ends all ranks is printed by the first, before torchrun hears of it and stops that."""
+    ranks = ranks_that_share(cause)
+    if ranks.is_first:
+        _report(message)
+    with suppress(NgpError):
+        ranks.meet()
 
 
 def _report(message: str) -> None:

@@ -109,6 +109,12 @@ class FactoredGradient(Tensor):
         return func(*args, **kwargs)
 
 
+def n_points(gradient: Tensor) -> int | None:
+    """How many points a factored `gradient` holds; None for a dense one."""
+    factors = gradient.factors() if isinstance(gradient, FactoredGradient) else None
+    return factors[1].shape[0] if factors else None
+
+
 def table_gradient(
     shape: GridShape, table: Tensor, points: Tensor, d_features: Tensor, sparse: bool
 ) -> Tensor:

@@ -20,6 +20,8 @@ from ngp.pipeline.pictures import Background, photo_picture
 from ngp.pipeline.placement import place_photo
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.provenance import has_refined_poses, reload_dataset
+from ngp.pipeline.ranks import current_ranks, together
+from ngp.pipeline.replicas import check_alike
 from ngp.pipeline.scene import Scene
 
 __all__ = ["Scores", "evaluate"]
@@ -58,6 +60,7 @@ class Scores:
         )
 
 
+@together()
 def evaluate(
     scene: Scene,
     dataset: Dataset | str | os.PathLike[str] | None = None,
@@ -68,6 +71,8 @@ def evaluate(
     progress: bool = True,
 ) -> Scores:
     """Render every held-out view and compare it with its photo, where no mask hides that.
+
+    Under torchrun the ranks share the views, and each returns the scores of all.
 
     Args:
         scene: A trained scene.
@@ -96,14 +101,21 @@ def evaluate(
     def status() -> str:
         return f"PSNR {fmean(row[0] for row in rows):.2f} dB" if rows else ""
 
+    def score(index: int) -> tuple[float, float, float, float] | None:
+        if not (photos := _load_one(views, index)):
+            return None
+        camera = views.cameras[index]
+        if align:
+            camera = _aligned(scene, photos.image(0), camera, views.names[index])
+        return _score(scene, camera, photos, background, preview)
+
+    ranks = current_ranks()
+    check_alike(ranks, {"number of held-out views": len(views)}, "Give each the same dataset.")
     with ProgressBar("Scoring", status, enabled=progress) as bar:
-        for i, name in enumerate(views.names):
-            if photos := _load_one(views, i):
-                camera = views.cameras[i]
-                if align:
-                    camera = _aligned(scene, photos.image(0), camera, name)
-                rows.append(_score(scene, camera, photos, background, preview))
+        for i, row in enumerate(ranks.deal(score, len(views))):
+            rows += [row] if row else []
             bar.update((i + 1) / len(views))
+    rows = ranks.first(lambda: rows)
     if not rows:
         raise InputError(f"{dataset.source}: no held-out image can be scored. Copy them again.")
     psnrs, ssims, durations, matched = map(fmean, zip(*rows, strict=True))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ngp.geometry import Bounds, Cameras
 from ngp.native.inputs import RayBatch
+from ngp.pipeline.photo_share import PhotoShare
 from ngp.volume import Composited
 
 __all__ = ["ExposureFit", "gains_at", "match_exposure"]
@@ -29,7 +30,8 @@ _WIDTHS = (1.0, 2.0, 4.0, 8.0, math.inf)  # in usual distances between neighbour
 class ExposureFit:
     """Fits `gains` [N, 3], whose geometric mean is 1, by Gauss-Newton steps on training rays."""
 
-    def __init__(self, n_photos: int, device: torch.device) -> None:
+    def __init__(self, share: PhotoShare, device: torch.device) -> None:
+        self._share, n_photos = share, len(share.all_cameras)
         self.gains = torch.ones(n_photos, 3, device=device)
         self._sums = torch.zeros(n_photos, 6, device=device)  # of colour times error, and squared
 
@@ -51,10 +53,11 @@ class ExposureFit:
         return batch._replace(targets=remainders.add_(rendered.color))
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"gains": self.gains, "sums": self._sums}
+        return {"gains": self.gains, "sums": self._share.ranks.total(self._sums.clone())}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self.gains, self._sums = state["gains"].to(self.gains), state["sums"].to(self._sums)
+        sums = state["sums"].cpu() * self._share.is_own[:, None]
+        self.gains, self._sums = state["gains"].to(self.gains), sums.to(self._sums)
 
     def _observe(self, batch: RayBatch, exposed: Tensor, errors: Tensor) -> None:
         slopes = exposed * ((batch.targets < _SATURATED) & (batch.chances < math.inf)[:, None])
@@ -62,9 +65,10 @@ class ExposureFit:
         self._sums.index_add_(0, batch.images, terms.nan_to_num_())
 
     def _update(self, rate: float) -> None:
-        logs, (pushes, stiffness) = self.gains.log(), self._sums.split(3, dim=1)
+        ranks = self._share.ranks
+        logs, (pushes, stiffness) = self.gains.log(), ranks.total(self._sums).split(3, dim=1)
         logs += rate * (pushes - _PULL * stiffness * logs) / (stiffness + _DAMPING)
-        self.gains = (logs - logs.mean(dim=0)).exp()
+        self.gains = ranks.stack((logs - logs.mean(dim=0)).exp())[0]
         self._sums.zero_()
 
 

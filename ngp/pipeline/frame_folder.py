@@ -1,5 +1,6 @@
 """A folder of numbered PNG frames that never mixes two renders or costs the user a file."""
 
+import io
 import re
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ngp.errors import InputError
 from ngp.io.atomic import atomic_path, check_writable_folder
 from ngp.io.images import quantize
 
-__all__ = ["FrameFolder"]
+__all__ = ["FrameFolder", "encode_frame"]
 
 # Our frames carry this PNG text entry, which tells them from photos with the same names.
 _KEY, _SIGNATURE = "Software", "fused-ngp"
@@ -36,18 +37,22 @@ class FrameFolder:
                     "with the frames. Move it away, or choose another folder."
                 )
 
-    def write(self, frame: Tensor) -> None:
-        """Add `frame` [H, W, 3 or 4], floats in 0..1."""
-        signature = PngInfo()
-        signature.add_text(_KEY, _SIGNATURE)
+    def write(self, png: bytes) -> None:
+        """Add a frame from `encode_frame`."""
         with atomic_path(self._path / f"{self._n_written:05}.png") as partial:
-            Image.fromarray(quantize(frame)).save(
-                partial, "PNG", pnginfo=signature, compress_level=2
-            )
+            partial.write_bytes(png)
             # The earlier render goes only now that there is something to replace it.
             while self._earlier:
                 self._earlier.pop().unlink(missing_ok=True)
         self._n_written += 1
+
+
+def encode_frame(frame: Tensor) -> bytes:
+    """The PNG file of `frame` [H, W, 3 or 4], floats in 0..1."""
+    signature, file = PngInfo(), io.BytesIO()
+    signature.add_text(_KEY, _SIGNATURE)
+    Image.fromarray(quantize(frame)).save(file, "PNG", pnginfo=signature, compress_level=2)
+    return file.getvalue()
 
 
 def _is_our_frame(file: Path) -> bool:

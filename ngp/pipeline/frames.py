@@ -4,17 +4,19 @@ import math
 import os
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.image_formats import READABLE_SUFFIXES
+from ngp.io.images import quantize
 from ngp.io.video import VideoWriter
-from ngp.pipeline.frame_folder import FrameFolder
+from ngp.pipeline.frame_folder import FrameFolder, encode_frame
 from ngp.pipeline.pictures import Background, depth_picture, normal_picture, thumbnail_camera
 from ngp.pipeline.progress import ProgressBar
+from ngp.pipeline.ranks import current_ranks, together
 from ngp.pipeline.scene import Scene
 
 __all__ = ["write_frames"]
@@ -24,6 +26,7 @@ _N_DEPTH_PROBES = 16
 _DEPTH_PROBE_SIDE = 96
 
 
+@together()
 def write_frames(
     scene: Scene,
     cameras: Cameras,
@@ -37,6 +40,8 @@ def write_frames(
 ) -> None:
     """Render `cameras` one at a time into 8-bit pictures. For numbers, use `scene.render`.
 
+    Under torchrun the ranks share the first one's cameras, and that one writes all frames.
+
     Args:
         scene: A trained scene.
         cameras: In the dataset's frame, for example from `camera_path`.
@@ -49,19 +54,28 @@ def write_frames(
         fps: A video's frames a second.
         progress: Report progress on stderr.
     """
-    sink = _open(Path(out).expanduser(), cameras, background, fps)
+    ranks, path = current_ranks(), Path(out).expanduser()
+    sink = _open(path, cameras, background, fps) if ranks.is_first else nullcontext()
     with sink as writer, ProgressBar("Rendering", enabled=progress) as bar:
+        views, is_video = ranks.first(lambda: (cameras, isinstance(writer, VideoWriter)))
         if output == "depth":
-            near, far = _depth_range(scene, cameras)
-        for i, camera in enumerate(cameras):
-            frame = scene.render(camera, output=output, background=background, preview=preview)
+            near, far = ranks.first(lambda: _depth_range(scene, views))
+
+        def draw(index: int) -> Any:
+            frame = scene.render(
+                views[index], output=output, background=background, preview=preview
+            )
             frame = frame[0].cpu()
             if output == "depth":
                 frame = depth_picture(frame, near, far, background)
             elif output == "normal":
                 frame = normal_picture(frame, background)
+            return torch.from_numpy(quantize(frame)) if is_video else encode_frame(frame)
+
+        for i, frame in enumerate(ranks.deal(draw, len(views))):
+            assert writer is not None
             writer.write(frame)
-            bar.update((i + 1) / len(cameras))
+            bar.update((i + 1) / len(views))
 
 
 def _open(

@@ -19,10 +19,11 @@ class Terminated(KeyboardInterrupt):
 
 
 @contextmanager
-def deferred_interrupts() -> Iterator[list[type[KeyboardInterrupt]]]:
+def deferred_interrupts(*, relayed: bool = False) -> Iterator[list[type[KeyboardInterrupt]]]:
     """Yields a list, to which the first signal adds the exception that the caller should raise.
 
     A second one has its usual effect at once. Handlers that the caller has installed stay in place.
+    If `relayed`, SIGTERM may come twice, from a scheduler and through torchrun, and counts once.
     """
     pending: list[type[KeyboardInterrupt]] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
@@ -33,7 +34,8 @@ def deferred_interrupts() -> Iterator[list[type[KeyboardInterrupt]]]:
             signal.signal(number, _DEFAULTS[number])
 
     def defer(number: int, _: object) -> None:
-        restore()
+        if not (relayed and number == signal.SIGTERM):
+            restore()
         pending.append(Terminated if number == signal.SIGTERM else KeyboardInterrupt)
 
     for number in ours:

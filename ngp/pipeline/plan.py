@@ -87,11 +87,15 @@ class Plan:
         return (1.5 if self.contracted else 3.0) * min(1, step / 400)
 
 
-def fit_to_device(config: TrainConfig, device: torch.device) -> tuple[TrainConfig, int]:
+def fit_to_device(
+    config: TrainConfig, device: torch.device, n_ranks: int = 1
+) -> tuple[TrainConfig, int]:
     """The settings to plan from, and how many CPU cores the device is worth."""
     if device.type != "cuda" or current_backend(device) != "cuda":
         return config, torch.get_num_threads()
     preset = read_config(TrainConfig, PRESETS / "gpu.toml")
+    if preset.batch_size:  # It fills one GPU.
+        preset = replace(preset, batch_size=min(n_ranks * preset.batch_size, 2**24))
     given = given_settings(config)
     given["model"] = replace(preset.model, **given_settings(config.model))
     n_multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds
-from ngp.geometry.cameras import Cameras
 from ngp.geometry.flow import pixel_flow
 from ngp.geometry.gauge import Gauge
 from ngp.geometry.lie import SE3
 from ngp.native.inputs import PixelPool, RayBatch
+from ngp.pipeline.photo_share import PhotoShare
 from ngp.volume import Composited
 
 _FIRST_STEP = 40  # Before it the field is fog, and its depths mean nothing.
@@ -42,9 +42,10 @@ class _Rays(NamedTuple):
 
 
 class PoseRefiner:
-    """Refines `cameras`, and keeps the rows of `pool` that rays are drawn from up to date."""
+    """Refines all ranks' `cameras`, and keeps their rows in `pool` up to date."""
 
-    def __init__(self, pool: PixelPool, cameras: Cameras, bounds: Bounds) -> None:
+    def __init__(self, pool: PixelPool, share: PhotoShare, bounds: Bounds) -> None:
+        cameras, self._share = share.all_cameras, share
         if cameras.fisheye.any():
             raise InputError("The poses of fisheye cameras cannot be refined. Train without that.")
         self.cameras, self._pool, self._bounds = cameras, pool, bounds
@@ -63,23 +64,26 @@ class PoseRefiner:
         errors = errors.where(batch.chances.isfinite()[:, None], 0)  # Masked pixels pull nowhere.
         distances = rendered.opacity * rendered.depth + clear * self._distance
         rays = batch.images, batch.places, batch.directions, batch.backgrounds, errors, distances
-        n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._poses)
+        n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._share)
         self._pending.append(_Rays(*(x[:n_kept] for x in rays)))
         if len(self._pending) == _STEPS_PER_UPDATE:
             self._update(_Rays(*map(torch.cat, zip(*self._pending, strict=True))), progress)
             self._pending = []
 
     def state_dict(self) -> dict[str, Any]:
-        pending = {str(k): rays._asdict() for k, rays in enumerate(self._pending)}
+        own = [[x.cpu().clone() for x in rays] for rays in self._pending]
+        by_step = zip(*self._share.ranks.gather(own), strict=True)
+        joined = (_Rays(*map(torch.cat, zip(*parts, strict=True))) for parts in by_step)
+        pending = {str(k): rays._asdict() for k, rays in enumerate(joined)}
         return {"poses": self._poses, "pending": pending}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if not torch.equal(state["poses"], self._poses):  # Unmoved cameras keep their rounding.
             self._move_to(state["poses"])
-        self._pending = [
-            _Rays(*(rays[name].to(self._pool.cameras.device) for name in _Rays._fields))
-            for rays in state["pending"].values()
-        ]
+        self._pending, device = [], self._pool.cameras.device
+        for rays in state["pending"].values():
+            own = self._share.is_own[rays["images"]]
+            self._pending.append(_Rays(*(rays[name][own].to(device) for name in _Rays._fields)))
 
     def _update(self, rays: _Rays, progress: float) -> None:
         searched, averaged = min(1, progress / _SEARCH), max(0, progress - _SEARCH) / (1 - _SEARCH)
@@ -96,7 +100,7 @@ class PoseRefiner:
         steps = -torch.linalg.solve(hessian + ridge[:, None].expand(-1, 6).diag_embed(), gradient)
         moved = SE3.retract(self._poses, _LAST_STEP_SIZE**averaged * units * steps)
 
-        self._move_to(self._gauge.fix(moved))
+        self._move_to(self._share.ranks.first(lambda: self._gauge.fix(moved)))
 
     def _move_to(self, poses: Tensor) -> None:
         self._poses = poses
@@ -123,5 +127,5 @@ class PoseRefiner:
             [jacobian, rays.errors[..., None]], -1
         )
         sums = terms.new_zeros(len(pool.cameras), 6, 7).index_add_(0, photos, terms)
-        sums = sums.cpu().double().nan_to_num(0, 0, 0)
+        sums = self._share.ranks.total(sums.cpu().double().nan_to_num(0, 0, 0))
         return sums[..., :6], sums[..., 6]

@@ -9,6 +9,8 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from ngp.pipeline.ranks import own_rank
+
 __all__ = ["ProgressBar", "say"]
 
 _BAR_INTERVAL = 0.2
@@ -23,7 +25,7 @@ class ProgressBar:
     Args:
         label: What is being done.
         status: Gives a short text, such as the PSNR so far. Called only when drawing.
-        enabled: Whether to show anything.
+        enabled: Whether to show anything. Of several ranks, only the first does.
     """
 
     def __init__(
@@ -31,7 +33,7 @@ class ProgressBar:
     ) -> None:
         self._label = label
         self._status = status
-        self._enabled = enabled and sys.stderr is not None
+        self._enabled = enabled and sys.stderr is not None and own_rank() == 0
         console = Console(stderr=True)
         self._bar = Progress(
             TextColumn("{task.description}"),
@@ -82,7 +84,7 @@ class ProgressBar:
 
 def say(line: str, *, enabled: bool = True) -> None:
     """Print one line of progress."""
-    if enabled and sys.stderr is not None:
+    if enabled and sys.stderr is not None and own_rank() == 0:
         with contextlib.suppress(OSError, ValueError):  # A closed log must not end the work.
             print(line, file=sys.stderr, flush=True)
 

@@ -18,9 +18,10 @@ from ngp.ops.draw_rays import draw_rays
 from ngp.ops.note_errors import note_errors
 from ngp.ops.photo_loss import photo_loss
 from ngp.pipeline.framing import PATCH_SIZE, Framing, covered_patches, frame_scene
+from ngp.pipeline.photo_share import PhotoShare
 from ngp.pipeline.pixel_layers import depth_loss, leave_out_masked, plausible_depths
 from ngp.pipeline.pose_refiner import PoseRefiner
-from ngp.pipeline.readback import Readback
+from ngp.pipeline.running_errors import RunningErrors
 from ngp.volume import Composited, OccupancyGrid
 
 __all__ = ["RaySampler"]
@@ -30,6 +31,7 @@ _ERROR_RENEWAL = 0.4  # the say that one ray has in its patch's error
 _ERROR_CAP = 1.75  # patches beyond this many times the batches' mean error are all equally likely
 _MIN_CHANCE = 0.02  # keeps an eye on patches that are already right
 _HUBER_KNEE = 0.2
+_SEED_PER_RANK = 0x632BE5AB
 
 
 class RaySampler:
@@ -57,23 +59,25 @@ class RaySampler:
         rough_poses: bool = False,
     ) -> None:
         device = checked_device(device)
-        covered = covered_patches(photos)
+        share = self._share = PhotoShare.of(photos)
+        own_covered = covered_patches(photos)
+        covered = share.in_order(share.ranks.gather(own_covered))
         if not any(mask.any() for mask in covered):
             raise InputError("Every training photo is wholly transparent. Check their alpha.")
-        framing = (
-            Framing(bounds, None) if bounds else frame_scene(photos, covered, rough_poses, points)
-        )
-        self.bounds, self._empty_cells = framing.bounds, framing.empty_cells
-        counts = torch.tensor([mask.numel() for mask in covered])
-        n_patches = int(counts.sum())
+        framing = Framing(bounds, None) if bounds else None
+        found = framing or frame_scene(share.outlines(), covered, rough_poses, points)
+        self.bounds, self._empty_cells = share.ranks.first(lambda: found)
         self.n_pixels = PATCH_SIZE**2 * sum(int(mask.sum()) for mask in covered)
-        # Multiples of the golden ratio spread any run of slots evenly over the patches.
-        stride = next(k for k in count(round(0.618034 * n_patches)) if math.gcd(k, n_patches) == 1)
-        patches = torch.arange(n_patches).mul_(stride).remainder_(n_patches)
-        errors = torch.cat([mask.flatten() for mask in covered])[patches].float() * _FIRST_ERROR
+        self._n_patches = torch.tensor([mask.numel() for mask in covered])
+        # Another rank's photo takes no room in the pool, and so is never drawn.
+        sizes = torch.stack([share.all_cameras.sizes.prod(dim=1), self._n_patches], dim=1)
+        sizes *= share.is_own[:, None]
+        flags = torch.cat([mask.flatten() for mask in own_covered])
+        stride, patches = _slots(len(flags))
+        errors = flags[patches].float() * _FIRST_ERROR
         self._pool = PixelPool(
-            cameras=training_rows(photos.cameras, self.bounds).to(device),
-            starts=torch.stack([photos.starts, counts.cumsum(0) - counts], dim=1).to(device),
+            cameras=training_rows(share.all_cameras, self.bounds).to(device),
+            starts=(sizes.cumsum(0) - sizes).to(device),
             pixels=_uploaded(photos.pixels.contiguous(), device),
             errors=errors.to(device),
             patch_stride=stride,
@@ -83,19 +87,20 @@ class RaySampler:
             None if layer is None else _uploaded(layer, device)
             for layer in (photos.usable, plausible_depths(photos, self.bounds))
         )
-        self._cameras = photos.cameras
-        self._unread: tuple[int, Readback] | None = None  # the last batch's size and sums
-        self._mean_error, self._mean_square, self._n_scored = _FIRST_ERROR, 1.0, 0
+        self._running = RunningErrors(_FIRST_ERROR)
         self._random = np.random.default_rng(seed)
 
     @property
     def psnr(self) -> float:
-        self._catch_up()
-        return -10 * math.log10(max(self._mean_square, 1e-12))
+        return self._running.psnr
+
+    def running_errors(self) -> RunningErrors:
+        """The means that `loss` keeps, for a trainer to pool with those of other ranks."""
+        return self._running
 
     def pose_refiner(self) -> PoseRefiner:
         """A refiner of the photos' cameras, whose moves the rays drawn here follow."""
-        return PoseRefiner(self._pool, self._cameras, self.bounds)
+        return PoseRefiner(self._pool, self._share, self.bounds)
 
     def carve(self, grid: OccupancyGrid) -> None:
         """Forbid the cells of a grid over the found bounds that silhouettes show to be empty."""
@@ -112,8 +117,8 @@ class RaySampler:
         """
         footprint = check_integer("footprint", footprint, 1, 64)
         n_rays = check_integer("n_rays", n_rays, 0, 2**31 - 1)
-        self._catch_up()
-        seed, scale = int(self._random.integers(2**32)), 1 / (_ERROR_CAP * self._mean_error + 1e-6)
+        seed = (int(self._random.integers(2**32)) + _SEED_PER_RANK * self._share.ranks.rank) % 2**32
+        scale = 1 / (_ERROR_CAP * self._running.mean + 1e-6)
         batch = draw_rays(self._pool, n_rays, seed, footprint, scale, _MIN_CHANCE)
         if self._usable is None:
             return batch
@@ -140,37 +145,42 @@ class RaySampler:
         if self._depths is not None and depth_weight:
             missed = depth_loss(batch, self._pool, self._depths, self.bounds.radius, rendered)
             loss = loss + depth_weight * missed
-        self._catch_up()
         sums = note_errors(self._pool.errors, _ERROR_RENEWAL, batch, errors)
-        self._unread = errors.shape[0], Readback(sums)
+        self._running.note(errors.shape[0], sums)
         return loss
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next batches depend on, besides the photos and the bounds."""
-        self._catch_up()
-        means = [self._mean_error, self._mean_square, self._n_scored]
-        return {
-            "errors": self._pool.errors,
-            "means": means,
-            "random": self._random.bit_generator.state,
-        }
+        errors, share = self._pool.errors, self._share
+        if share.ranks.size > 1:  # They are stored as one process would hold them.
+            by_photo = _by_patch(errors).split(self._n_patches[share.is_own].tolist())
+            gathered = share.ranks.gather([part.clone() for part in by_photo])
+            errors = _by_slot(torch.cat(share.in_order(gathered)))
+        random = self._random.bit_generator.state
+        return {"errors": errors, "means": self._running.state(), "random": random}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._pool.errors.copy_(state["errors"])
-        self._unread, self._random.bit_generator.state = None, state["random"]
-        self._mean_error, self._mean_square, self._n_scored = state["means"]
+        errors, share = state["errors"], self._share
+        if share.ranks.size > 1:
+            errors = _by_slot(_by_patch(errors)[share.is_own.repeat_interleave(self._n_patches)])
+        self._pool.errors.copy_(errors)
+        self._running.restore(state["means"])
+        self._random.bit_generator.state = state["random"]
 
-    def _catch_up(self) -> None:
-        if self._unread is None:
-            return
-        (n_rays, sums), self._unread = self._unread, None
-        total, weighted_squares, total_weight = sums.get()
-        if not total_weight or not math.isfinite(total):
-            return
-        self._mean_error += 0.05 * (total / n_rays - self._mean_error)
-        self._n_scored += 1
-        mean_square = weighted_squares / total_weight
-        self._mean_square += max(0.05, 1 / self._n_scored) * (mean_square - self._mean_square)
+
+def _slots(n_patches: int) -> tuple[int, Tensor]:
+    """The stride from one slot's patch to the next one's, and the patch in each slot."""
+    # Multiples of the golden ratio spread any run of slots evenly over the patches.
+    stride = next(k for k in count(round(0.618034 * n_patches)) if math.gcd(k, n_patches) == 1)
+    return stride, torch.arange(n_patches).mul_(stride).remainder_(n_patches)
+
+
+def _by_slot(by_patch: Tensor) -> Tensor:
+    return by_patch[_slots(len(by_patch))[1]]
+
+
+def _by_patch(by_slot: Tensor) -> Tensor:
+    return torch.empty(len(by_slot)).index_copy_(0, _slots(len(by_slot))[1], by_slot.cpu())
 
 
 def _uploaded(pixels: Tensor, device: torch.device) -> Tensor:

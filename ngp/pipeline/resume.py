@@ -5,10 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.io.photos import Photos
+from ngp.pipeline.photo_share import PhotoShare
 from ngp.pipeline.tensor_file import TensorFormat
 from ngp.pipeline.train_config import TrainConfig
 
@@ -56,15 +57,16 @@ def load_state(file: Path) -> State:
     return state
 
 
-def photo_marks(photos: Photos) -> dict[str, Any]:
-    """Enough of the training data to notice that it has changed."""
-    cameras = photos.cameras
+def photo_marks(share: PhotoShare) -> dict[str, Any]:
+    """Enough of the training data to notice that it has changed, however many ranks share it."""
+    cameras = share.all_cameras
     lenses = cameras.intrinsics, cameras.distortion, cameras.fisheye
-    layers = [layer for layer in (photos.pixels, photos.usable, photos.depths) if layer is not None]
+    layers = [(share.pixels, 0), (share.usable, True), (share.depths, 0.0)]
+    sampled = [part for layer in layers for part in _sampled(share, *layer)]
     return {
-        "number of photos": len(photos),
+        "number of photos": len(cameras),
         "checksum of the cameras": _checksum([cameras.world_from_camera, cameras.sizes, *lenses]),
-        "checksum of the pixels": _checksum([layer[::_PIXEL_STRIDE] for layer in layers]),
+        "checksum of the pixels": share.ranks.first(lambda: _checksum(sampled)),
     }
 
 
@@ -85,6 +87,22 @@ def check_same(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> N
             f"Cannot resume {folder}: {'; '.join(changes)}. Give the same data and settings, or "
             "start another run."
         )
+
+
+def _sampled(share: PhotoShare, layer: Tensor | None, blank: float) -> list[Tensor]:
+    """On the first rank, a value for every so many pixels of all photos, if any has the `layer`.
+
+    The photos of a rank without it count as `blank`, as they would in a single process.
+    """
+    if not any(share.ranks.gather(layer is not None)):
+        return []
+    if layer is None:
+        layer = torch.tensor(blank).expand(len(share.pixels))
+    counts = share.all_cameras.sizes.prod(dim=1)
+    phases = (counts - counts.cumsum(0))[share.is_own] % _PIXEL_STRIDE
+    by_photo = zip(layer.split(counts[share.is_own].tolist()), phases.tolist(), strict=True)
+    by_rank = share.ranks.collect([part[k::_PIXEL_STRIDE].clone() for part, k in by_photo])
+    return share.in_order(by_rank) if by_rank else []
 
 
 def _checksum(tensors: list[Tensor]) -> str:

@@ -1,4 +1,4 @@
-"""The folder that training writes: a checkpoint, the state to resume from, and a preview."""
+"""The folder that training writes: a checkpoint, a state to resume from, results, a preview."""
 
 import os
 import time
@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
@@ -17,7 +18,9 @@ from ngp.io.images import write_image
 from ngp.io.photos import Photos
 from ngp.io.views import Views
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, check_finite, save
+from ngp.pipeline.curves import Curves, event_files
 from ngp.pipeline.pictures import photo_picture, thumbnail_camera
+from ngp.pipeline.results import RESULTS_NAME, read_results, write_results
 from ngp.pipeline.resume import STATE_NAME, State, load_state, save_state
 from ngp.pipeline.trainer import Trainer
 
@@ -42,11 +45,10 @@ def claim_run_folder(
     folder = Path(path).expanduser()
     if os.path.realpath(folder) == os.path.realpath(dataset):
         raise InputError(f"{folder} is the dataset's own folder. Give the run one of its own.")
-    has_state = resume and os.path.lexists(folder / STATE_NAME)
-    if not (overwrite or has_state):
-        _check_free(folder, resume)
     with locked_folder(folder):
-        for name in (STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME):
+        if not overwrite:
+            _check_nothing_is_lost(folder, resume)
+        for name in (STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME, RESULTS_NAME):
             check_writable(folder / name)
         yield folder
 
@@ -55,36 +57,50 @@ def stored_state(folder: Path) -> State | None:
     """What a claimed folder holds to resume from. A job that is merely started again has none."""
     if os.path.lexists(folder / STATE_NAME):
         return load_state(folder / STATE_NAME)
-    warnings.warn(f"{folder} holds no run to resume, so a new one starts.", NgpWarning, 3)
+    warnings.warn(f"{folder} holds no run to resume, so a new one starts.", NgpWarning, 6)
     return None
 
 
-def _check_free(folder: Path, resume: bool) -> None:
-    allow = "with --overwrite (in Python: overwrite=True)."
-    if any(os.path.lexists(folder / name) for name in (CHECKPOINT_NAME, STATE_NAME)):
-        if resume:
-            raise InputError(f"Cannot resume {folder}: it has no {STATE_NAME}. Start another run.")
-        raise InputError(
-            f"{folder} already holds a run. Choose another folder, go on with --resume, or replace "
-            f"it {allow}"
-        )
-    if os.path.lexists(folder / PREVIEW_NAME):
-        raise InputError(
-            f"Training would replace {folder / PREVIEW_NAME}. Choose another folder, or allow it "
-            f"{allow}"
-        )
+def _check_nothing_is_lost(folder: Path, resume: bool) -> None:
+    names = STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME, RESULTS_NAME
+    at_risk = [name for name in names if os.path.lexists(folder / name)]
+    if resume and STATE_NAME in at_risk:
+        at_risk = [name for name in at_risk if name == RESULTS_NAME]
+    if read_results(folder):  # Ours, and of no use without their run.
+        at_risk.remove(RESULTS_NAME)
+    if not at_risk:
+        return
+    if at_risk[0] not in (STATE_NAME, CHECKPOINT_NAME):
+        cause = f"Training would replace {folder / at_risk[0]}. Move that away"
+    elif resume:
+        raise InputError(f"Cannot resume {folder}: it has no {STATE_NAME}. Start another run.")
+    else:
+        cause = f"{folder} already holds a run. Go on with --resume"
+    raise InputError(
+        f"{cause}, choose another folder, or replace it with --overwrite (in Python: "
+        "overwrite=True)."
+    )
 
 
 class RunWriter:
     """Saves a run into `folder`, with a picture of one view's photo beside its render.
 
-    `about` is kept beside the trainer's state. Unless `resumed`, a state there is another run's.
+    `about` is kept beside the trainer's state, and `facts` go into the results. Unless `resumed`,
+    a state and curves that are there are another run's.
     """
 
     def __init__(
-        self, folder: Path, held_out: Views, trained: Photos, about: State, resumed: bool
+        self,
+        folder: Path,
+        held_out: Views,
+        trained: Photos,
+        about: State,
+        facts: dict[str, Any],
+        resumed: bool,
     ) -> None:
-        self.folder, self._about, self._owns_state = folder, about, resumed
+        self.folder, self._about, self._facts, self._owns_state = folder, about, facts, resumed
+        self._replaced_curves = [] if resumed else event_files(folder)
+        self.curves: Curves | None = None
         try:
             views = held_out.select([0]).load() if held_out else trained
         except InputError:  # A damaged photo that is not trained on need not stop training.
@@ -95,19 +111,19 @@ class RunWriter:
         self._photo = adaptive_avg_pool2d(photo, (height, width)).permute(1, 2, 0)
         self._due = time.monotonic() + _FIRST_SAVE_SECONDS
 
-    def save_if_due(self, trainer: Trainer) -> None:
-        """Save if the last time was long enough ago. Otherwise this only reads the clock."""
-        if time.monotonic() >= self._due:
-            self.save(trainer)
+    @property
+    def is_due(self) -> bool:
+        """Whether the last save was long enough ago."""
+        return time.monotonic() >= self._due
 
-    def save(self, trainer: Trainer) -> None:
-        """Replace the state, the checkpoint and the preview, each atomically."""
-        began, scene, checkpoint = time.monotonic(), trainer.scene, self.folder / CHECKPOINT_NAME
+    def save(self, trainer: Trainer, state: State, began: float) -> None:
+        """Replace each file atomically. Gathering the trainer's `state` `began` at that time."""
+        scene, checkpoint = trainer.scene, self.folder / CHECKPOINT_NAME
         check_finite(scene, checkpoint)
         # The state is whole in itself and goes first, so no checkpoint is left without one. The
         # checkpoint is smaller, and may still fit on a disk where the state does not.
         try:
-            save_state(self._about | {"trainer": trainer.state_dict()}, self.folder / STATE_NAME)
+            save_state(self._about | {"trainer": state}, self.folder / STATE_NAME)
         except InputError:
             if not self._owns_state:  # Resuming from it would put the replaced run back.
                 (self.folder / STATE_NAME).unlink(missing_ok=True)
@@ -115,7 +131,13 @@ class RunWriter:
             raise
         self._owns_state = True
         save(scene, checkpoint)
+        write_results(self.folder, trainer, self._facts)
         rendered = scene.render(self._camera, preview=True)[0].cpu()
-        write_image(self.folder / PREVIEW_NAME, torch.cat([self._photo, rendered], dim=1))
+        preview = torch.cat([self._photo, rendered], dim=1)
+        write_image(self.folder / PREVIEW_NAME, preview)
+        while self._replaced_curves:
+            self._replaced_curves.pop().unlink(missing_ok=True)
+        if self.curves:
+            self.curves.note_save(trainer, preview)
         now = time.monotonic()
         self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)

@@ -15,13 +15,17 @@ from ngp.io.photos import Photos
 from ngp.native.abi import TAPE_TILE
 from ngp.nn import SparseAdam
 from ngp.ops.backend import checked_device
+from ngp.ops.factored_gradient import n_points
 from ngp.pipeline.exposure import ExposureFit
 from ngp.pipeline.framing import n_pixels_across
 from ngp.pipeline.free_space import NEAR, FreeSpace
+from ngp.pipeline.gradient_exchange import sum_gradients
+from ngp.pipeline.photo_share import PhotoShare
 from ngp.pipeline.plan import effort_of, fit_to_device, make_plan
 from ngp.pipeline.provenance import note_given_poses
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.readback import Readback
+from ngp.pipeline.replicas import check_same_arithmetic, copy_from_first, shared_density
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.tally import Tally
 from ngp.pipeline.train_config import TrainConfig
@@ -33,6 +37,8 @@ _NETWORK_RATE = 0.25  # as a part of the table's
 
 class Trainer:
     """Fits a scene to photos: `while not trainer.done: trainer.step()`.
+
+    One that you make works alone, even under torchrun. Those of `train` work together there.
 
     Args:
         points: [P, 3] sparse points in the dataset's frame, which tell where the scene is.
@@ -62,7 +68,12 @@ class Trainer:
         state: dict[str, Any] | None = None,
     ) -> None:
         device = checked_device(device)
-        config, n_cores = fit_to_device(config or TrainConfig(), device)
+        share = PhotoShare.of(photos)
+        ranks, cameras = share.ranks, share.all_cameras
+        self._ranks, self._weight = ranks, share.weight
+        check_same_arithmetic(ranks, device)
+        config, own_cores = fit_to_device(config or TrainConfig(), device, ranks.size)
+        n_cores = sum(ranks.gather(own_cores))
         began = time.perf_counter()
         self._max_seconds = math.inf if seconds is None else seconds
         self._max_steps = math.inf if steps is None else steps
@@ -79,7 +90,7 @@ class Trainer:
             photos, bounds, points=points, seed=seed, device=device, rough_poses=refine_poses
         )
         bounds = self._sampler.bounds
-        detail = n_pixels_across(photos.cameras, bounds)
+        detail = ranks.first(lambda: n_pixels_across(cameras, bounds))
         self._plan = make_plan(config, self._tally.effort, detail, bounds.contracted)
         self.config = self._plan.as_config()
         field = RadianceField(
@@ -90,9 +101,10 @@ class Trainer:
             generator=torch.Generator().manual_seed(seed),
         ).to(device)
         self._sampler.carve(field.occupancy)
-        self._free_space = FreeSpace(photos.cameras, bounds, device)
+        self._free_space = FreeSpace(cameras, bounds, device)
         if bounds.contracted:
             self._free_space.carve(field.occupancy, points)
+        copy_from_first(ranks, field)
         table, *networks = field.weights()
         # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
         groups: list[dict[str, Any]] = [
@@ -101,17 +113,17 @@ class Trainer:
         ]
         self._optimizer = SparseAdam(groups)
 
-        self.scene = Scene(field, bounds, photos.cameras)
+        self.scene = Scene(field, bounds, cameras)
         self._refiner = self._sampler.pose_refiner() if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
-        self._exposure = ExposureFit(len(photos), device) if self._plan.fit_exposure else None
-        self._seed = seed
+        self._exposure = ExposureFit(share, device) if self._plan.fit_exposure else None
+        self._seed, self._untold_seconds = seed, 0.0
         if state:
             self._restore(state)
         else:
             self._follow_plan()
-            self.scene.seconds = time.perf_counter() - began
+            self.scene.seconds = ranks.first(lambda: time.perf_counter() - began)
         self._publish()
 
     @property
@@ -153,8 +165,8 @@ class Trainer:
         field, plan, tally = self.scene.field, self._plan, self._tally
         self._follow_plan()
         n_tiles = plan.batch_size_at(tally.maturity) / max(2, tally.samples_per_ray) / TAPE_TILE
-        n_rays = TAPE_TILE * (int(n_tiles) + 1)
-        tally.n_rays += n_rays
+        n_rays = TAPE_TILE * (int(n_tiles / self._ranks.size) + 1)
+        tally.n_rays += n_rays * self._ranks.size
         footprint = plan.footprint_at(self._sampler.n_pixels / tally.n_rays)
         batch = self._sampler.draw(n_rays, footprint=footprint)
         rendered = field(
@@ -167,29 +179,17 @@ class Trainer:
         )
         if weight := plan.nearness_weight_at(tally.maturity):
             loss = loss.add(self._free_space.nearness(batch, rendered), alpha=weight)
-        loss_value = Readback(loss)
-        # Not backward(): it would alias the factored gradient, and that makes torch import all of
-        # torch.distributed, which takes half a second.
-        weights = field.weights()
-        gradients = torch.autograd.grad(loss, weights)
-        if tally.is_finite(loss_value.get(), self.n_steps, plan.learning_rate):
-            for tensor, gradient in zip(weights, gradients, strict=True):
-                tensor.grad = gradient
-            # The twins' dense gradient does not tell, so there the batch keeps its rays.
-            if (n_samples := field.grid.n_gradient_points) is not None:
-                tally.count_samples(n_samples, n_rays)
-                tally.check_not_empty(self.n_steps)
-            self._optimizer.step()
-            for tensor in weights:
-                tensor.grad = None
-            if self._refiner is not None:
-                self._refiner.observe(batch, rendered, self.n_steps, tally.maturity)
+        if self._descend(loss, n_rays) and self._refiner is not None:
+            self._refiner.observe(batch, rendered, self.n_steps, tally.maturity)
 
         self._publish()
         self.scene.step += 1
         if self.n_steps == tally.next_update:
             self._update_occupancy()
-        self.scene.seconds += time.perf_counter() - began
+        if self._ranks.size == 1:
+            self.scene.seconds += time.perf_counter() - began
+        else:  # Schedules follow the time, so all go by the first rank's, told in the next step.
+            self._untold_seconds = time.perf_counter() - began
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors, which are not copied, and plain values: all that the next steps depend on."""
@@ -202,6 +202,32 @@ class Trainer:
             "optimizer": {str(k): dict(self._optimizer.state[tensor]) for k, tensor in weights},
             **{name: part.state_dict() for name, part in self._parts().items()},
         }
+
+    def _descend(self, loss: Tensor, n_rays: int) -> bool:
+        """Update the weights by all ranks' losses, unless one is not finite. Says if it did."""
+        field, tally, ranks = self.scene.field, self._tally, self._ranks
+        loss_value, weights = Readback(loss), field.weights()
+        gradients = torch.autograd.grad(loss if ranks.size == 1 else loss * self._weight, weights)
+        n_own = n_points(gradients[0])
+        running = self._sampler.running_errors()
+        losses, counts, seconds, *errors = ranks.meet(
+            loss_value.get(), n_own or 0, self._untold_seconds, *running.take()
+        )
+        self.scene.seconds += seconds[0]
+        running.count([sum(column) for column in errors])
+        if not tally.is_finite(sum(losses), self.n_steps, self._plan.learning_rate):
+            return False
+        # The twins' dense gradient does not tell, so there the batch keeps its rays.
+        if n_own is not None:
+            tally.count_samples(int(sum(counts)), n_rays * ranks.size)
+            tally.check_not_empty(self.n_steps)
+        summed = sum_gradients(ranks, field.grid, gradients, int(max(counts)))
+        for tensor, gradient in zip(weights, summed, strict=True):
+            tensor.grad = gradient
+        self._optimizer.step()
+        for tensor in weights:
+            tensor.grad = None
+        return True
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.scene.step, self.scene.seconds = state["spent"]
@@ -238,7 +264,7 @@ class Trainer:
         # A surface that fills little of a large cell escapes many probes, so those empty slowly.
         fine = grid.resolution > 128
         grid.update(
-            field.density,
+            shared_density(self._ranks, field),
             threshold=self._plan.threshold_at(self.n_steps),
             decay=0.35 if fine else 0.7,
             margin=int(not grid.contracted and maturity < 0.2),

@@ -1,10 +1,11 @@
-"""A whole training run: checks, loading, the loop with its progress bar, and saving."""
+"""A whole training run: its checks, its folder and its photos, up to the loop."""
 
 import math
 import os
+import sys
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, closing
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,23 +15,30 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.layouts import NeedsPosesError
-from ngp.ops.backend import checked_device, current_backend
+from ngp.ops.backend import current_backend
 from ngp.pipeline.config_file import read_config
-from ngp.pipeline.interrupts import deferred_interrupts
+from ngp.pipeline.curves import Curves, check_tensorboard
+from ngp.pipeline.photo_share import PhotoShare
 from ngp.pipeline.pose_estimation import estimate_poses
-from ngp.pipeline.progress import ProgressBar, say
+from ngp.pipeline.progress import say
 from ngp.pipeline.provenance import describe_run
+from ngp.pipeline.ranks import Ranks, current_ranks, together
+from ngp.pipeline.replicas import check_alike
 from ngp.pipeline.resume import State, check_same, flat_settings, photo_marks
 from ngp.pipeline.run_folder import POSED_NAME, RunWriter, claim_run_folder, stored_state
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import TrainConfig
 from ngp.pipeline.trainer import Trainer
+from ngp.pipeline.training_loop import run_to_the_end
 
 __all__ = ["DEFAULT_SECONDS", "train"]
 
 DEFAULT_SECONDS = 60.0
 
+_SAME_DATASET = "Give each the same dataset."
 
+
+@together()
 def train(
     dataset: Dataset | str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,
@@ -45,10 +53,14 @@ def train(
     refine_poses: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
     progress: bool = True,
     on_step: Callable[[Trainer], None] | None = None,
 ) -> Scene:
     """Fit a radiance field to the dataset's training views.
+
+    Under torchrun, or in a process group, all ranks must call it alike. They share the photos and
+    each step's rays, the first one writes and prints, and each returns the same scene.
 
     Args:
         dataset: From `load_dataset`, or a path. Photos or a video without poses get them from
@@ -67,9 +79,11 @@ def train(
         resume: Go on with the run in `out`. `seconds` and `steps` are then its totals, and all that
             is not given stays as it was.
         overwrite: Replace a run that `out` already holds.
+        tensorboard: Write training curves into `out`/logs. It needs the extra `logs`.
         progress: Report progress on stderr.
         on_step: Called on the training thread after each step, outside the time budget. It may
             render `trainer.scene`. If it raises `KeyboardInterrupt`, the run is saved as on Ctrl-C.
+            Each rank calls its own, inside `single_process`.
 
     Raises:
         InputError: Before training, if an argument, the dataset or the folder cannot be used.
@@ -78,7 +92,12 @@ def train(
     _check_settings(seconds, steps, seed)
     if resume and (overwrite or out is None):
         raise InputError("To resume, give the run's folder as out, and do not ask to overwrite it.")
-    device = checked_device(device)
+    if tensorboard and out is None:
+        raise InputError("Training curves go into the run's folder. Give it as out.")
+    ranks = current_ranks()
+    device = ranks.own_device(device)
+    if tensorboard:
+        ranks.first(check_tensorboard)
     if not isinstance(config, TrainConfig):
         config = TrainConfig() if config is None else read_config(TrainConfig, config)
     if isinstance(dataset, Dataset):
@@ -87,54 +106,82 @@ def train(
         downscale, holdout = dataset.downscale, dataset.holdout
     source = dataset.source if isinstance(dataset, Dataset) else Path(dataset).expanduser()
 
-    claim = nullcontext() if out is None else claim_run_folder(out, source, resume, overwrite)
-    with claim as folder:
-        run: dict[str, Any] = {"downscale": downscale, "holdout": holdout, "seed": seed}
-        run["refine_poses"] = refine_poses or None
-        state = stored_state(folder) if folder and resume else None
+    run: dict[str, Any] = {"downscale": downscale, "holdout": holdout, "seed": seed}
+    run["refine_poses"] = refine_poses or None
+    given = {"seconds": seconds, "steps": steps, "resume": resume, "saving": out is not None}
+    check_alike(ranks, given | run | flat_settings(config), "Start each with the same arguments.")
+
+    with ExitStack() as held:
+        folder = None if out is None else Path(out).expanduser()
+        if folder and ranks.is_first:
+            held.enter_context(claim_run_folder(folder, source, resume, overwrite))
+        state = ranks.first(lambda: stored_state(folder) if folder and resume else None)
         if folder and state:
             check_same(folder, state["run"], run | flat_settings(config))
             run = dict(state["run"])
         if seconds is None and steps is None:
             seconds, steps = state["budget"] if state else (DEFAULT_SECONDS, None)
 
-        if not isinstance(dataset, Dataset):
-            dataset = _load(source, folder, run, overwrite=overwrite, progress=progress)
-        photos = dataset.train.load()
-        marks, seed = photo_marks(photos), int(run["seed"] or 0)
-        if folder and state:
-            check_same(folder, state["run"], marks)
-        trainer = Trainer(
-            photos,
-            points=dataset.points,
-            seconds=seconds,
-            steps=steps,
-            config=config,
-            seed=seed,
-            device=device,
-            refine_poses=bool(run["refine_poses"]),
-            state=state and state["trainer"],
-        )
-        if state and trainer.done:
-            message = f"{folder} has used up its budget. To train on, give a larger total."
-            warnings.warn(message, NgpWarning, stacklevel=2)
-            seconds, steps = state["budget"]  # A total that is too small must not replace it.
-        trainer.scene.provenance.update(describe_run(dataset, photos, trainer.config, seed))
-        run |= {"downscale": dataset.downscale, "seed": seed, **marks}
-        about: State = {"run": run | flat_settings(trainer.config), "budget": [seconds, steps]}
-        writer = (
-            None if folder is None else RunWriter(folder, dataset.test, photos, about, bool(state))
-        )
-        _run(trainer, writer, f"Training on {current_backend(device)}", progress, on_step)
+        with ranks.pooled_warnings():
+            if not isinstance(dataset, Dataset):
+                dataset = _load(source, folder, run, ranks, overwrite=overwrite, progress=progress)
+            check_alike(ranks, {"number of photos": len(dataset.train)}, _SAME_DATASET)
+            photos = PhotoShare.load(dataset.train, ranks)
+            marks, seed = photo_marks(photos), int(run["seed"] or 0)
+            check_alike(ranks, marks, _SAME_DATASET)
+            if folder and state:
+                check_same(folder, state["run"], marks)
+            trainer = Trainer(
+                photos,
+                points=dataset.points,
+                seconds=seconds,
+                steps=steps,
+                config=config,
+                seed=seed,
+                device=device,
+                refine_poses=bool(run["refine_poses"]),
+                state=state and state["trainer"],
+            )
+            if state and trainer.done:
+                message = f"{folder} has used up its budget. To train on, give a larger total."
+                warnings.warn(message, NgpWarning, stacklevel=3)
+                seconds, steps = state["budget"]  # A total that is too small must not replace it.
+            if ranks.size > 1 and device.type == "cpu":
+                _warn_of_idle_cores()
+        provenance = describe_run(dataset, photos.outlines(), trainer.config, seed)
+        trainer.scene.provenance.update(provenance)
+
+        writer, backend = None, current_backend(device)
+        if folder and ranks.is_first:
+            run |= {"downscale": dataset.downscale, "seed": seed, **marks}
+            about: State = {"run": run | flat_settings(trainer.config), "budget": [seconds, steps]}
+            budget = {"seconds": seconds, "steps": steps}
+            facts = {"budget": budget, "backend": backend, "n_ranks": ranks.size}
+            writer = RunWriter(folder, dataset.test, photos, about, facts, bool(state))
+            if tensorboard:
+                writer.curves = held.enter_context(closing(Curves(folder, trainer)))
+        label = f"Training on {backend}" + (f", {ranks.size} processes" if ranks.size > 1 else "")
+        run_to_the_end(trainer, ranks, folder, writer, label, progress, on_step)
     return trainer.scene
 
 
 def _load(
-    source: Path, folder: Path | None, run: dict[str, Any], *, overwrite: bool, progress: bool
+    source: Path,
+    folder: Path | None,
+    run: dict[str, Any],
+    ranks: Ranks,
+    *,
+    overwrite: bool,
+    progress: bool,
 ) -> Dataset:
     try:
         return load_dataset(source, downscale=run["downscale"], holdout=run["holdout"])
     except NeedsPosesError as error:
+        if ranks.size > 1:
+            raise InputError(
+                f"{source} has no poses yet, and finding them is a job for one process. Run "
+                "`ngp poses` first, and train on its result."
+            ) from error
         if folder is None:
             raise InputError(f"{source} has no poses yet. Give out, to keep them in.") from error
     posed = estimate_poses(source, folder / POSED_NAME, overwrite=overwrite, progress=progress)
@@ -142,33 +189,17 @@ def _load(
     return load_dataset(posed.folder, downscale=run["downscale"], holdout=run["holdout"])
 
 
-def _run(
-    trainer: Trainer,
-    writer: RunWriter | None,
-    label: str,
-    progress: bool,
-    on_step: Callable[[Trainer], None] | None,
-) -> None:
-    def status() -> str:
-        return f"step {trainer.n_steps}, PSNR {trainer.psnr:.2f} dB"
-
-    with deferred_interrupts() as interrupts:
-        with ProgressBar(label, status, enabled=progress) as bar:
-            while not trainer.done and not interrupts:
-                if writer:
-                    writer.save_if_due(trainer)
-                trainer.step()
-                bar.update(trainer.progress)
-                try:
-                    if on_step:
-                        on_step(trainer)
-                except KeyboardInterrupt as interrupt:
-                    interrupts.append(type(interrupt))
-        if writer:
-            writer.save(trainer)
-    if interrupts:
-        saved = writer and f"Saved step {trainer.n_steps} in {writer.folder}. Go on with --resume."
-        raise interrupts[0](saved or "")
+def _warn_of_idle_cores() -> None:
+    """Torchrun sets OMP_NUM_THREADS=1 where it is unset, which no worker can tell from a wish."""
+    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    n_each = n_cores // int(os.environ.get("LOCAL_WORLD_SIZE", n_cores))
+    if torch.get_num_threads() == 1 < n_each:
+        warnings.warn(
+            f"Each process has one thread, on a machine of {n_cores} cores. To use them all, set "
+            f"OMP_NUM_THREADS={n_each} for torchrun.",
+            NgpWarning,
+            stacklevel=2,
+        )
 
 
 def _check_settings(seconds: float | None, steps: int | None, seed: int | None) -> None:

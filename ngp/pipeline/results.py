@@ -1,0 +1,93 @@
+"""results.json: what a run is and how it scored, for scripts that should not open a checkpoint."""
+
+import json
+import math
+import os
+import warnings
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ngp.errors import InputError, NgpWarning
+from ngp.io.atomic import write_atomically
+from ngp.io.folder_lock import locked_folder
+from ngp.pipeline.evaluation import Scores
+from ngp.pipeline.provenance import has_refined_poses, held_out_cameras
+from ngp.pipeline.ranks import own_rank
+from ngp.pipeline.scene import Scene
+from ngp.pipeline.trainer import Trainer
+
+__all__ = ["RESULTS_NAME", "read_results", "record_scores", "write_results"]
+
+RESULTS_NAME = "results.json"
+
+_HEADER = {"format": "fused-ngp-results", "format_version": 1}
+
+
+def write_results(folder: Path, trainer: Trainer, facts: dict[str, Any]) -> None:
+    """Describe the run as it stands, with more `facts`. Scores of other weights are dropped."""
+    scene, earlier = trainer.scene, read_results(folder)
+    results = {
+        **_HEADER,
+        **{key: scene.provenance[key] for key in ("dataset", "downscale", "holdout", "seed")},
+        "n_train": len(scene.cameras),
+        "n_test": len(held_out_cameras(scene)),
+        "refined_poses": has_refined_poses(scene),
+        "config": scene.provenance["config"],
+        **facts,
+        "finished": trainer.done,
+        "step": scene.step,
+        "seconds": scene.seconds,
+        "n_samples": trainer.n_samples,
+        "training_psnr": trainer.psnr,
+        "scores": earlier["scores"] if earlier and _describes(earlier, scene) else [],
+    }
+    _write(folder, results)
+
+
+def record_scores(
+    run: str | os.PathLike[str], scene: Scene, scores: Scores, **conditions: Any
+) -> None:
+    """Add `scores` to the results of `run`, in place of any under the same `conditions`.
+
+    Nothing happens unless `run` is a folder whose results describe `scene`. If it is read-only or
+    being trained, there is a warning.
+    """
+    folder = Path(run).expanduser()
+    if own_rank() or not read_results(folder):
+        return
+    conditions["aligned"] = scores.aligned
+    figures = {
+        key: None if isinstance(value, float) and not math.isfinite(value) else value
+        for key, value in asdict(scores).items()
+        if key not in conditions
+    }
+    try:
+        with locked_folder(folder):
+            if (results := read_results(folder)) and _describes(results, scene):
+                others = [old for old in results["scores"] if old["conditions"] != conditions]
+                scored = [*others, {"conditions": conditions, **figures}]
+                _write(folder, results | {"scores": scored})
+    except InputError as error:
+        warnings.warn(f"The scores are not kept in {RESULTS_NAME}. {error}", NgpWarning, 2)
+
+
+def read_results(folder: Path) -> dict[str, Any] | None:
+    """None if the file is missing, or is not one that this release would have written."""
+    try:
+        results = json.loads((folder / RESULTS_NAME).read_bytes())
+        is_ours = _HEADER.items() <= results.items()
+        is_whole = all("conditions" in entry for entry in results["scores"])
+    except (OSError, ValueError, AttributeError, KeyError, TypeError):
+        return None
+    return results if is_ours and is_whole else None
+
+
+def _describes(results: dict[str, Any], scene: Scene) -> bool:
+    return (results.get("step"), results.get("seconds")) == (scene.step, scene.seconds)
+
+
+def _write(folder: Path, results: dict[str, Any]) -> None:
+    # NumPy's scalars, which settings may hold, are stored as plain numbers.
+    text = json.dumps(results, indent=2, default=lambda scalar: scalar.item())
+    write_atomically(folder / RESULTS_NAME, f"{text}\n".encode())
