@@ -4,6 +4,8 @@ import secrets
 import time
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
 __all__ = ["start_default_group"]
 
@@ -11,13 +13,13 @@ _POLL_SECONDS = 0.01
 
 
 def start_default_group() -> None:
-    store, rank, size = next(dist.rendezvous("env://"))
+    store, rank, size = next(rendezvous("env://"))
     # Torchrun's store outlives a restart, and with it the addresses of the workers that died.
-    fresh = dist.PrefixStore(_new_name(dist.PrefixStore("ngp", store), rank, size), store)
+    fresh = PrefixStore(_new_name(PrefixStore("ngp", store), rank, size), store)
     dist.init_process_group("gloo", store=fresh, rank=rank, world_size=size)
 
 
-def _new_name(store: dist.Store, rank: int, size: int) -> str:
+def _new_name(store: Store, rank: int, size: int) -> str:
     """A name that these ranks agree on, whatever their forerunners left in the `store`.
 
     Machines count restarts differently, so that count will not do. Each rank asks under a random

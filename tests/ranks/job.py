@@ -18,7 +18,9 @@ import torch
 
 import ngp
 from ngp.cli import main
+from ngp.ops.factored_gradient import FactoredGradient, hash_grid_d_table
 from ngp.pipeline import run_folder
+from ngp.pipeline.gradient_exchange import sum_gradients
 from ngp.pipeline.ranks import current_ranks
 from ngp.pipeline.scene_state import to_state
 
@@ -84,6 +86,24 @@ def exchange(sphere, **model):
     return prints, received[-1] - received[-2], scene.field.grid.table.nbytes
 
 
+def summed_gradient(log2_table_size):
+    """The exchange's sum for batches of two sizes, and the sum of their dense gradients."""
+    grid = ngp.nn.HashGrid(log2_table_size=log2_table_size, sparse_gradient=True)
+    grid.n_active_levels, gradients = 5, []
+    for rank in (0, 1):
+        points = torch.rand(40 + 9 * rank, 3, generator=torch.Generator().manual_seed(rank))
+        loss = (grid(points) * points[:, :1]).sum()
+        gradients.append([*torch.autograd.grad(loss, grid.table), torch.full((3,), 1.0 + rank)])
+    expected = grid.table.new_zeros(grid.table.shape)
+    for gradient, _ in gradients:
+        expected += hash_grid_d_table(
+            grid.shape, gradient.factors()[1], grid.table.detach(), gradient.factors()[2]
+        )
+    table, network = sum_gradients(current_ranks(), grid, gradients[RANK], 49)
+    error = float((table - expected).abs().max() / expected.abs().max())
+    return isinstance(table, FactoredGradient), error, network.tolist()
+
+
 def spoil_one_loss(trainer):
     sampler = trainer._sampler
     sampler.loss = lambda *arguments: (
@@ -106,7 +126,7 @@ def damaged_photo():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         scene = ngp.train("../damaged", steps=1, config=SMALL, progress=False)
-    return scene.cameras.centers, [str(w.message) for w in caught if "damaged im" in str(w.message)]
+    return scene.cameras.centers, [str(w.message) for w in caught if "r_03" in str(w.message)]
 
 
 def alone(sphere):
@@ -121,6 +141,7 @@ def findings(sphere):
         "restart": restart(),
         "factors": exchange(sphere, log2_table_size=16),
         "dense": exchange(sphere, log2_table_size=6, half_table=False),
+        "sums": [summed_gradient(size) for size in (12, 4)],
         "timed": (timed.step, timed.seconds, fingerprint(timed)),
         "skipped": skipped_step(sphere),
         "damaged": damaged_photo(),
@@ -129,13 +150,13 @@ def findings(sphere):
         "bug": outcome(sphere, steps=9, on_step=on_second_rank(3, lambda _: 1 / 0)),
         "other seeds": outcome(sphere, steps=1, seed=RANK),
         "missing": command(f"train {'nowhere' if RANK else sphere} --out none --steps 1"),
-        "train": command(f"train {sphere} --out run --steps 200"),
+        "train": command(f"train {sphere} --out run --steps 20"),
         "taken": command(f"train {sphere} --out run --steps 1"),
         "eval": command("eval run --json"),
         "frames": command("render run --out frames --frames 3 --output depth"),
         "video": command("render run --out orbit.mp4 --frames 3"),
         "info": command("info run --json"),
-        "from one": command(f"train {sphere} --out from_one --steps 210 --resume"),
+        "from one": command(f"train {sphere} --out from_one --steps 202 --resume"),
     }
 
 

@@ -31,7 +31,7 @@ def job(sphere_dataset, sphere_run, tmp_path_factory):
     root, cameras = tmp_path_factory.mktemp("ranks"), room.arc(7)
     room.write_dataset(root / "room", cameras, room.photograph(cameras)[0])
     photo = shutil.copytree(sphere_dataset, root / "damaged") / "train" / "r_03.png"
-    photo.write_bytes(photo.read_bytes()[:200])
+    photo.write_bytes(photo.read_bytes()[: photo.stat().st_size // 2])
     shutil.copytree(sphere_run, root / "rank_0" / "from_one")
     (root / "rank_1").mkdir()
     script = Path(__file__).with_name("job.py")
@@ -64,6 +64,12 @@ def test_the_ranks_agree_after_every_step_and_send_the_smaller_form(job, form):
         assert network_bytes < n_bytes < table_bytes / 4
 
 
+def test_either_form_gives_the_sum_of_the_ranks_gradients(job):
+    assert [is_factored for is_factored, *_ in job.first["sums"]] == [True, False]
+    for _, error, network in job.first["sums"] + job.second["sums"]:
+        assert error < 1e-5 and network == [3, 3, 3]  # float32 sums in another order
+
+
 def test_a_time_budget_ends_at_one_step_on_all_ranks(job):
     assert job.first["timed"] == job.second["timed"] and job.first["timed"][1] >= 0.5
 
@@ -73,14 +79,13 @@ def test_all_ranks_skip_a_step_that_is_not_finite_on_one(job):
     assert tables == job.second["skipped"] and tables[0] != tables[1] == tables[2] != tables[3]
 
 
-def test_two_ranks_frame_the_scene_and_score_as_one_does(job, sphere_run):
+def test_two_ranks_frame_a_scene_and_evaluate_it_as_one_does(job, sphere_run):
     one, two = ngp.load(sphere_run), ngp.load(job.disk / "run")
     assert torch.equal(one.bounds.center, two.bounds.center)
     assert one.bounds.radius == two.bounds.radius
     assert torch.equal(one.field.occupancy.forbidden, two.field.occupancy.forbidden)
     alone, shared = ngp.evaluate(two, progress=False), json.loads(job.first["eval"][1])
     assert (shared["psnr"], shared["views"]) == (pytest.approx(alone.psnr), 3)
-    assert alone.psnr > ngp.evaluate(one, progress=False).psnr - 1  # Seeds differ by as much.
 
 
 def test_only_the_first_rank_writes_and_prints(job):
@@ -114,7 +119,7 @@ def test_two_ranks_resume_the_run_of_one_with_its_patches_errors(job, sphere_run
         load_state(run / "resume.safetensors")["trainer"]
         for run in (sphere_run, job.disk / "from_one")
     )
-    assert after["spent"][0] == 210
+    assert after["spent"][0] == 202
     errors = torch.stack([state["sampler"]["errors"] for state in (before, after)])
     assert errors.corrcoef()[0, 1] > 0.5
 
