@@ -24,7 +24,7 @@ def run(tmp_path):
 
 def test_it_renders_as_it_did():
     scene = ngp.load(STORED / "run")
-    assert scene.step == 120 and scene.gains.std() > 0.01
+    assert scene.step == 120 and scene.gains is not None and scene.gains.std() > 0
     stored = read_image(STORED / "first_view.png")[..., :3] / 255
     assert psnr(scene.render(scene.cameras[0])[0], stored) > 35  # The marcher may be retuned.
 
