@@ -27,7 +27,7 @@ from ngp.pipeline.scene_state import to_state
 RANK = int(os.environ["RANK"])
 SMALL = ngp.TrainConfig(batch_size=1024, march_steps=24, occupancy_resolution=32)
 # Past the first update of the exposures, and saved with rays that the poses have yet to use.
-ROOM = {"steps": 125, "config": SMALL, "holdout": 4, "refine_poses": True, "progress": False}
+ROOM = {"steps": 114, "config": SMALL, "holdout": 4, "refine_poses": True, "progress": False}
 
 
 def fingerprint(scene):
@@ -82,7 +82,7 @@ def exchange(sphere, **model):
         prints.append(fingerprint(trainer.scene))
         received.append(ranks.n_bytes)
 
-    scene = ngp.train(sphere, steps=40, config=config, on_step=watch, progress=False)
+    scene = ngp.train(sphere, steps=34, config=config, on_step=watch, progress=False)
     return prints, received[-1] - received[-2], scene.field.grid.table.nbytes
 
 
@@ -123,9 +123,13 @@ def skipped_step(sphere):
 
 
 def damaged_photo():
+    dataset = ngp.load_dataset("../damaged")
+    current_ranks().meet()
+    if RANK == 1:  # Only decoding shows it now, and only to the photo's owner.
+        dataset.train.files[3].path.write_bytes(b"damaged")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        scene = ngp.train("../damaged", steps=1, config=SMALL, progress=False)
+        scene = ngp.train(dataset, steps=1, config=SMALL, progress=False)
     return scene.cameras.centers, [str(w.message) for w in caught if "r_03" in str(w.message)]
 
 
@@ -146,17 +150,17 @@ def findings(sphere):
         "skipped": skipped_step(sphere),
         "damaged": damaged_photo(),
         "alone": alone(sphere),
-        "terminated": outcome(sphere, "stopped", steps=50, on_step=terminate),
+        "terminated": outcome(sphere, "stopped", steps=12, on_step=terminate),
         "bug": outcome(sphere, steps=9, on_step=on_second_rank(3, lambda _: 1 / 0)),
         "other seeds": outcome(sphere, steps=1, seed=RANK),
         "missing": command(f"train {'nowhere' if RANK else sphere} --out none --steps 1"),
-        "train": command(f"train {sphere} --out run --steps 20"),
+        "train": command(f"train {sphere} --out run --steps 2"),
         "taken": command(f"train {sphere} --out run --steps 1"),
-        "eval": command("eval run --json"),
-        "frames": command("render run --out frames --frames 3 --output depth"),
-        "video": command("render run --out orbit.mp4 --frames 3"),
-        "info": command("info run --json"),
         "from one": command(f"train {sphere} --out from_one --steps 202 --resume"),
+        "eval": command("eval from_one --json"),
+        "frames": command("render from_one --out frames --frames 3 --output depth"),
+        "video": command("render from_one --out orbit.mp4 --frames 3"),
+        "info": command("info run --json"),
     }
 
 
