@@ -23,6 +23,7 @@ from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
 from ngp.pipeline.placement import place_photo
 from ngp.pipeline.pose_estimation import PoseReport, estimate_poses
+from ngp.pipeline.ranks import single_process
 from ngp.pipeline.ray_sampler import RaySampler
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import ModelConfig, TrainConfig
@@ -72,6 +73,7 @@ __all__ = [
     "place_photo",
     "run_demo",
     "save",
+    "single_process",
     "solver",
     "train",
     "viewer",
