@@ -9,7 +9,7 @@ The parts are ordinary PyTorch modules, in `ngp.nn`, `ngp.volume` and `ngp.field
 
 from importlib.metadata import PackageNotFoundError, version
 
-from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, viewer, volume
+from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, volume
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
 from ngp.geometry import Bounds, Box, Cameras
 from ngp.io.dataset import Dataset, load_dataset
@@ -29,6 +29,7 @@ from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import ModelConfig, TrainConfig
 from ngp.pipeline.trainer import Trainer
 from ngp.pipeline.training import train
+from ngp.viewer import view
 
 try:
     __version__ = version("fused-ngp")
@@ -76,7 +77,7 @@ __all__ = [
     "single_process",
     "solver",
     "train",
-    "viewer",
+    "view",
     "volume",
     "write_frames",
 ]

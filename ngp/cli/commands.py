@@ -138,6 +138,7 @@ def _eval(
     run: _Run,
     /,
     *,
+    mesh: Annotated[Path | None, arg(metavar="FILE")] = None,
     scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
     background: Literal["white", "black"] = "white",
     preview: bool = False,
@@ -149,6 +150,7 @@ def _eval(
 
     Args:
         run: A run folder or a checkpoint.
+        mesh: A GLB, OBJ or PLY file to score in place of the field.
         scene: Where the run's dataset is, if it has moved.
         background: What shows through transparent parts, of photo and render alike.
         preview: Score the fast preview quality.
@@ -157,9 +159,14 @@ def _eval(
         json: Print one JSON object.
     """
     trained = load_on_each_rank(run, device)
-    scores = evaluate(trained, scene, background=background, preview=preview, align=align)
+    scores = evaluate(
+        trained, scene, mesh=mesh, background=background, preview=preview, align=align
+    )
     dataset = str(absolute_path(scene)) if scene else trained.provenance["dataset"]
-    record_scores(run, trained, scores, dataset=dataset, background=background, preview=preview)
+    of_mesh = {} if mesh is None else {"mesh": str(absolute_path(mesh))}
+    record_scores(
+        run, trained, scores, dataset=dataset, background=background, preview=preview, **of_mesh
+    )
     print(dumps(asdict(scores)) if json else scores, flush=True)
 
 

@@ -1,6 +1,6 @@
 """Datasets, camera paths, images, video, meshes and pose graphs. Files are written atomically."""
 
-from ngp.io.camera_path import load_camera_path
+from ngp.io.camera_path import read_camera_path
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import plot_pose_graph
@@ -15,9 +15,9 @@ __all__ = [
     "Photos",
     "VideoWriter",
     "Views",
-    "load_camera_path",
     "load_dataset",
     "plot_pose_graph",
+    "read_camera_path",
     "read_g2o",
     "read_image",
     "read_mesh",

@@ -17,10 +17,10 @@ from ngp.io.poses import parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
 
-__all__ = ["load_camera_path", "write_camera_path"]
+__all__ = ["read_camera_path", "write_camera_path"]
 
 
-def load_camera_path(path: str | os.PathLike[str]) -> Cameras:
+def read_camera_path(path: str | os.PathLike[str]) -> Cameras:
     """One camera per entry of the file, in its order and in its frame.
 
     A transforms.json needs no images when it has `w` and `h`. No entry is ever skipped, since

@@ -21,7 +21,7 @@ _LEAST_CHANCE = 1e-4
 _SOFTNESS_OVER_DEPTH = 1 / 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Soft:
     """Soft rasterization, in which outlines and hidden faces get gradients.
 

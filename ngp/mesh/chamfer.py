@@ -40,7 +40,7 @@ def nearest_points(queries: Tensor, points: Tensor, norm: int = 2) -> Tensor:
 
 
 def sample_surface(
-    mesh: Mesh, n_points: int, generator: torch.Generator | None = None
+    mesh: Mesh, n_points: int, *, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
     """Points [n_points, 3] spread evenly by area, with gradients, and the faces of those."""
     check_integer("n_points", n_points, 0, 2**31 - 1)

@@ -26,6 +26,8 @@ class Fragments:
         barycentrics: [M, 3], the weights of the face's corners.
         depths: [M], along the viewing axis.
         distances: [M] in squared pixels, to the face's outline, and negative inside it.
+
+    Internal: the constructor.
     """
 
     shape: tuple[int, int, int]

@@ -40,7 +40,9 @@ class Refiner:
     def step(self, target: Target, progress: float) -> None:
         """`progress` runs from 0 to 1 over all steps."""
         layers, usable = target.on(self._image.device)
-        picture = render(self._mesh(), target.camera, background="black", antialias=True)[0]
+        picture = render(
+            self._mesh(self._image), target.camera, background="black", antialias=True
+        )[0]
         errors = (picture.detach() - layers).mul_(usable[..., None])
         # The slopes of the mean of two squared errors: over black, and over white. Where nothing
         # should be, the mesh counts as grey, so that it must move and cannot fade.
@@ -57,15 +59,14 @@ class Refiner:
 
     @torch.no_grad()
     def result(self) -> Mesh:
-        self._image = self._image.clamp(0, 1)
-        return self._mesh()
+        return self._mesh(self._image.clamp(0, 1))
 
-    def _mesh(self) -> Mesh:
+    def _mesh(self, image: Tensor) -> Mesh:
         around = torch.zeros_like(self._offsets).index_add(
             0, self._ends, take(self._offsets, self._other_ends)
         )
         offsets = (self._offsets + around / self._degrees[:, None]) / 2
         return self._start.replace(
             vertices=self._start.vertices + offsets,
-            materials=[Material(texture=Texture(self._image), specular=0.0)],
+            materials=[Material(texture=Texture(image), specular=0.0)],
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry.bounds import find_focus, find_strays
 from ngp.geometry.cameras import Cameras
-from ngp.io.camera_path import load_camera_path
+from ngp.io.camera_path import read_camera_path
 from ngp.pipeline.flights import interpolate, orbit
 from ngp.pipeline.provenance import held_out_cameras
 from ngp.pipeline.scene import Scene
@@ -47,7 +47,7 @@ def camera_path(
                 "This run has no held-out views. Choose another path, or train with --holdout 8."
             )
     elif Path(path).expanduser().exists():
-        cameras = load_camera_path(path)
+        cameras = read_camera_path(path)
     else:
         raise InputError(f"{path}: no such path. Give orbit, interpolate, test or a JSON file.")
     if n_frames is not None and n_frames > len(cameras):

@@ -5,15 +5,17 @@ import time
 import warnings
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Cameras
 from ngp.io.dataset import Dataset
+from ngp.io.mesh_file import read_mesh
 from ngp.io.photos import Photos
 from ngp.io.views import Views
+from ngp.mesh import Mesh, render
 from ngp.pipeline.exposure import match_exposure
 from ngp.pipeline.metrics import psnr, ssim
 from ngp.pipeline.pictures import Background, photo_picture
@@ -41,6 +43,9 @@ class Scores:
         aligned: Whether each view's camera was first placed by its photo.
         psnr_matched: With each half of a render at the exposure and white balance that fit the
             other half of its photo. It equals `psnr` for a scene that learned no exposures.
+        covered: The share of the pixels that count. It is 1, except for an unbounded scene's mesh.
+
+    Internal: the constructor.
     """
 
     psnr: float
@@ -49,15 +54,27 @@ class Scores:
     frame_s: float
     aligned: bool = False
     psnr_matched: float | None = None
+    covered: float = 1.0
 
     def __str__(self) -> str:
         aligned = ", cameras aligned to their photos" if self.aligned else ""
+        part = f", on the {self.covered:.0%} that the mesh covers" if self.covered < 1 else ""
         differs = self.psnr_matched not in (None, self.psnr)
         matched = f" ({self.psnr_matched:.2f} dB with exposures matched)" if differs else ""
         return (
             f"Held-out PSNR {self.psnr:.2f} dB{matched}, SSIM {self.ssim:.4f} "
-            f"({self.views} views, {self.frame_s:.3f} s a frame{aligned})"
+            f"({self.views} views, {self.frame_s:.3f} s a frame{aligned}{part})"
         )
+
+
+class _Row(NamedTuple):
+    """One view's part of `Scores`."""
+
+    psnr: float
+    ssim: float
+    frame_s: float
+    psnr_matched: float
+    covered: float
 
 
 @together()
@@ -65,6 +82,7 @@ def evaluate(
     scene: Scene,
     dataset: Dataset | str | os.PathLike[str] | None = None,
     *,
+    mesh: Mesh | str | os.PathLike[str] | None = None,
     background: Literal["white", "black"] = "white",
     preview: bool = False,
     align: bool = False,
@@ -78,6 +96,8 @@ def evaluate(
         scene: A trained scene.
         dataset: A `Dataset`, whose test views are scored as they are; or the path of the scene's
             dataset, which is scaled and split as in training. By default, where it was then.
+        mesh: A mesh or its file, to score in place of the field: unlit, with antialiased outlines.
+            In an unbounded scene, of which it is only a part, only the pixels that it covers count.
         background: What shows through transparent parts, of photo and render alike.
         preview: Score the fast preview quality.
         align: First place each camera by its photo. That is always done for a scene whose poses
@@ -86,6 +106,12 @@ def evaluate(
     """
     if background not in ("white", "black"):
         raise InputError(f"background must be 'white' or 'black', not {background!r}.")
+    if mesh is not None:
+        if preview:
+            raise InputError("Only a field has a preview quality. Give either mesh or preview.")
+        mesh = (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(
+            scene.field.grid.table.device
+        )
     if not isinstance(dataset, Dataset):
         dataset = reload_dataset(scene, dataset)
     views = dataset.test
@@ -96,18 +122,18 @@ def evaluate(
         )
 
     align = align or has_refined_poses(scene)
-    rows: list[tuple[float, float, float, float]] = []
+    rows: list[_Row] = []
 
     def status() -> str:
-        return f"PSNR {fmean(row[0] for row in rows):.2f} dB" if rows else ""
+        return f"PSNR {fmean(row.psnr for row in rows):.2f} dB" if rows else ""
 
-    def score(index: int) -> tuple[float, float, float, float] | None:
+    def score(index: int) -> _Row | None:
         if not (photos := _load_one(views, index)):
             return None
         camera = views.cameras[index]
         if align:
             camera = _aligned(scene, photos.image(0), camera, views.names[index])
-        return _score(scene, camera, photos, background, preview)
+        return _score(scene, mesh, camera, photos, background, preview)
 
     ranks = current_ranks()
     check_alike(ranks, {"number of held-out views": len(views)}, "Give each the same dataset.")
@@ -117,9 +143,10 @@ def evaluate(
             bar.update((i + 1) / len(views))
     rows = ranks.first(lambda: rows)
     if not rows:
-        raise InputError(f"{dataset.source}: no held-out image can be scored. Copy them again.")
-    psnrs, ssims, durations, matched = map(fmean, zip(*rows, strict=True))
-    return Scores(psnrs, ssims, len(rows), durations, align, matched)
+        fix = "Copy them again." if mesh is None else "Is the mesh one of this scene?"
+        raise InputError(f"{dataset.source}: no held-out image can be scored. {fix}")
+    mean = _Row(*map(fmean, zip(*rows, strict=True)))
+    return Scores(views=len(rows), aligned=align, **mean._asdict())
 
 
 def _load_one(views: Views, index: int) -> Photos | None:
@@ -131,21 +158,29 @@ def _load_one(views: Views, index: int) -> Photos | None:
 
 
 def _score(
-    scene: Scene, camera: Cameras, photo: Photos, background: Background, preview: bool
-) -> tuple[float, float, float, float]:
-    """One view's PSNR, SSIM, seconds to render, and PSNR at the photo's own exposure."""
+    scene: Scene,
+    mesh: Mesh | None,
+    camera: Cameras,
+    photo: Photos,
+    background: Background,
+    preview: bool,
+) -> _Row | None:
     began = time.perf_counter()
-    rendered = scene.render(camera, background=background, preview=preview).cpu()
+    if mesh is None:
+        (rendered,) = scene.render(camera, background=background, preview=preview).cpu()
+    else:
+        (rendered,) = render(mesh, camera, background=background, antialias=True).detach().cpu()
     duration = time.perf_counter() - began
-    image, target = rendered[0].clamp(0, 1), photo_picture(photo.image(0), background)
-    usable = None if photo.usable is None else photo.part(photo.usable, 0)
+    image, target = rendered[..., :3].clamp(0, 1), photo_picture(photo.image(0), background)
+    usable, covered = None if photo.usable is None else photo.part(photo.usable, 0), 1.0
+    if mesh is not None and scene.bounds.contracted:
+        shown = rendered[..., 3] > 0.99
+        usable, covered = shown if usable is None else shown & usable, float(shown.float().mean())
+        if not usable.any():
+            return None
     matched = image if scene.gains is None else match_exposure(image, target, usable)
-    return (
-        psnr(image, target, usable),
-        ssim(image, target, usable),
-        duration,
-        psnr(matched, target, usable),
-    )
+    figures = psnr(image, target, usable), ssim(image, target, usable)
+    return _Row(*figures, duration, psnr(matched, target, usable), covered)
 
 
 def _aligned(scene: Scene, photo: Tensor, camera: Cameras, name: str) -> Cameras:

@@ -33,13 +33,15 @@ class Export:
     Attributes:
         mesh: As from `Scene.extract_mesh`.
         path: The mesh file.
-        picture: A PNG file of a photo, the field's render and the mesh's, side by side.
+        picture_path: A PNG file of a photo, the field's render and the mesh's, side by side.
         n_unseen_texels: How many texels no picture shows. They have the field's colour there.
+
+    Internal: the constructor.
     """
 
     mesh: Mesh
     path: Path
-    picture: Path
+    picture_path: Path
     n_unseen_texels: int
 
     def __str__(self) -> str:
@@ -48,7 +50,7 @@ class Export:
         return (
             f"Wrote {self.path}: {len(self.mesh.faces):,} faces, from a texture of "
             f"{len(texture.image)} pixels a side with {self.n_unseen_texels:,} texels that no view "
-            f"shows\nWrote {self.picture}"
+            f"shows\nWrote {self.picture_path}"
         )
 
 
@@ -79,7 +81,7 @@ def export(
     mesh, n_unseen = extract(scene, options, photos, progress)
     write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
     write_image(picture, _comparison(scene, mesh, *_example(scene, photos)))
-    return Export(mesh=mesh, path=path, picture=picture, n_unseen_texels=n_unseen)
+    return Export(mesh=mesh, path=path, picture_path=picture, n_unseen_texels=n_unseen)
 
 
 def _example(scene: Scene, photos: TrainingPhotos) -> tuple[Cameras, Photos | None]:

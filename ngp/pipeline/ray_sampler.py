@@ -46,6 +46,8 @@ class RaySampler:
         bounds: Those given, or else those found from the photos. Rays are in their frame.
         n_pixels: About how many pixels are not transparent.
         psnr: A running estimate over all training pixels, from the batches scored by `loss`.
+
+    Internal: `running_errors`, `pose_refiner`.
     """
 
     def __init__(
@@ -128,6 +130,7 @@ class RaySampler:
         self,
         batch: RayBatch,
         rendered: Composited,
+        *,
         distortion_weight: float = 0.0,
         depth_weight: float = 0.0,
     ) -> Tensor:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -31,11 +31,14 @@ class Scene:
         provenance: Plain JSON values that say how the scene was made.
         gains: [N, 3], each training photo's exposure and white balance as factors on the field's
             colours, or None. A render takes after the photos near it.
+
+    Internal: `upright_cameras`.
     """
 
     field: RadianceField
     bounds: Bounds
     cameras: Cameras
+    _: KW_ONLY
     step: int = 0
     seconds: float = 0.0
     provenance: dict[str, Any] = field(default_factory=dict)

@@ -175,7 +175,10 @@ class Trainer:
         if self._exposure is not None:
             batch = self._exposure.correct(batch, rendered, self.n_steps, tally.maturity)
         loss = self._sampler.loss(
-            batch, rendered, plan.distortion_weight_at(self.n_steps), plan.depth_weight
+            batch,
+            rendered,
+            distortion_weight=plan.distortion_weight_at(self.n_steps),
+            depth_weight=plan.depth_weight,
         )
         if weight := plan.nearness_weight_at(tally.maturity):
             loss = loss.add(self._free_space.nearness(batch, rendered), alpha=weight)

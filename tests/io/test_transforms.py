@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ngp.errors import InputError, NgpWarning
-from ngp.io import load_camera_path, load_dataset
+from ngp.io import load_dataset, read_camera_path
 
 
 @pytest.fixture(autouse=True)
@@ -153,7 +153,7 @@ VALUES = st.recursive(
 )
 
 
-@pytest.mark.parametrize("load", [load_camera_path, lambda path: load_dataset(path).train.cameras])
+@pytest.mark.parametrize("load", [read_camera_path, lambda path: load_dataset(path).train.cameras])
 @given(
     top=st.dictionaries(KEYS, VALUES, max_size=2), frame=st.dictionaries(KEYS, VALUES, max_size=1)
 )

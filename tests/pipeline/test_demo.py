@@ -1,18 +1,27 @@
 import shutil
+from functools import partial
 
 import pytest
 
+from ngp import export
 from ngp.errors import InputError
+from ngp.io import read_mesh
+from ngp.pipeline import demo, survey
 from ngp.pipeline.checkpoint import load
 from ngp.pipeline.demo import run_demo
 
 
-def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path):
+def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        demo, "export", partial(export, resolution=16, texture_size=32, refine_steps=1)
+    )
+    monkeypatch.setattr(survey, "_MOST_VIEWS", 4)
     for _ in range(2):
         (tmp_path / "orbit.mp4").unlink(missing_ok=True)
         scores = run_demo(tmp_path, seconds=0.5, n_frames=2, progress=False)
         assert scores.views == len(load(tmp_path).provenance["test_cameras"]["sizes"])
         assert (tmp_path / "orbit.mp4").stat().st_size > 0
+        assert len(read_mesh(tmp_path / "mesh.glb").faces) > 0
 
 
 def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):

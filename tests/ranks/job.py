@@ -106,8 +106,8 @@ def summed_gradient(log2_table_size):
 
 def spoil_one_loss(trainer):
     sampler = trainer._sampler
-    sampler.loss = lambda *arguments: (
-        vars(sampler).pop("loss") and sampler.loss(*arguments) * math.nan
+    sampler.loss = lambda *arguments, **weights: (
+        vars(sampler).pop("loss") and sampler.loss(*arguments, **weights) * math.nan
     )
 
 

@@ -1,0 +1,230 @@
+import json
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from PIL import Image
+
+import ngp
+from ngp import Box, InputError, NgpWarning
+from ngp.cli import main
+from ngp.io import read_mesh
+from ngp.pipeline import extraction
+from ngp.pipeline.survey import Survey
+
+QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
+PIXEL = 4 / 48  # at the sphere, whose radius is 1
+
+
+@pytest.fixture(scope="module")
+def exported(sphere_run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("export") / "ball.glb"
+    return ngp.export(
+        ngp.load(sphere_run), out, 800, resolution=32, refine_steps=32, progress=False
+    )
+
+
+@pytest.fixture
+def scene(sphere_run):
+    return ngp.load(sphere_run)
+
+
+def tree_of(path):
+    data = path.read_bytes()
+    return json.loads(data[20 : 20 + int.from_bytes(data[12:16], "little")])
+
+
+def test_the_mesh_is_the_sphere_with_its_colours_and_faces_outwards(exported):
+    mesh = exported.mesh
+    assert 400 < len(mesh.faces) <= 800 and mesh.vertices.dtype == torch.float32
+    assert (mesh.vertices.norm(dim=1) - 1).abs().mean() < PIXEL
+    assert (mesh.vertices[mesh.faces].det() > 0).float().mean() > 0.97
+    assert not (mesh.vertices.requires_grad or mesh.materials[0].texture.image.requires_grad)
+
+
+def test_it_lands_on_the_fields_pixels_and_its_file_scores_as_it_does(exported, scene):
+    drawn = ngp.mesh.render(exported.mesh, scene.cameras, background="transparent")
+    traced = scene.render(scene.cameras, background="transparent")
+    assert ((drawn[..., 3] > 0.5) != (traced[..., 3] > 0.5)).float().mean() < 0.015
+    scores = ngp.evaluate(scene, mesh=exported.mesh, progress=False)
+    assert scores.psnr > 24 and scores.covered == 1
+    assert ngp.evaluate(scene, mesh=exported.path, progress=False).psnr == pytest.approx(
+        scores.psnr, abs=0.05
+    )
+    assert Image.open(exported.picture_path).size == (3 * 40, 32)
+    assert f"{exported.n_unseen_texels:,} texels" in str(exported)
+
+
+def test_the_glb_is_unlit_upright_and_has_the_cameras(exported, scene):
+    tree, stored = tree_of(exported.path), trimesh.load_scene(exported.path)
+    assert (
+        "KHR_materials_unlit" in tree["materials"][0]["extensions"]
+        and "bufferView" in tree["images"][0]
+    )
+    (part,) = stored.geometry.values()
+    assert np.allclose(part.bounds[1], exported.mesh.vertices.amax(0))  # in the dataset's frame
+    assert np.allclose(stored.graph["part_0"][0][:3, :3] @ [0, 0, 1], [0, 1, 0], atol=0.01)
+
+    nodes = [node for node in tree["nodes"] if "camera" in node]
+    assert len(nodes) == len(scene.cameras)
+    for node, pose in zip(nodes, scene.cameras.world_from_camera.numpy(), strict=True):
+        turn = trimesh.transformations.quaternion_matrix(np.roll(node["rotation"], 1))[:3, :3]
+        assert np.allclose(turn * [1, -1, -1], pose[:3, :3]) and np.allclose(
+            node["translation"], pose[:3, 3]
+        )
+    assert tree["cameras"][0]["perspective"]["yfov"] == pytest.approx(
+        2 * math.atan(0.8 * math.tan(math.pi / 8))
+    )
+
+
+def test_a_turned_tiny_and_far_off_scene_keeps_its_frame_in_every_format(sphere_copy, tmp_path):
+    turn, origin = trimesh.transformations.euler_matrix(0.4, 1.9, -0.7), np.array([5e6, 4e5, 30.0])
+    for file in sphere_copy.glob("transforms_*.json"):
+        listing = json.loads(file.read_text())
+        for frame in listing["frames"]:
+            pose = turn @ frame["transform_matrix"]
+            pose[:3, 3] = 0.01 * pose[:3, 3] + origin
+            frame["transform_matrix"] = pose.tolist()
+        file.write_text(json.dumps(listing))
+    scene = ngp.train(sphere_copy, steps=150, progress=False)
+    for suffix in ("glb", "obj", "ply"):
+        ngp.export(scene, tmp_path / f"far.{suffix}", **QUICK | {"refine_steps": 0})
+        vertices = read_mesh(tmp_path / f"far.{suffix}").vertices
+        assert ((vertices - torch.tensor(origin)).norm(dim=1) / 0.01 - 1).abs().mean() < 1.5 * PIXEL
+        assert ngp.evaluate(scene, mesh=tmp_path / f"far.{suffix}", progress=False).psnr > 20
+    assert (
+        np.abs(trimesh.load_scene(tmp_path / "far.glb").bounds).max() < 0.02
+    )  # where viewers look
+
+
+def test_a_crop_box_cuts_the_mesh_and_keeps_its_colours(scene):
+    box = Box.between([-1e3, -1e3, 0.3], [1e3, 1e3, 1e3])
+    mesh = scene.extract_mesh(crop=box, **QUICK)
+    assert 0.2 < mesh.vertices[:, 2].min() < 0.4 and mesh.vertices[:, 2].max() > 0.85
+    above = ngp.Cameras.look_at([0, 0, 4], [0, 0, 0], [0, 1, 0], width=9, height=9, fov_y_degrees=5)
+    color = ngp.mesh.render(mesh, above)[0, ..., :3].mean((0, 1))
+    assert torch.allclose(color, torch.tensor([0.5, 0.5, 1]), atol=0.08)
+
+
+def test_an_unbounded_scene_gives_its_subject_through_any_lens_and_exposure(tmp_path):
+    ball, wall = ngp.mesh.icosphere(3), ngp.mesh.icosphere(3)
+    room = ngp.mesh.Mesh(
+        torch.cat([ball.vertices, 8 * wall.vertices]),
+        torch.cat([ball.faces, wall.faces + len(ball.vertices)]),
+        torch.cat([0.45 + 0.3 * (4 * ball.vertices).sin(), 0.4 + 0.2 * (5 * wall.vertices).cos()]),
+    )
+    eyes = 4 * ngp.mesh.icosphere(1).vertices
+    cameras = ngp.Cameras.look_at(
+        eyes, [0, 0, 0], [0.1, 0, 1], width=40, height=40, fov_y_degrees=50
+    )
+    cameras = replace(cameras, distortion=[-0.3, 0, 0, 0, 0.02, 0])
+    pictures = ngp.mesh.render(room, cameras)
+    photos = ngp.io.Photos.from_images(cameras, (255 * pictures).round().byte())
+    trainer = ngp.Trainer(photos, steps=10)
+    scene = trainer.scene
+    survey = Survey(scene, extraction._region(scene, extraction.Options(resolution=40)))
+    assert scene.bounds.contracted and survey.region.box.contains(ball.vertices).all()
+    assert not survey.region.box.contains(8 * wall.vertices).any()
+
+    # The true depths stand in for a trained field's, and the photo is a fifth too bright.
+    scene.gains = torch.full((len(cameras), 3), 1.2)
+    on_lattice = room.replace(vertices=survey.region.to_lattice(room.vertices).float())
+    fragments = ngp.mesh.rasterize(on_lattice, survey.cameras[0])
+    bright = (255 * pictures[:1] * torch.tensor([1.2, 1.2, 1.2, 1])).round().byte()
+    photo = ngp.io.Photos.from_images(cameras[0], bright)
+    target = survey.target(0, 1e-3, photo, fragments.nearest(fragments.depths)[0])
+    subject = on_lattice.replace(faces=ball.faces)
+    expected = ngp.mesh.render(subject, target.camera, background="black")[0]
+    errors = (target.layers / 255 - expected)[target.usable].abs()
+    assert target.usable.float().mean() > 0.8 and errors.mean() < 0.015
+
+
+def test_of_an_unbounded_scene_only_what_the_mesh_covers_is_scored(exported, scene):
+    scene.bounds = ngp.Bounds(scene.bounds.center, scene.bounds.radius, contracted=True)
+    scores = ngp.evaluate(scene, mesh=exported.mesh, progress=False)
+    assert 0.25 < scores.covered < 0.42 and "that the mesh covers" in str(scores)
+    elsewhere = exported.mesh.replace(vertices=exported.mesh.vertices + torch.tensor([0, 0, 50]))
+    with pytest.raises(InputError, match="Is the mesh one of this scene"):
+        ngp.evaluate(scene, mesh=elsewhere, progress=False)
+
+
+def test_without_photos_the_fields_renders_serve(scene, sphere_dataset, tmp_path):
+    scene.provenance["dataset"] = str(tmp_path / "gone")
+    with (
+        pytest.warns(NgpWarning, match="field's renders.*moved or deleted"),
+        torch.inference_mode(),
+    ):
+        written = ngp.export(scene, tmp_path / "ball.obj", **QUICK)
+    assert Image.open(written.picture_path).size == (2 * 40, 32)
+    assert ngp.evaluate(scene, sphere_dataset, mesh=written.path, progress=False).psnr > 21
+
+
+def test_a_damaged_photo_is_done_without_and_another_dataset_is_refused(scene, sphere_copy):
+    photo = sphere_copy / "train" / "r_03.png"
+    photo.write_bytes(photo.read_bytes()[:200])
+    with pytest.warns(NgpWarning, match="stands in for a photo.*r_03"):
+        assert len(scene.extract_mesh(dataset=sphere_copy, **QUICK).faces)
+    shutil.copy(sphere_copy / "transforms_test.json", sphere_copy / "transforms_train.json")
+    (sphere_copy / "transforms_test.json").unlink()
+    with pytest.raises(InputError, match="does not have the training cameras"):
+        scene.extract_mesh(dataset=sphere_copy, **QUICK)
+
+
+def test_the_fields_colour_is_found_where_no_ray_could_take_a_sample(scene):
+    survey = Survey(scene, extraction._region(scene, extraction.Options()))
+    scene.field.near = 10.0
+    normals = ngp.mesh.icosphere(1).vertices
+    normals = normals[normals[:, 2] > 0]
+    with torch.no_grad():
+        colors = extraction._field_colors(
+            survey, survey.region.to_lattice(normals).float(), normals
+        )
+    assert (colors - (normals + 1) / 2).abs().mean() < 0.08
+
+
+def test_no_surface_gives_the_density_range_and_no_file(scene, tmp_path):
+    with torch.no_grad():
+        scene.field.sample_mlp.weights.zero_()
+    scene.field.occupancy.set_occupied(torch.zeros_like(scene.field.occupancy.occupied))
+    density = f"{1 / scene.bounds.radius:.3g}"
+    with pytest.raises(InputError, match=f"no surface.*from {density} to {density}"):
+        ngp.export(scene, tmp_path / "none.glb", **QUICK)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_commands_export_and_score(sphere_run, tmp_path, capsys):
+    run, out = shutil.copytree(sphere_run, tmp_path / "run"), tmp_path / "new" / "ball.ply"
+    flags = "--faces 200 --resolution 24 --refine-steps 2 --texture-size 64 --crop -2 -2 -2 2 2 2"
+    assert main(["export", str(run), "--out", str(out), *flags.split()]) == 0
+    assert "ball_compare.png" in capsys.readouterr().out
+    assert len(read_mesh(out).faces) <= 200 and read_mesh(out).colors.std() > 0.1
+    assert main(["eval", str(run), "--mesh", str(out), "--json"]) == 0
+    assert 18 < json.loads(capsys.readouterr().out)["psnr"] < 30
+    (scored,) = json.loads((run / "results.json").read_text())["scores"]
+    assert scored["conditions"]["mesh"] == str(out)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("export RUN --out ball.stl", "end in .obj, .ply, .glb"),
+        ("export RUN --out ball.glb --faces 3", "faces must be an integer from 20"),
+        ("export RUN --out ball.glb --resolution 4096", "resolution must be"),
+        ("export RUN --out ball.glb --crop 1 1 1 0 2 2", "positive size"),
+        ("export RUN --out ball.glb --crop 5 5 5 6 6 6", "misses the scene"),
+        ("export RUN --out ball.glb --scene nowhere", "nowhere"),
+        ("eval RUN --mesh missing.glb", "missing.glb"),
+        ("eval RUN --mesh missing.glb --preview", "either mesh or preview"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(
+    sphere_run, tmp_path, monkeypatch, capsys, flags, cause
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(flags.replace("RUN", str(sphere_run)).split()) == 2
+    errors = capsys.readouterr().err
+    assert cause in errors and "Rendering" not in errors and not list(tmp_path.iterdir())
