@@ -9,7 +9,7 @@ from ngp.mesh.rasterizer import RasterSettings, rasterize
 from ngp.mesh.topology import Topology
 
 # As parts of the diagonal: a piece below this size floats, unless it is this near to a larger one.
-_SMALL, _NEAR = 0.05, 0.015
+_SMALL, _NEAR = 0.05, 0.04
 _SPECK = 4.0
 # Faces between pixel centres show in no picture, and nor do those in the depth of a crease.
 _MARGIN_RINGS = 2

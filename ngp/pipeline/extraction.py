@@ -111,7 +111,9 @@ def _region(scene: Scene, options: Options) -> Region:
     most = _UNBOUNDED_CELLS if scene.bounds.contracted else _OBJECT_CELLS
     # Detail that a small budget cannot keep would only leave it tunnels to spend faces on.
     cells = min(cells, most, 3 * math.sqrt(options.faces or math.inf))
-    return Region(box, options.resolution or max(_FEWEST_CELLS, round(cells)))
+    resolution = options.resolution or max(_FEWEST_CELLS, round(cells))
+    margin = 2 * float(box.size.max()) / resolution
+    return Region(subject_box(scene, options.crop, margin), resolution)
 
 
 def _surface(survey: Survey, fusion: DepthFusion, n_faces: int | None) -> Mesh:

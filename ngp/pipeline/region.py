@@ -11,8 +11,6 @@ from ngp.geometry import Box, Cameras
 from ngp.geometry.cameras import facing
 from ngp.pipeline.scene import Scene
 
-_OBJECT_MARGIN = 1.02  # so that the surface closes around what touches the occupied box
-
 
 @dataclass(frozen=True)
 class Region:
@@ -51,16 +49,17 @@ class Region:
         return (torch.tensor(self.shape, dtype=torch.float64) - 1) / 2
 
 
-def subject_box(scene: Scene, crop: Box | None) -> Box:
+def subject_box(scene: Scene, crop: Box | None, margin: float = 0.0) -> Box:
     """All of an object, or of a scene without end an upright cube around what the cameras look at.
 
-    A `crop` box takes its place. Where that reaches beyond an object, it is drawn in.
+    A `crop` box takes its place. Where that reaches beyond an object, it is drawn in. An object
+    gets `margin` all round, for its surface to close in.
     """
     bounds = scene.bounds
     if bounds.contracted:
         return crop or Box(bounds.center, [2 * bounds.radius] * 3, _upright_axes(scene))
     low, high = bounds.denormalize(scene.field.occupancy.box.cpu())
-    whole = Box((low + high) / 2, _OBJECT_MARGIN * (high - low))
+    whole = Box((low + high) / 2, high - low + 2 * margin)
     if crop is None:
         return whole
     corners = crop.local(whole.corners)

@@ -77,10 +77,10 @@ def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch
                 if name.startswith("cameras.")
             }
         ),
-        int(header["step"]),
-        float(header["seconds"]),
-        dict(header["provenance"]),
-        tensors.get("gains"),
+        step=int(header["step"]),
+        seconds=float(header["seconds"]),
+        provenance=dict(header["provenance"]),
+        gains=tensors.get("gains"),
     )
 
 

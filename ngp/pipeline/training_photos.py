@@ -1,13 +1,18 @@
 """A scene's training photos, found again on disk."""
 
+import math
 import os
 import warnings
 
 from ngp.errors import InputError, NgpWarning
+from ngp.geometry import Cameras
 from ngp.io.dataset import Dataset
 from ngp.io.photos import Photos
+from ngp.io.views import Views
 from ngp.pipeline.provenance import given_centers, load_as_trained
 from ngp.pipeline.scene import Scene
+
+_LARGEST_TWIST = 0.5  # 20 degrees, which is more than refinement turns a camera
 
 
 class TrainingPhotos:
@@ -26,7 +31,11 @@ class TrainingPhotos:
             return
         try:
             found = dataset if isinstance(dataset, Dataset) else load_as_trained(scene, dataset)
-            self._rows, self.dataset = _rows(scene, found), found
+            self._views = Views.concatenate([found.train, found.test])
+            self._rows = _rows(scene, self._views.cameras)
+            if 2 * len(self._rows) < len(scene.cameras):
+                raise InputError(f"{found.source} does not have the training cameras of this run.")
+            self.dataset = found
         except InputError as error:
             if dataset is not None:
                 raise
@@ -36,23 +45,23 @@ class TrainingPhotos:
         return "the field's renders" if self.dataset is None else "photos"
 
     def load(self, index: int) -> Photos | None:
-        if self.dataset is None:
+        if self.dataset is None or index not in self._rows:
             return None
         try:
-            return self.dataset.train.select([self._rows[index]]).load()
+            return self._views.select([self._rows[index]]).load()
         except InputError as error:
             _warn(f"The field's render stands in for a photo. {error}")
             return None
 
 
-def _rows(scene: Scene, dataset: Dataset) -> list[int]:
-    """Each camera's row among the training views. Training has left out those that were damaged."""
-    listed, rows = iter(enumerate(dataset.train.cameras.centers)), []
-    for center in given_centers(scene):
-        same = (row for row, x in listed if (x - center).norm() <= 1e-4 * scene.bounds.radius)
-        if (row := next(same, None)) is None:
-            raise InputError(f"{dataset.source} does not have the training cameras of this run.")
-        rows.append(row)
+def _rows(scene: Scene, listed: Cameras) -> dict[int, int]:
+    """The row in `listed` of each of the scene's cameras that is there. Poses identify them."""
+    rows, turns = {}, listed.world_from_camera[:, :3, :3]
+    for index, center in enumerate(given_centers(scene)):
+        twists = (turns - scene.cameras.world_from_camera[index, :3, :3]).norm(dim=(1, 2))
+        twists[(listed.centers - center).norm(dim=1) > 1e-4 * scene.bounds.radius] = math.inf
+        if twists.min() < _LARGEST_TWIST:
+            rows[index] = int(twists.argmin())
     return rows
 
 

@@ -41,7 +41,9 @@ def train(dataset: ngp.Dataset, n_steps: int) -> tuple[ngp.Scene, float]:
         if step in (32, 64, 128) or step % 256 == 255:
             field.occupancy.update(field.density, threshold=2 * ramp, margin=int(left > 0.8))
     seconds = time.perf_counter() - began
-    return ngp.Scene(field, sampler.bounds, photos.cameras, n_steps, seconds), n_samples / seconds
+    return ngp.Scene(
+        field, sampler.bounds, photos.cameras, step=n_steps, seconds=seconds
+    ), n_samples / seconds
 
 
 if __name__ == "__main__":

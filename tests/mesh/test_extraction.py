@@ -101,14 +101,15 @@ def test_a_lattice_of_2048_is_only_looked_at_near_its_blocks():
 
 def test_fused_depth_maps_give_back_their_surface_despite_a_view_that_sees_through_it():
     center, shape = [16.0, 16, 16], [33] * 3
-    cameras = around(center, 50, side=64)
+    cameras = around(center, 50, side=128)
     fragments = rasterize(ball(center, 10), cameras)
     depths = fragments.nearest(fragments.depths, torch.inf)
-    depths[0, 28:36, 28:36] += 8
+    depths[0, 56:72, 56:72] += 8
     fusion = DepthFusion(cameras, depths, shape)
     mesh = without_floaters(
         joined_slabs(isosurface(fusion, fusion.surface_blocks(), shape), 10_000)
     )
+    mesh = without_hidden_faces(mesh, cameras, torch.device("cpu"))
     assert ((mesh.vertices - 16).norm(dim=1) - 10).abs().mean() < 0.25
     assert is_closed(mesh)
 
