@@ -5,6 +5,7 @@ import time
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
+from torch.distributed.constants import default_pg_timeout
 from torch.distributed.rendezvous import rendezvous
 
 __all__ = ["start_default_group"]
@@ -31,7 +32,7 @@ def _new_name(store: Store, rank: int, size: int) -> str:
         name = store.get(f"answer/{token}").decode()
         store.set(f"{name}/{rank}", "confirmed")
         return name
-    deadline = time.monotonic() + store.timeout.total_seconds()
+    deadline = time.monotonic() + default_pg_timeout.total_seconds()
     for other in range(1, size):
         while not store.check([f"{token}/{other}"]):
             if time.monotonic() > deadline:

@@ -24,7 +24,6 @@ COLUMNS = {
     "samples": "Samples a step",
     "received": "MB a step into each",
     "table": "Table, MB",
-    "seconds": "Seconds",
 }
 
 
@@ -45,7 +44,6 @@ def measure(spec: str, n_steps: int, seed: int) -> dict[str, object]:
         "samples": round(trainers.pop().n_samples / n_steps),
         "received": round((ranks.n_bytes - before) / n_steps / 1e6, 2),
         "table": round(scene.field.grid.table.nbytes / 1e6, 1),
-        "seconds": round(scene.seconds, 1),
         "psnr": round(ngp.evaluate(scene, dataset, progress=False).psnr, 2),
     }
 
