@@ -1,7 +1,7 @@
 """What each of two ranks does under torchrun. It leaves its findings for test_two_ranks.py.
 
 Each rank works in a folder of its own, as machines without a shared disk would. In the first
-attempt one is killed, and torchrun starts both again.
+attempt they make their own process group, and one is killed. Torchrun then starts both again.
 """
 
 import contextlib
@@ -62,7 +62,13 @@ def be_killed():
         if RANK == 1 and trainer.n_steps == 110:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    ngp.train("../room", "killed", resume=True, on_step=watch, **ROOM)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The survivor must end without torchrun's help.
+    torch.distributed.init_process_group("gloo")
+    try:
+        ngp.train("../room", "killed", resume=True, on_step=watch, **ROOM)
+    except ngp.NgpError as error:
+        Path("../survivor.txt").write_text(str(error))
+    os._exit(1)
 
 
 def restart():
@@ -140,7 +146,7 @@ def alone(sphere):
 
 def findings(sphere):
     terminate = on_second_rank(5, lambda _: [signal.raise_signal(signal.SIGTERM) for _ in "12"])
-    timed = ngp.train(sphere, seconds=0.5, config=SMALL, progress=False)
+    timed = ngp.train(sphere, seconds=0.3, config=SMALL, progress=False)
     return {
         "restart": restart(),
         "factors": exchange(sphere, log2_table_size=16),
