@@ -29,6 +29,7 @@ from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import ModelConfig, TrainConfig
 from ngp.pipeline.trainer import Trainer
 from ngp.pipeline.training import train
+from ngp.viewer import view
 
 try:
     __version__ = version("fused-ngp")
@@ -76,6 +77,7 @@ __all__ = [
     "single_process",
     "solver",
     "train",
+    "view",
     "volume",
     "write_frames",
 ]

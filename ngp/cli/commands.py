@@ -30,6 +30,7 @@ from ngp.pipeline.results import record_scores
 from ngp.pipeline.run_folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 from ngp.solver import Status, solve_pose_graph
+from ngp.viewer.viewing import LOOPBACK, view
 
 __all__ = ["COMMANDS"]
 
@@ -137,6 +138,7 @@ def _eval(
     run: _Run,
     /,
     *,
+    mesh: Annotated[Path | None, arg(metavar="FILE")] = None,
     scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
     background: Literal["white", "black"] = "white",
     preview: bool = False,
@@ -148,6 +150,7 @@ def _eval(
 
     Args:
         run: A run folder or a checkpoint.
+        mesh: A GLB, OBJ or PLY file to score in place of the field.
         scene: Where the run's dataset is, if it has moved.
         background: What shows through transparent parts, of photo and render alike.
         preview: Score the fast preview quality.
@@ -156,9 +159,14 @@ def _eval(
         json: Print one JSON object.
     """
     trained = load_on_each_rank(run, device)
-    scores = evaluate(trained, scene, background=background, preview=preview, align=align)
+    scores = evaluate(
+        trained, scene, mesh=mesh, background=background, preview=preview, align=align
+    )
     dataset = str(absolute_path(scene)) if scene else trained.provenance["dataset"]
-    record_scores(run, trained, scores, dataset=dataset, background=background, preview=preview)
+    of_mesh = {} if mesh is None else {"mesh": str(absolute_path(mesh))}
+    record_scores(
+        run, trained, scores, dataset=dataset, background=background, preview=preview, **of_mesh
+    )
     print(dumps(asdict(scores)) if json else scores, flush=True)
 
 
@@ -266,6 +274,8 @@ def _solve(
         check_writable(out)
     if plot is not None:
         check_plot(plot)
+        if plot.resolve() in (graph.resolve(), out and out.resolve()):
+            raise InputError(f"The plot would replace the graph in {plot}. Give it another name.")
     try:
         solved = solve_pose_graph(given, cost)
     except InputError as error:
@@ -279,6 +289,60 @@ def _solve(
     print(dumps(solved.facts()) if json else solved, flush=True)
 
 
+def _view(
+    source: Annotated[Path, arg(metavar="RUN|SCENE")],
+    /,
+    *,
+    port: int | None = None,
+    host: Annotated[str, arg(metavar="ADDRESS")] = LOOPBACK,
+    out: Annotated[Path | None, arg(metavar="RUN")] = None,
+    device: _Device = "cpu",
+    seconds: float | None = None,
+    steps: int | None = None,
+    downscale: int | None = None,
+    holdout: int | None = None,
+    config: Annotated[str | None, arg(metavar="FILE|PRESET")] = None,
+    seed: int | None = None,
+    refine_poses: bool = False,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Look at a run in the browser, or watch a dataset train.
+
+    Args:
+        source: A run folder or a checkpoint; or what `ngp train` takes.
+        port: By default the first free one from 8080. With 0, the system picks one.
+        host: The address to listen on. The page has no password.
+        out: The folder for camera paths and meshes, and for the run that a dataset trains.
+        device: Where to render and train.
+        seconds: As in `ngp train`.
+        steps: As in `ngp train`.
+        downscale: As in `ngp train`.
+        holdout: As in `ngp train`.
+        config: As in `ngp train`.
+        seed: As in `ngp train`.
+        refine_poses: As in `ngp train`.
+        resume: As in `ngp train`.
+        overwrite: As in `ngp train`.
+    """
+    view(
+        source,
+        out,
+        port=port,
+        host=host,
+        device=device,
+        seconds=seconds,
+        steps=steps,
+        downscale=downscale,
+        holdout=holdout,
+        config=config,
+        seed=seed,
+        refine_poses=refine_poses,
+        resume=resume,
+        overwrite=overwrite,
+    )
+
+
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": _demo,
     "train": _train,
@@ -288,4 +352,5 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "info": _info,
     "poses": _poses,
     "solve": _solve,
+    "view": _view,
 }

@@ -126,7 +126,7 @@ def test_demo_prints_the_video_and_the_score(ngp, monkeypatch):
         commands, "run_demo", lambda out, seconds, device: Scores(seconds, 0.9, 4, 0.1)
     )
     out = ngp("demo --out here --seconds 31.5").out
-    assert "here/orbit.mp4" in out and "PSNR 31.50 dB" in out
+    assert "here/orbit.mp4" in out and "here/mesh.glb" in out and "PSNR 31.50 dB" in out
 
 
 def assert_refused(result, *causes):
@@ -261,6 +261,14 @@ def test_solve_refuses_bad_input_and_keeps_the_old_output(ngp, tmp_path, more, f
     result = ngp(f"solve in.g2o --out in.g2o {flags}")
     assert result.code == 2 and message in result.err and not result.out
     assert (tmp_path / "in.g2o").read_text() == TRIANGLE + more
+
+
+def test_a_plot_never_replaces_a_graph(ngp, tmp_path):
+    (tmp_path / "in.png").write_text(TRIANGLE)
+    for flags in ("--plot in.png", "--out both.png --plot ./both.png"):
+        result = ngp(f"solve in.png {flags}")
+        assert result.code == 2 and "would replace the graph" in result.err
+    assert (tmp_path / "in.png").read_text() == TRIANGLE and not (tmp_path / "both.png").exists()
 
 
 def test_info_skips_an_image_whose_damage_shows_only_in_decoding(ngp, sphere_copy):
