@@ -17,6 +17,8 @@ from ngp.mesh.target import Target
 from ngp.pipeline.region import Region
 from ngp.pipeline.scene import Scene
 
+PIXELS_PER_CELL = 1.3  # A finer lattice finds no more in the photos.
+
 _MOST_VIEWS = 100
 _COARSEST_DEPTH = 1.5  # cells a pixel
 
@@ -27,6 +29,8 @@ class Survey:
     Attributes:
         indices: Their rows in `scene.cameras`.
         cameras: Those of their depth maps, in the lattice's frame.
+        pixel: How long a photo's pixel typically is in the region, in the dataset's units.
+        grain: The smallest length that both the lattice and the photos resolve, in the same.
     """
 
     def __init__(self, scene: Scene, region: Region) -> None:
@@ -36,6 +40,8 @@ class Survey:
             raise InputError(f"No camera looks at {region.box}. Choose another crop box.")
         views = Cameras.concatenate(map(self._depth_view, self.indices))
         self.cameras = region.cameras_on_lattice(views)
+        self.pixel = float(pixel_size(scene.cameras[self.indices], region.box).median())
+        self.grain = max(region.cell, PIXELS_PER_CELL * self.pixel)
 
     def depth(self, index: int) -> Tensor:
         """[H, W] in cells, and infinite where nothing is hit."""

@@ -1,19 +1,17 @@
 """Measure the export: its time and memory, held-out PSNR, and the distance to a true surface.
 
-    python scripts/benchmarks/export.py RUN [--truth MESH] [--resolution N] [--density T [T ...]]
+    python scripts/benchmarks/export.py RUN [--truth MESH] [--resolution N] [--apart T [T ...]]
     python scripts/benchmarks/export.py assets/demo --truth assets/demo/mesh.ply --train 60 --moved
 
---density also meshes the field's density in place of the fused depth, wherever a cell is T optical
-depths thick. All other steps stay the same. --moved turns the scene, makes it 1,000 times as large,
-and moves it 5,000,000 units away.
+--apart also meshes the density alone, where a cell has the optical depth T, or for 0 the fused depth
+alone. --moved turns the scene, makes it 1,000 times as large, and moves it 5,000,000 units away.
 """
 
 import argparse
-import math
 import resource
 import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -26,7 +24,7 @@ from ngp.geometry.lie import SO3
 from ngp.mesh import Mesh, render, sample_surface
 from ngp.mesh.chamfer import nearest_points
 from ngp.mesh.fusion import DepthFusion
-from ngp.pipeline import extraction
+from ngp.pipeline import extraction, surface
 from ngp.pipeline.metrics import psnr
 from ngp.pipeline.pictures import photo_picture
 from ngp.pipeline.provenance import reload_dataset
@@ -58,14 +56,10 @@ def aliased_psnr(mesh: Mesh, views: ngp.io.Views) -> float:
     return fmean(psnr(x, photo_picture(views.image(i), "white")) for i, x in enumerate(pictures))
 
 
-def density_surface(survey: Survey, thickness: float):
-    level = math.log(thickness * survey.scene.bounds.radius / survey.region.cell)
-
-    def values_at(_: DepthFusion, points: torch.Tensor) -> torch.Tensor:
-        parts = extraction._in_unit_cube(survey, points).split(1 << 14)
-        return level - torch.cat([survey.scene.field.density(x) for x in parts]).log().clamp_min(-9)
-
-    return patch.object(DepthFusion, "__call__", values_at)
+def alone(
+    thickness: float, survey: Survey, fusion: DepthFusion, points: torch.Tensor
+) -> torch.Tensor:
+    return surface.thinness(survey, points, thickness) if thickness else fusion(points)
 
 
 def main() -> None:
@@ -76,7 +70,7 @@ def main() -> None:
     parser.add_argument("--train", type=float, metavar="SECONDS")
     parser.add_argument("--moved", action="store_true")
     parser.add_argument("--truth", type=Path)
-    parser.add_argument("--density", type=float, nargs="+", default=[])
+    parser.add_argument("--apart", type=float, nargs="+", default=[])
     parser.add_argument("--resolution", type=int)
     parser.add_argument("--refine-steps", type=int)
     parser.add_argument("--out", type=Path, help="keep the mesh in this file")
@@ -120,13 +114,14 @@ def main() -> None:
 
     with TemporaryDirectory() as folder:
         survey = Survey(scene, extraction._region(scene, extraction.Options(**options)))
-        if args.density:  # The depth maps serve all, so only the first time counts them.
+        if args.apart:  # The depth maps serve all, so only the first time counts them.
             depth = cache(survey.depth)
             Survey.depth = lambda _, index: depth(index)
-        report("Fused depth", args.out or Path(folder) / "mesh.glb")
-        for thickness in args.density:
-            with density_surface(survey, thickness):
-                report(f"Density at {thickness}", Path(folder) / "mesh.glb")
+        report("Both", args.out or Path(folder) / "mesh.glb")
+        for thickness in args.apart:
+            with patch.object(surface, "emptiness", partial(alone, thickness)):
+                name = f"Density alone at {thickness}" if thickness else "Depth alone"
+                report(name, Path(folder) / "mesh.glb")
 
 
 if __name__ == "__main__":

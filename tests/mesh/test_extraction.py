@@ -109,9 +109,10 @@ def test_fused_depth_maps_give_back_their_surface_despite_a_view_that_sees_throu
     mesh = without_floaters(
         joined_slabs(isosurface(fusion, fusion.surface_blocks(), shape), 10_000)
     )
-    mesh = without_hidden_faces(mesh, cameras, torch.device("cpu"))
-    assert ((mesh.vertices - 16).norm(dim=1) - 10).abs().mean() < 0.25
-    assert is_closed(mesh)
+    seen = rasterize(mesh, cameras)
+    errors = ((seen.interpolate(mesh.vertices, mesh.faces) - 16).norm(dim=1) - 10).abs()
+    assert errors.mean() < 0.25 and errors.quantile(0.995) < 1
+    assert len(seen.faces) == pytest.approx(len(fragments.faces), rel=0.03)
 
 
 @pytest.mark.parametrize("budget", [20, 333, 5000])

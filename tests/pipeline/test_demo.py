@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from ngp import export
+from ngp import evaluate, export
 from ngp.errors import InputError
 from ngp.io import read_mesh
 from ngp.pipeline import demo, survey
@@ -15,6 +15,7 @@ def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch)
     monkeypatch.setattr(
         demo, "export", partial(export, resolution=16, texture_size=32, refine_steps=1)
     )
+    monkeypatch.setattr(demo, "evaluate", partial(evaluate, preview=True))
     monkeypatch.setattr(survey, "_MOST_VIEWS", 4)
     for _ in range(2):
         (tmp_path / "orbit.mp4").unlink(missing_ok=True)

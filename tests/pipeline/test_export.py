@@ -12,8 +12,9 @@ from PIL import Image
 import ngp
 from ngp import Box, InputError, NgpWarning
 from ngp.cli import main
-from ngp.io import read_mesh
+from ngp.io import read_mesh, write_mesh
 from ngp.pipeline import extraction
+from ngp.pipeline.field_probe import FieldProbe
 from ngp.pipeline.survey import Survey
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
@@ -91,8 +92,10 @@ def test_a_turned_tiny_and_far_off_scene_keeps_its_frame_in_every_format(sphere_
             frame["transform_matrix"] = pose.tolist()
         file.write_text(json.dumps(listing))
     scene = ngp.train(sphere_copy, steps=150, progress=False)
+    mesh = ngp.export(scene, tmp_path / "far.glb", **QUICK | {"refine_steps": 0}).mesh
+    write_mesh(tmp_path / "far.obj", mesh)
+    write_mesh(tmp_path / "far.ply", mesh)
     for suffix in ("glb", "obj", "ply"):
-        ngp.export(scene, tmp_path / f"far.{suffix}", **QUICK | {"refine_steps": 0})
         vertices = read_mesh(tmp_path / f"far.{suffix}").vertices
         assert ((vertices - torch.tensor(origin)).norm(dim=1) / 0.01 - 1).abs().mean() < 1.5 * PIXEL
         assert ngp.evaluate(scene, mesh=tmp_path / f"far.{suffix}", progress=False).psnr > 20
@@ -180,8 +183,8 @@ def test_the_fields_colour_is_found_where_no_ray_could_take_a_sample(scene):
     normals = ngp.mesh.icosphere(1).vertices
     normals = normals[normals[:, 2] > 0]
     with torch.no_grad():
-        colors = extraction._field_colors(
-            survey, survey.region.to_lattice(normals).float(), normals
+        colors = FieldProbe(scene, survey.region).colors(
+            survey.region.to_lattice(normals).float(), normals
         )
     assert (colors - (normals + 1) / 2).abs().mean() < 0.08
 
