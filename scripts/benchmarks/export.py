@@ -3,7 +3,7 @@
     python scripts/benchmarks/export.py RUN [--truth MESH] [--resolution N] [--apart T [T ...]]
     python scripts/benchmarks/export.py assets/demo --truth assets/demo/mesh.ply --train 60 --moved
 
---apart also meshes the density alone, where a cell has the optical depth T, or for 0 the fused depth
+--apart also meshes the density alone, where a cell has the optical depth T, or for 0 fused depth
 alone. --moved turns the scene, makes it 1,000 times as large, and moves it 5,000,000 units away.
 """
 
