@@ -10,7 +10,7 @@ from ngp.errors import InputError
 from ngp.native.inputs import GridShape
 from ngp.native.memory import large_empty
 from ngp.ops.checks import as_rows, check_choice, check_integer, check_storage
-from ngp.ops.factored_gradient import FactoredGradient
+from ngp.ops.factored_gradient import n_points
 from ngp.ops.hash_grid import hash_grid
 
 _INITIAL_RANGE = 1e-4
@@ -94,9 +94,7 @@ class HashGrid(nn.Module):
 
         After backward through a radiance field, these are the samples that were trained.
         """
-        gradient = self.table.grad
-        factors = gradient.factors() if isinstance(gradient, FactoredGradient) else None
-        return factors[1].shape[0] if factors else None
+        return n_points(self.table.grad)
 
     def forward(self, points: Tensor) -> Tensor:
         if self.box is None:

@@ -109,8 +109,8 @@ class FactoredGradient(Tensor):
         return func(*args, **kwargs)
 
 
-def n_points(gradient: Tensor) -> int | None:
-    """How many points a factored `gradient` holds; None for a dense one."""
+def n_points(gradient: Tensor | None) -> int | None:
+    """How many points a factored `gradient` holds; None for any other."""
     factors = gradient.factors() if isinstance(gradient, FactoredGradient) else None
     return factors[1].shape[0] if factors else None
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn.functional import adaptive_avg_pool2d
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io.atomic import check_writable
@@ -19,7 +18,7 @@ from ngp.io.photos import Photos
 from ngp.io.views import Views
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, check_finite, save
 from ngp.pipeline.curves import Curves, event_files
-from ngp.pipeline.pictures import photo_picture, thumbnail_camera
+from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.results import RESULTS_NAME, read_results, write_results
 from ngp.pipeline.resume import STATE_NAME, State, load_state, save_state
 from ngp.pipeline.trainer import Trainer
@@ -106,9 +105,7 @@ class RunWriter:
         except InputError:  # A damaged photo that is not trained on need not stop training.
             views = trained
         self._camera = thumbnail_camera(views.cameras[0], _PREVIEW_SIDE)
-        width, height = self._camera.sizes[0].tolist()
-        photo = photo_picture(views.image(0), "white").permute(2, 0, 1)
-        self._photo = adaptive_avg_pool2d(photo, (height, width)).permute(1, 2, 0)
+        self._photo = shrunk(photo_picture(views.image(0), "white"), self._camera)
         self._due = time.monotonic() + _FIRST_SAVE_SECONDS
 
     @property
