@@ -306,6 +306,7 @@ def _view(
     refine_poses: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
 ) -> None:
     """Look at a run in the browser, or watch a dataset train.
 
@@ -324,6 +325,7 @@ def _view(
         refine_poses: As in `ngp train`.
         resume: As in `ngp train`.
         overwrite: As in `ngp train`.
+        tensorboard: As in `ngp train`.
     """
     view(
         source,
@@ -340,6 +342,7 @@ def _view(
         refine_poses=refine_poses,
         resume=resume,
         overwrite=overwrite,
+        tensorboard=tensorboard,
     )
 
 

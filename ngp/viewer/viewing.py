@@ -38,6 +38,7 @@ def view(
     refine_poses: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
 ) -> Scene:
     """Print an address, show a scene there until Ctrl-C, and then return the scene.
 
@@ -49,8 +50,8 @@ def view(
         port: By default the first free one from 8080. With 0, the system picks one.
         host: The address to listen on. The page has no password.
         device: Where to load or train. A `Scene` stays where it is.
-        seconds, steps, downscale, holdout, config, seed, refine_poses, resume, overwrite: For a
-            dataset, as in `train`.
+        seconds, steps, downscale, holdout, config, seed, refine_poses, resume, overwrite,
+            tensorboard: For a dataset, as in `train`.
 
     Raises:
         InputError: If viser is missing, the port is taken, or `load` or `train` raises it.
@@ -70,6 +71,7 @@ def view(
         "refine_poses": refine_poses,
         "resume": resume,
         "overwrite": overwrite,
+        "tensorboard": tensorboard,
     }
     folder = Path()
     if not isinstance(source, Scene | Dataset):

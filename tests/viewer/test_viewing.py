@@ -1,5 +1,6 @@
 """The command: its address, its errors, training, and Ctrl-C."""
 
+import inspect
 import runpy
 import signal
 import socket
@@ -16,6 +17,7 @@ import torch
 
 import ngp
 from ngp.cli import main
+from ngp.cli.commands import COMMANDS
 
 
 @pytest.fixture
@@ -114,6 +116,8 @@ def test_bad_arguments_are_named(sphere_run, tmp_path, capsys, monkeypatch):
     assert "missing does not exist" in error_of(tmp_path / "missing")
     assert str(tmp_path) in error_of(tmp_path, "--port", 0)
     assert "takes no seconds, seed" in error_of(sphere_run, "--seconds", 5, "--seed", 0)
+    assert "takes no tensorboard" in error_of(sphere_run, "--tensorboard")
+    assert "Training curves go into" in error_of(tmp_path, "--tensorboard", "--port", 0)
     assert "port must be" in error_of(sphere_run, "--port", 70000)
 
     def unknown(*_, **__):
@@ -123,6 +127,11 @@ def test_bad_arguments_are_named(sphere_run, tmp_path, capsys, monkeypatch):
     assert "Cannot listen on 'typo'" in error_of(sphere_run, "--host", "typo")
     monkeypatch.setitem(sys.modules, "viser", None)
     assert "[viewer]" in error_of(sphere_run)
+
+
+def test_view_has_every_flag_of_train():
+    view, train = (inspect.signature(COMMANDS[name]).parameters for name in ("view", "train"))
+    assert train.keys() - view.keys() == {"scene"}
 
 
 def test_a_page_cannot_ask_for_a_public_link(start_viewer, monkeypatch):
