@@ -162,11 +162,7 @@ def _eval(
     scores = evaluate(
         trained, scene, mesh=mesh, background=background, preview=preview, align=align
     )
-    dataset = str(absolute_path(scene)) if scene else trained.provenance["dataset"]
-    of_mesh = {} if mesh is None else {"mesh": str(absolute_path(mesh))}
-    record_scores(
-        run, trained, scores, dataset=dataset, background=background, preview=preview, **of_mesh
-    )
+    record_scores(run, trained, scores, scene, mesh=mesh, background=background, preview=preview)
     print(dumps(asdict(scores)) if json else scores, flush=True)
 
 

@@ -13,6 +13,7 @@ from ngp.pipeline.checkpoint import is_run, load
 from ngp.pipeline.evaluation import Scores, evaluate
 from ngp.pipeline.export import export
 from ngp.pipeline.frames import write_frames
+from ngp.pipeline.results import record_scores
 from ngp.pipeline.run_folder import VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 
@@ -44,7 +45,9 @@ def run_demo(
     )
     write_frames(scene, camera_path(scene, n_frames=n_frames), video, progress=progress)
     export(scene, mesh, progress=progress)
-    return evaluate(scene, progress=progress)
+    scores = evaluate(scene, progress=progress)
+    record_scores(out, scene, scores)
+    return scores
 
 
 def _is_demo(run: str | os.PathLike[str]) -> bool:

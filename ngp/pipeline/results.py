@@ -11,6 +11,7 @@ from typing import Any
 from ngp.errors import InputError, NgpWarning
 from ngp.io.atomic import write_atomically
 from ngp.io.folder_lock import locked_folder
+from ngp.io.paths import absolute_path
 from ngp.pipeline.evaluation import Scores
 from ngp.pipeline.provenance import has_refined_poses, held_out_cameras
 from ngp.pipeline.ranks import own_rank
@@ -46,9 +47,16 @@ def write_results(folder: Path, trainer: Trainer, facts: dict[str, Any]) -> None
 
 
 def record_scores(
-    run: str | os.PathLike[str], scene: Scene, scores: Scores, **conditions: Any
+    run: str | os.PathLike[str],
+    scene: Scene,
+    scores: Scores,
+    dataset: Path | None = None,
+    *,
+    mesh: Path | None = None,
+    background: str = "white",
+    preview: bool = False,
 ) -> None:
-    """Add `scores` to the results of `run`, in place of any under the same `conditions`.
+    """Add `scores` to the results of `run`, in place of any from the same arguments of `evaluate`.
 
     Nothing happens unless `run` is a folder whose results describe `scene`. If it is read-only or
     being trained, there is a warning.
@@ -56,7 +64,13 @@ def record_scores(
     folder = Path(run).expanduser()
     if own_rank() or not read_results(folder):
         return
-    conditions["aligned"] = scores.aligned
+    conditions = {
+        "dataset": str(absolute_path(dataset)) if dataset else scene.provenance.get("dataset"),
+        "background": background,
+        "preview": preview,
+        **({"mesh": str(absolute_path(mesh))} if mesh else {}),
+        "aligned": scores.aligned,
+    }
     figures = {
         key: None if isinstance(value, float) and not math.isfinite(value) else value
         for key, value in asdict(scores).items()

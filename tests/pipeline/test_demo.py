@@ -9,6 +9,7 @@ from ngp.io import read_mesh
 from ngp.pipeline import demo, survey
 from ngp.pipeline.checkpoint import load
 from ngp.pipeline.demo import run_demo
+from ngp.pipeline.results import read_results
 
 
 def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch):
@@ -22,6 +23,7 @@ def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch)
         assert scores.views == len(load(tmp_path).provenance["test_cameras"]["sizes"])
         assert (tmp_path / "orbit.mp4").stat().st_size > 0
         assert len(read_mesh(tmp_path / "mesh.glb").faces) > 0
+        assert [entry["psnr"] for entry in read_results(tmp_path)["scores"]] == [scores.psnr]
 
 
 def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):
