@@ -13,7 +13,7 @@ from ngp.pipeline.checkpoint import is_run, load
 from ngp.pipeline.evaluation import Scores, evaluate
 from ngp.pipeline.export import export
 from ngp.pipeline.frames import write_frames
-from ngp.pipeline.results import record_scores
+from ngp.pipeline.results import RESULTS_NAME, read_results, record_scores
 from ngp.pipeline.run_folder import VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 
@@ -37,7 +37,10 @@ def run_demo(
     """
     if is_run(out) and not _is_demo(out):
         raise InputError(f"{out} holds a run of another dataset. Choose another folder.")
-    video, mesh = (Path(out).expanduser() / name for name in (VIDEO_NAME, MESH_NAME))
+    folder = Path(out).expanduser()
+    video, mesh, results = (folder / name for name in (VIDEO_NAME, MESH_NAME, RESULTS_NAME))
+    if os.path.lexists(results) and not read_results(folder):
+        raise InputError(f"The demo would replace {results}. Move it, or choose another folder.")
     check_writable(video)
     check_writable(mesh)
     scene = train(

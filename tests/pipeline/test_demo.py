@@ -30,3 +30,10 @@ def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):
     shutil.copy(sphere_run / "checkpoint.safetensors", tmp_path)
     with pytest.raises(InputError, match="another dataset"):
         run_demo(tmp_path, seconds=0.1)
+
+
+def test_the_demo_never_replaces_results_of_the_users_own(tmp_path):
+    (tmp_path / "results.json").write_text('{"psnr": 30}')
+    with pytest.raises(InputError, match="would replace .*results.json"):
+        run_demo(tmp_path, seconds=0.1)
+    assert (tmp_path / "results.json").read_text() == '{"psnr": 30}'
