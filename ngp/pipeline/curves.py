@@ -47,8 +47,9 @@ class Curves:
             "train/psnr": trainer.psnr,
             "train/samples_per_step": n_samples / n_steps,
             "time/seconds": trainer.seconds,
-            "time/samples_per_second": n_samples / seconds,
         }
+        if seconds:  # Several ranks count a step's time only in the next one.
+            values["time/samples_per_second"] = n_samples / seconds
         for tag, value in values.items():
             self._writer.add_scalar(tag, value, trainer.n_steps)
 

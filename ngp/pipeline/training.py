@@ -96,8 +96,8 @@ def train(
         raise InputError("Training curves go into the run's folder. Give it as out.")
     ranks = current_ranks()
     device = ranks.own_device(device)
-    if tensorboard:
-        ranks.first(check_tensorboard)
+    if tensorboard and ranks.is_first:
+        check_tensorboard()
     if not isinstance(config, TrainConfig):
         config = TrainConfig() if config is None else read_config(TrainConfig, config)
     if isinstance(dataset, Dataset):

@@ -12,6 +12,7 @@ import signal
 import sys
 import warnings
 import zlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -146,6 +147,7 @@ def alone(sphere):
 
 def findings(sphere):
     terminate = on_second_rank(5, lambda _: [signal.raise_signal(signal.SIGTERM) for _ in "12"])
+    curves = RANK == 0 and find_spec("tensorboard") is not None
     timed = ngp.train(sphere, seconds=0.3, config=SMALL, progress=False)
     return {
         "restart": restart(),
@@ -156,6 +158,7 @@ def findings(sphere):
         "skipped": skipped_step(sphere),
         "damaged": damaged_photo(),
         "alone": alone(sphere),
+        "curves": outcome(sphere, "curves", steps=1, tensorboard=curves),
         "terminated": outcome(sphere, "stopped", steps=12, on_step=terminate),
         "bug": outcome(sphere, steps=9, on_step=on_second_rank(3, lambda _: 1 / 0)),
         "other seeds": outcome(sphere, steps=1, seed=RANK),

@@ -146,6 +146,12 @@ def test_an_error_on_one_rank_ends_all(job):
     assert "differ in their seed: rank 0 has 0, and rank 1 has 1" in job.first["other seeds"][1]
 
 
+def test_the_first_rank_alone_may_ask_for_curves_even_of_one_step(job):
+    pytest.importorskip("tensorboard")
+    assert "grid.table" in job.first["curves"] and job.first["curves"] == job.second["curves"]
+    assert any((job.disk / "curves" / "logs").iterdir())
+
+
 def test_one_rank_may_work_alone(job):
     assert "grid.table" in job.second["alone"]
 
