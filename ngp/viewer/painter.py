@@ -1,5 +1,6 @@
 """The pictures that the page shows."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
@@ -14,7 +15,7 @@ from ngp.pipeline.pictures import Background, depth_picture, normal_picture
 from ngp.pipeline.scene import Scene
 from ngp.viewer.cropping import FieldCrop, crop_mesh
 
-__all__ = ["Output", "Painter"]
+__all__ = ["Output", "Painter", "rows_of"]
 
 Output = Literal["color", "depth", "normal", "mesh"]
 
@@ -45,12 +46,14 @@ class Painter:
             return quantize(self._field_picture(camera, preview))
 
     def _field_picture(self, camera: Cameras, preview: bool) -> Tensor:
+        if self.output == "normal":  # A normal needs the rows beside it, or strips show seams.
+            camera = rows_of(camera, -1, int(camera.sizes[0, 1]) + 1)
         frame = self.scene.render(
             camera, output=self.output, background=self.background, preview=preview
         )[0].cpu()
         if self.output == "depth":
             return depth_picture(frame, *self._depth_range(camera), self.background)
-        return normal_picture(frame, self.background) if self.output == "normal" else frame
+        return normal_picture(frame[1:-1], self.background) if self.output == "normal" else frame
 
     def _depth_range(self, camera: Cameras) -> tuple[float, float]:
         """From the camera's place alone, so that colours hold still between pictures."""
@@ -58,3 +61,10 @@ class Painter:
         distance = float(bounds.normalize(camera.centers).norm())
         near, far = max(distance - 0.8, distance / 3, 0.05), distance + 0.8
         return near * bounds.radius, far * bounds.radius * (2 if bounds.contracted else 1)
+
+
+def rows_of(camera: Cameras, start: int, stop: int) -> Cameras:
+    """The camera that sees these rows of one `camera`'s picture. They may lie outside it."""
+    intrinsics = camera.intrinsics - camera.intrinsics.new_tensor([0, 0, 0, start])
+    size = camera.sizes.new_tensor([int(camera.sizes[0, 0]), stop - start])
+    return replace(camera, intrinsics=intrinsics, sizes=size)

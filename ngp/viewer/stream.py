@@ -3,14 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ngp.geometry import Cameras
-from ngp.viewer.painter import Painter
+from ngp.viewer.painter import Painter, rows_of
 from ngp.viewer.stage import Stage, Viewpoint
 
 __all__ = ["Sight", "Stream"]
@@ -88,9 +87,7 @@ class Stream:
         # A pixel at full quality takes about as long as four of a preview.
         n_rows, strips = _TILE * math.ceil(self._n_pixels / 4 / width / _TILE), []
         for top in range(0, height, n_rows):
-            intrinsics = camera.intrinsics - camera.intrinsics.new_tensor([0, 0, 0, top])
-            size = camera.sizes.new_tensor([width, min(n_rows, height - top)])
-            strip = replace(camera, intrinsics=intrinsics, sizes=size)
+            strip = rows_of(camera, top, min(top + n_rows, height))
             strips.append(self._painter.paint(strip, preview=False))
             if top + n_rows >= height:
                 self._send(np.concatenate(strips), _SHARP_QUALITY)

@@ -76,3 +76,14 @@ def test_strips_join_into_the_picture_of_one_render(scene, monkeypatch):
         rig.stream.sharpen()
     whole = scene.render(rig.stage.cameras([rig.sight.viewpoint], 161, 123))
     assert np.array_equal(rig.sent[-1], quantize(whole[0]))
+
+
+def test_strips_of_normals_show_no_seams(scene, monkeypatch):
+    rig = Rig(scene, monkeypatch, 1e3, size=(161, 123))
+    rig.move(1)
+    rig.painter = Painter(scene)
+    rig.painter.output = "normal"
+    while not rig.stream.sharp:
+        rig.stream.sharpen()
+    whole = rig.painter.paint(rig.stage.cameras([rig.sight.viewpoint], 161, 123), preview=False)
+    assert np.abs(rig.sent[-1].astype(int) - whole).mean(axis=(1, 2)).max() < 0.5  # of 255, by row
