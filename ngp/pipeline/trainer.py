@@ -195,7 +195,10 @@ class Trainer:
             self._untold_seconds = time.perf_counter() - began
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors, which are not copied, and plain values: all that the next steps depend on."""
+        """Tensors, which are not copied, and plain values: all that the next steps depend on.
+
+        Trainers that work together must all call it after the same step.
+        """
         weights = enumerate(self.scene.field.weights())
         return {
             "config": asdict(self.config),
