@@ -162,11 +162,7 @@ def _eval(
     scores = evaluate(
         trained, scene, mesh=mesh, background=background, preview=preview, align=align
     )
-    dataset = str(absolute_path(scene)) if scene else trained.provenance["dataset"]
-    of_mesh = {} if mesh is None else {"mesh": str(absolute_path(mesh))}
-    record_scores(
-        run, trained, scores, dataset=dataset, background=background, preview=preview, **of_mesh
-    )
+    record_scores(run, trained, scores, scene, mesh=mesh, background=background, preview=preview)
     print(dumps(asdict(scores)) if json else scores, flush=True)
 
 
@@ -306,6 +302,7 @@ def _view(
     refine_poses: bool = False,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
 ) -> None:
     """Look at a run in the browser, or watch a dataset train.
 
@@ -324,6 +321,7 @@ def _view(
         refine_poses: As in `ngp train`.
         resume: As in `ngp train`.
         overwrite: As in `ngp train`.
+        tensorboard: As in `ngp train`.
     """
     view(
         source,
@@ -340,6 +338,7 @@ def _view(
         refine_poses=refine_poses,
         resume=resume,
         overwrite=overwrite,
+        tensorboard=tensorboard,
     )
 
 

@@ -9,6 +9,7 @@ from ngp.io import read_mesh
 from ngp.pipeline import demo, survey
 from ngp.pipeline.checkpoint import load
 from ngp.pipeline.demo import run_demo
+from ngp.pipeline.results import read_results
 
 
 def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch):
@@ -23,9 +24,17 @@ def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch)
         assert scores.views == len(load(tmp_path).provenance["test_cameras"]["sizes"])
         assert (tmp_path / "orbit.mp4").stat().st_size > 0
         assert len(read_mesh(tmp_path / "mesh.glb").faces) > 0
+        assert [entry["psnr"] for entry in read_results(tmp_path)["scores"]] == [scores.psnr]
 
 
 def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):
     shutil.copy(sphere_run / "checkpoint.safetensors", tmp_path)
     with pytest.raises(InputError, match="another dataset"):
         run_demo(tmp_path, seconds=0.1)
+
+
+def test_the_demo_never_replaces_results_of_the_users_own(tmp_path):
+    (tmp_path / "results.json").write_text('{"psnr": 30}')
+    with pytest.raises(InputError, match="would replace .*results.json"):
+        run_demo(tmp_path, seconds=0.1)
+    assert (tmp_path / "results.json").read_text() == '{"psnr": 30}'
