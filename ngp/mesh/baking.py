@@ -34,9 +34,7 @@ def bake(
         )
         shown = layers.view(-1, 4)[fragments.pixels] * usable.view(-1, 1)[fragments.pixels]
         sums.index_add_(0, (size - 1 - v) * size + u, shown)
-    square = sums.view(size, size, 4).permute(2, 0, 1)[None]
-    around = avg_pool2d(square, 3, 1, 1, divisor_override=1)[0].permute(1, 2, 0).flatten(0, 1)
-    sums = torch.where(sums[:, 3:] > _LEAST_WEIGHT, sums, around)
+    _fill_from_neighbours(sums.view(size, size, 4))
 
     layout = _layout(mesh, size)
     own = sums[layout.pixels]
@@ -49,9 +47,17 @@ def bake(
         normals = normalize(layout.interpolate(mesh.vertex_normals(), mesh.faces)[unseen])
         own[unseen] = pad(color_at(points, normals), (0, 1), value=1).to(own)
     sums[layout.pixels] = own
+    del layout, own
 
     sums = sums[_nearest_texels(sums[:, 3].view(size, size) > _LEAST_WEIGHT)]
     return sums[..., :3] / sums[..., 3:].clamp_min(_LEAST_WEIGHT), int(unseen.sum())
+
+
+def _fill_from_neighbours(sums: Tensor) -> None:
+    around = avg_pool2d(sums.permute(2, 0, 1)[None], 3, 1, 1, divisor_override=1)[0].permute(
+        1, 2, 0
+    )
+    torch.where(sums[..., 3:] > _LEAST_WEIGHT, sums, around, out=sums)
 
 
 def _nearest_texels(known: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from ngp.mesh.topology import Topology
 
 # As parts of the diagonal: a piece below this size floats, unless it is this near to a larger one.
 _SMALL, _NEAR = 0.05, 0.04
+_LARGEST_OPENING = 0.1  # that is closed
 _SPECK = 4.0
 # Faces between pixel centres show in no picture, and nor do those in the depth of a crease.
 _MARGIN_RINGS = 2
@@ -50,7 +51,7 @@ def with_holes_closed(mesh: Mesh) -> Mesh:
     low, high, middles = (
         _by_piece(mesh.vertices[rims[:, 0]], holes, how) for how in ("amin", "amax", "mean")
     )
-    is_small = (high - low).norm(dim=1) < _SMALL * (
+    is_small = (high - low).norm(dim=1) < _LARGEST_OPENING * (
         mesh.vertices.amax(0) - mesh.vertices.amin(0)
     ).norm()
     fans = torch.cat([rims, holes[:, None] + len(mesh.vertices)], dim=1)[is_small[holes]]

@@ -23,7 +23,7 @@ def decimated(mesh: Mesh, n_faces: int) -> Mesh:
 def joined_slabs(slabs: Iterable[Mesh], n_faces: int) -> Mesh:
     """One mesh of the slabs of `isosurface`, which is thinned at most to twice `n_faces`."""
     limit = max(_MOST_FACES, 4 * n_faces)
-    mesh = Mesh(torch.empty(0, 3), torch.empty(0, 3, dtype=torch.int64))
+    mesh = Mesh(torch.empty(0, 3, dtype=torch.float32), torch.empty(0, 3, dtype=torch.int64))
     for slab in slabs:
         if len(mesh.faces) + len(slab.faces) > limit:
             mesh = _collapsed(mesh, limit // 2, keep_borders=True)

@@ -13,6 +13,7 @@ from ngp.mesh.isosurface import BLOCK
 _POINTS_AT_ONCE = {"cpu": 1 << 17, "cuda": 1 << 23}
 # A view that cannot see a point has this much of a vote for solid, against stray holes in others.
 _HIDDEN_VOTE = 0.01
+_FEWEST_VIEWS_TO_AGREE = 8
 # A vote is at most this far in front. Further behind, a point is hidden from the view. On a fine
 # lattice the band still spans the depths' errors.
 _BAND, _BAND_PER_SIDE = 3.0, 1 / 171
@@ -23,7 +24,8 @@ class DepthFusion:
 
     Args:
         cameras: N pinholes.
-        depths: An [H, W] map for each, along its viewing axis, and infinite where nothing is hit.
+        depths: An [H, W] map for each, along its viewing axis, infinite where nothing is hit, and
+            minus that where nothing is known.
         shape: The lattice's points on each axis.
     """
 
@@ -50,11 +52,11 @@ class DepthFusion:
         return self._depths[index][1:-1, 1:-1]
 
     def surface_blocks(self) -> Tensor:
-        """[B, 3], the lattice's blocks in which two views see a surface."""
+        """[B, 3], the lattice's blocks in which two views see a surface, or one of a few."""
         found, counts = [], (self._shape + BLOCK - 1) // BLOCK
         # NumPy's zeros take no memory until they are written to.
         n_views = torch.from_numpy(np.zeros(int(counts.prod()), np.uint8))
-        needed = min(2, len(self._depths))
+        needed = 2 if len(self._depths) >= _FEWEST_VIEWS_TO_AGREE else 1
         for points in self._surface_points():
             x, y, z = points.div_(BLOCK).long().cpu()
             keys = (x * counts[1] + y) * counts[2] + z
@@ -77,9 +79,9 @@ class DepthFusion:
     def _surface_points(self) -> Iterator[Tensor]:
         """For each view, [3, P]: the points in the lattice that its pixels show."""
         for depth, matrix, eye in zip(self._depths, self._matrices, self._eyes, strict=True):
-            rows, columns = (hit := depth.isfinite()).nonzero().T + 0.5
+            rows, columns = (hit := depth.isfinite()).nonzero().T.to(depth) + 0.5
             pixels = torch.stack([columns, rows, torch.ones_like(rows)]).mul_(depth[hit])
-            points = eye.to(depth).addmm(matrix.inverse().to(depth), pixels)
+            points = _affine(matrix.inverse().to(depth), pixels, eye.to(depth))
             yield points[:, ((points >= 0) & (points < self._shape[:, None].to(depth))).all(0)]
 
     def _aheads(self, points: Tensor) -> Iterator[Tensor]:
@@ -87,10 +89,16 @@ class DepthFusion:
         matrices, shifts = self._matrices.to(points), (-self._matrices @ self._eyes).to(points)
         for depth, matrix, shift in zip(self._depths, matrices, shifts, strict=True):
             height, width = depth.shape
-            x, y, z = torch.addmm(shift, matrix, points)
+            x, y, z = _affine(matrix, points, shift)
             z.clamp_min_(1e-6)
             columns, rows = (
                 x.div_(z).clamp_(0, width - 1).int(),
                 y.div_(z).clamp_(0, height - 1).int(),
             )
             yield depth.view(-1).index_select(0, columns.add_(rows, alpha=width)).sub_(z)
+
+
+def _affine(matrix: Tensor, points: Tensor, shift: Tensor) -> Tensor:
+    """`matrix @ points + shift` for `points` [3, P]. A GPU may round a real product to 10 bits."""
+    (a, b, c), (x, y, z) = matrix.T[..., None], points
+    return torch.addcmul(shift, a, x).addcmul_(b, y).addcmul_(c, z)

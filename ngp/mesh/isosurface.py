@@ -44,7 +44,7 @@ def isosurface(
         if not wanted.numel():
             return
         corner = first + torch.tensor([BLOCK * start, 0, 0])
-        values = torch.full((1 + len(wanted), *wanted.shape[1:]), torch.nan)
+        values = torch.full((1 + len(wanted), *wanted.shape[1:]), torch.nan, dtype=torch.float32)
         if last_plane is not None:
             values[0] = last_plane
         if len(points := wanted.nonzero()):

@@ -27,4 +27,4 @@ class Target(NamedTuple):
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The layers in 0..1, and the usable pixels."""
-        return self.layers.to(device) / 255, self.usable.to(device)
+        return self.layers.to(device).float() / 255, self.usable.to(device)

@@ -1,12 +1,14 @@
 """From a trained scene to a textured mesh: survey, surface, atlas, texture, refinement."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import torch
 
+from ngp.errors import NgpWarning
 from ngp.geometry import Box
 from ngp.mesh.atlas import unwrapped
 from ngp.mesh.baking import bake
@@ -31,6 +33,8 @@ _TEXELS_PER_PIXEL = 4.5  # Less than half of them are in charts.
 _PIXELS_ACROSS = 1024  # of the box in a target, unless the lattice or the texture calls for more
 _LARGEST_USUAL_TEXTURE = 3072
 _REFINE_STEPS = 150
+_FEWEST_STEPS = 50  # of training
+_WIDEST_BOX = 8  # subjects
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Options:
         for name, low, high in (
             ("faces", 20, 10_000_000),
             ("resolution", 16, 2048),
-            ("texture_size", 16, 8192),
+            ("texture_size", 16, 4096),
             ("refine_steps", 0, 1_000_000),
         ):
             if (value := getattr(self, name)) is not None:
@@ -63,11 +67,19 @@ class Extraction(NamedTuple):
     n_unseen_texels: int
 
 
-@torch.inference_mode(False)
-@torch.no_grad()
 def extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bool) -> Extraction:
+    full_precision = torch.autocast(scene.field.grid.table.device.type, enabled=False)
+    with torch.inference_mode(False), torch.no_grad(), full_precision:
+        return _extract(scene, options, photos, progress)
+
+
+def _extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bool) -> Extraction:
     survey = Survey(scene, _region(scene, options))
-    depths = (survey.depth(i) for i in _counted("Rendering depth", survey.indices, progress))
+    _warn_of_a_poor_start(survey)
+    depths = (
+        survey.depth(i, photos.load_if_masked(i))
+        for i in _counted("Rendering depth", survey.indices, progress)
+    )
     fusion = DepthFusion(survey.cameras, depths, survey.region.shape)
     say("Meshing", enabled=progress)
     mesh = surface(survey, fusion, options.faces)
@@ -106,6 +118,18 @@ def _region(scene: Scene, options: Options) -> Region:
     resolution = options.resolution or max(_FEWEST_CELLS, round(cells))
     margin = 2 * float(box.size.max()) / resolution
     return Region(subject_box(scene, options.crop, margin), resolution)
+
+
+def _warn_of_a_poor_start(survey: Survey) -> None:
+    scene, region = survey.scene, survey.region
+    if 0 < scene.step < _FEWEST_STEPS:
+        message = f"After {scene.step} steps the field is mostly fog, so its mesh will be poor."
+        warnings.warn(f"{message} Train for longer.", NgpWarning, stacklevel=2)
+    if region.box.size.max() > _WIDEST_BOX * 2 * scene.bounds.radius:
+        message = (
+            f"The subject, which is {2 * scene.bounds.radius:.3g} wide, is lost in {region.box}."
+        )
+        warnings.warn(f"{message} Choose a smaller crop box.", NgpWarning, stacklevel=2)
 
 
 def _texture_size(mesh: Mesh, survey: Survey, finest: float) -> int:

@@ -47,7 +47,7 @@ def emptiness(survey: Survey, fusion: DepthFusion, points: Tensor) -> Tensor:
 
 def thinness(survey: Survey, points: Tensor, thickness: float) -> Tensor:
     """[P], negative where a cell has more than this optical depth."""
-    probe, values = FieldProbe(survey.scene, survey.region), torch.ones(len(points))
+    probe, values = FieldProbe(survey.scene, survey.region), points.new_ones(len(points))
     occupied = torch.cat([probe.is_occupied(some) for some in points.split(1 << 16)])
     ratios = probe.densities(points[occupied]) * (survey.grain / thickness)
     return values.masked_scatter_(occupied, (-ratios.log() / _LOG_DENSITY_PER_BAND).clamp(-1, 1))

@@ -8,19 +8,23 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, interpolate, normalize
+from torch.nn.functional import grid_sample, interpolate, normalize, pad
 
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
 from ngp.io.photos import Photos
 from ngp.mesh.target import Target
 from ngp.pipeline.region import Region
+from ngp.pipeline.rendering import MAX_SIDE
 from ngp.pipeline.scene import Scene
 
 PIXELS_PER_CELL = 1.3  # A finer lattice finds no more in the photos.
 
 _MOST_VIEWS = 100
 _COARSEST_DEPTH = 1.5  # cells a pixel
+# All depth maps together have at most so many pixels up to 1024 cells, and so have all targets.
+_MOST_PIXELS = 100_000_000
+_FEWEST_PIXELS_ACROSS = 2
 
 
 class Survey:
@@ -38,15 +42,24 @@ class Survey:
         self.indices = _choose_views(scene.cameras, region.box)
         if not self.indices:
             raise InputError(f"No camera looks at {region.box}. Choose another crop box.")
-        views = Cameras.concatenate(map(self._depth_view, self.indices))
-        self.cameras = region.cameras_on_lattice(views)
         self.pixel = float(pixel_size(scene.cameras[self.indices], region.box).median())
         self.grain = max(region.cell, PIXELS_PER_CELL * self.pixel)
+        if region.box.size.max() < _FEWEST_PIXELS_ACROSS * self.pixel:
+            raise InputError(
+                f"A pixel of the photos is {self.pixel:.3g} long, so they show nothing of "
+                f"{region.box}. Choose a larger crop box."
+            )
+        views = Cameras.concatenate(map(self._depth_view, self.indices))
+        self.cameras = region.cameras_on_lattice(views)
 
-    def depth(self, index: int) -> Tensor:
-        """[H, W] in cells, and infinite where nothing is hit."""
-        depth = self.scene.render(self._depth_view(index), output="depth")[0, ..., 0]
-        return (depth / self.region.cell).masked_fill_(depth <= 0, math.inf)
+    def depth(self, index: int, masked: Photos | None = None) -> Tensor:
+        """[H, W] in cells: infinite where nothing is hit, and minus that where a mask hides it."""
+        view = self._depth_view(index)
+        depth = self.scene.render(view, output="depth")[0, ..., 0].float()
+        depth = (depth / self.region.cell).masked_fill_(depth <= 0, math.inf)
+        if masked is not None:
+            depth.masked_fill_(~_resampled(masked, view)[1].to(depth.device), -math.inf)
+        return depth
 
     def target(
         self, index: int, finest: float, photo: Photos | None, depth: Tensor | None
@@ -58,10 +71,8 @@ class Survey:
             photo: The view's photo. Without it the field's own picture serves.
             depth: The view's `depth`, by which to leave out what is not in the region.
         """
-        scene, view = (
-            self.scene,
-            _framed(self.scene.cameras[index], self.region.box, finest, math.inf),
-        )
+        scene, n_pixels = self.scene, _MOST_PIXELS / len(self.indices)
+        view = _framed(scene.cameras[index], self.region.box, (finest, math.inf), n_pixels)
         if photo is None:
             layers = replace(scene, gains=None).render(view, background="transparent")[0].cpu()
             layers[..., :3] *= layers[..., 3:]
@@ -79,8 +90,10 @@ class Survey:
         return Target.of(camera, layers, usable)
 
     def _depth_view(self, index: int) -> Cameras:
-        cell = self.region.cell
-        return _framed(self.scene.cameras[index], self.region.box, cell, _COARSEST_DEPTH * cell)
+        cell, side = self.region.cell, self.region.resolution
+        n_pixels = min(3 * side**2, _MOST_PIXELS * max(1, side / 1024) ** 2 / len(self.indices))
+        lengths = cell, _COARSEST_DEPTH * cell
+        return _framed(self.scene.cameras[index], self.region.box, lengths, n_pixels)
 
 
 def pixel_size(cameras: Cameras, box: Box) -> Tensor:
@@ -104,26 +117,32 @@ def _choose_views(cameras: Cameras, box: Box) -> list[int]:
     return sorted(seeing[i] for i in chosen)
 
 
-def _framed(camera: Cameras, box: Box, finest: float, coarsest: float) -> Cameras:
-    """A pinhole in the place of `camera`, cut to the box, with pixels between two lengths."""
+def _framed(camera: Cameras, box: Box, lengths: tuple[float, float], n_pixels: float) -> Cameras:
+    """A pinhole in the place of `camera`, cut to the box.
+
+    Its pixels are between two `lengths`, or longer if there would be more than `n_pixels`.
+    """
     window = _window(camera, box)
     assert window is not None
-    intrinsics = camera.intrinsics - torch.cat([torch.zeros(2), window[0]])
-    cut = Cameras(camera.world_from_camera, intrinsics, window[1] - window[0])
+    corner, size = window[0], window[1] - window[0]
+    cut = Cameras(camera.world_from_camera, camera.intrinsics - pad(corner, (2, 0)), size)
     given = float(pixel_size(camera, box))
-    return cut.resized(
-        *(cut.sizes[0] * (given / min(max(given, finest), coarsest))).ceil().tolist()
-    )
+    scale = min(given / min(max(given, lengths[0]), lengths[1]), math.sqrt(n_pixels / size.prod()))
+    return cut.resized(*(size * scale).ceil().clamp_max(MAX_SIDE).tolist())
 
 
 def _window(camera: Cameras, box: Box) -> Tensor | None:
     """[2, 2], the corners of the pixels in which a pinhole like `camera` may see the box."""
-    pinhole = Cameras(camera.world_from_camera, camera.intrinsics, camera.sizes)
-    (pixels,), (depths,) = pinhole.project(box.corners)
-    whole = torch.stack([0 * camera.sizes[0], camera.sizes[0]]).double()
-    if not (depths > 0).all():
-        return whole if (depths > 0).any() else None
-    window = torch.stack([pixels.amin(0).floor() - 1, pixels.amax(0).ceil() + 1]).clamp(*whole)
+    corners = (box.corners - camera.centers) @ camera.world_from_camera[0, :3, :3]
+    near = 1e-6 * float(box.size.max())
+    ahead, behind = corners[corners[:, 2] > near], corners[corners[:, 2] <= near, None]
+    if not len(ahead):
+        return None
+    cuts = behind.lerp(ahead, (near - behind[..., 2:]) / (ahead - behind)[..., 2:])
+    points = torch.cat([ahead, cuts.flatten(0, 1)])
+    pixels = points[:, :2] / points[:, 2:] * camera.intrinsics[:, :2] + camera.intrinsics[:, 2:]
+    window = torch.stack([pixels.amin(0).floor() - 1, pixels.amax(0).ceil() + 1])
+    window = window.clamp_min(0).minimum(camera.sizes)
     return window if (window[1] > window[0]).all() else None
 
 
@@ -148,7 +167,7 @@ def _span(view: Cameras, shape: list[int]) -> tuple[Tensor, Tensor]:
 
 def _resampled(photo: Photos, view: Cameras) -> tuple[Tensor, Tensor]:
     """A photo as `view` would show it: premultiplied RGBA [H, W, 4], and which pixels are known."""
-    camera, layers = photo.cameras, photo.image(0).permute(2, 0, 1) / 255
+    camera, layers = photo.cameras, photo.image(0).permute(2, 0, 1).float() / 255
     layers[:3] *= layers[3]
     if photo.usable is not None:
         layers = torch.cat([layers, photo.part(photo.usable, 0)[None]])

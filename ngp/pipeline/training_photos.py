@@ -53,6 +53,12 @@ class TrainingPhotos:
             _warn(f"The field's render stands in for a photo. {error}")
             return None
 
+    def load_if_masked(self, index: int) -> Photos | None:
+        if self.dataset is None or index not in self._rows:
+            return None
+        file = self._views.files[self._rows[index]]
+        return self.load(index) if file.mask or file.inverted_mask else None
+
 
 def _rows(scene: Scene, listed: Cameras) -> dict[int, int]:
     """The row in `listed` of each of the scene's cameras that is there. Poses identify them."""

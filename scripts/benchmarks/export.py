@@ -116,7 +116,7 @@ def main() -> None:
         survey = Survey(scene, extraction._region(scene, extraction.Options(**options)))
         if args.apart:  # The depth maps serve all, so only the first time counts them.
             depth = cache(survey.depth)
-            Survey.depth = lambda _, index: depth(index)
+            Survey.depth = lambda _, index, masked: depth(index, masked)
         report("Both", args.out or Path(folder) / "mesh.glb")
         for thickness in args.apart:
             with patch.object(surface, "emptiness", partial(alone, thickness)):

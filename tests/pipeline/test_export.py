@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from ngp.cli import main
 from ngp.io import read_mesh, write_mesh
 from ngp.pipeline import extraction
 from ngp.pipeline.field_probe import FieldProbe
+from ngp.pipeline.region import Region
 from ngp.pipeline.survey import Survey
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
@@ -189,6 +191,68 @@ def test_the_fields_colour_is_found_where_no_ray_could_take_a_sample(scene):
     assert (colors - (normals + 1) / 2).abs().mean() < 0.08
 
 
+def test_what_a_mask_hides_gives_no_faces(sphere_copy):
+    listing = json.loads((sphere_copy / "transforms_train.json").read_text())
+    for frame in listing["frames"]:
+        file, frame["mask_path"] = (
+            sphere_copy / f"{frame['file_path']}.png",
+            f"{frame['file_path']}_m.png",
+        )
+        photo = Image.open(file)
+        photo.getchannel("A").save(sphere_copy / frame["mask_path"])
+        photo.convert("RGB").save(file)
+    (sphere_copy / "transforms_train.json").write_text(json.dumps(listing))
+    scene = ngp.train(sphere_copy, steps=100, progress=False)
+    mesh = scene.extract_mesh(resolution=40, refine_steps=0, progress=False)
+    assert 0.9 < mesh.vertices.norm(dim=1).max() < 1.6  # The cameras are at 4.
+
+
+def test_a_detail_among_the_cameras_takes_only_small_views_that_see_it(scene):
+    eyes = ngp.mesh.icosphere(2).vertices.double()
+    scene.cameras = ngp.Cameras.look_at(
+        eyes, eyes + eyes.roll(1, 1), [0, 0.1, 1], width=1920, height=1080, fov_y_degrees=50
+    )
+    box = Box([2, 2, -0.8], [0.3] * 3)
+    survey = Survey(scene, Region(box, 512))
+    assert survey.cameras.sizes.prod(1).max() < 3.1 * 512**2
+    pixels, depths = scene.cameras.project(box.center[None])
+    in_frame = (depths[:, 0] > 0) & ((pixels[:, 0] > 0) & (pixels[:, 0] < scene.cameras.sizes)).all(
+        1
+    )
+    assert set(in_frame.nonzero()[:, 0].tolist()) <= set(survey.indices)
+    assert len(survey.indices) < 1.5 * in_frame.sum()
+
+
+def test_two_views_give_what_either_sees(scene):
+    scene.cameras = scene.cameras[[0, 4]]
+    mesh = scene.extract_mesh(**QUICK | {"refine_steps": 0})
+    drawn = ngp.mesh.render(mesh, scene.cameras)[..., 3].mean()
+    assert drawn > 0.7 * scene.render(scene.cameras, background="transparent")[..., 3].mean()
+
+
+def test_autocast_and_the_default_dtype_change_nothing(scene):
+    plain = scene.extract_mesh(**QUICK)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"):
+            mesh = scene.extract_mesh(**QUICK)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert mesh.vertices.dtype == mesh.materials[0].texture.image.dtype == torch.float32
+    assert ngp.mesh.chamfer_distance(mesh.vertices, plain.vertices) < 0.02**2
+
+
+def test_fog_and_a_box_that_dwarfs_the_subject_are_warned_of(scene):
+    scene.step = 5
+    scene.bounds = ngp.Bounds(scene.bounds.center, scene.bounds.radius, contracted=True)
+    with pytest.warns(NgpWarning) as caught, suppress(InputError):
+        scene.extract_mesh(crop=Box([0, 0, 0], [1e3] * 3), **QUICK)
+    assert ["mostly fog" in str(caught[0].message), "smaller crop" in str(caught[1].message)] == [
+        True,
+        True,
+    ]
+
+
 def test_no_surface_gives_the_density_range_and_no_file(scene, tmp_path):
     with torch.no_grad():
         scene.field.sample_mlp.weights.zero_()
@@ -219,6 +283,7 @@ def test_the_commands_export_and_score(sphere_run, tmp_path, capsys):
         ("export RUN --out ball.glb --resolution 4096", "resolution must be"),
         ("export RUN --out ball.glb --crop 1 1 1 0 2 2", "positive size"),
         ("export RUN --out ball.glb --crop 5 5 5 6 6 6", "misses the scene"),
+        ("export RUN --out ball.glb --crop 0 0 0 .01 .01 .01", "larger crop box"),
         ("export RUN --out ball.glb --scene nowhere", "nowhere"),
         ("eval RUN --mesh missing.glb", "missing.glb"),
         ("eval RUN --mesh missing.glb --preview", "either mesh or preview"),
