@@ -29,9 +29,8 @@ def bake(
     for target in targets:
         layers, usable = target.on(sums.device)
         fragments = rasterize(mesh, target.camera)
-        u, v = (
-            (fragments.interpolate(mesh.uvs, uv_faces_of(mesh)) * size).long().clamp(0, size - 1).T
-        )
+        uvs = fragments.interpolate(mesh.uvs, uv_faces_of(mesh))
+        u, v = (uvs * size).long().clamp(0, size - 1).T
         shown = layers.view(-1, 4)[fragments.pixels] * usable.view(-1, 1)[fragments.pixels]
         sums.index_add_(0, (size - 1 - v) * size + u, shown)
     _fill_from_neighbours(sums.view(size, size, 4))
@@ -54,10 +53,8 @@ def bake(
 
 
 def _fill_from_neighbours(sums: Tensor) -> None:
-    around = avg_pool2d(sums.permute(2, 0, 1)[None], 3, 1, 1, divisor_override=1)[0].permute(
-        1, 2, 0
-    )
-    torch.where(sums[..., 3:] > _LEAST_WEIGHT, sums, around, out=sums)
+    (around,) = avg_pool2d(sums.permute(2, 0, 1)[None], 3, 1, 1, divisor_override=1)
+    torch.where(sums[..., 3:] > _LEAST_WEIGHT, sums, around.permute(1, 2, 0), out=sums)
 
 
 def _nearest_texels(known: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ngp.mesh.topology import Topology
 # As parts of the diagonal: a piece below this size floats, unless it is this near to a larger one.
 _SMALL, _NEAR = 0.05, 0.04
 _LARGEST_OPENING = 0.1  # that is closed
-_SPECK = 4.0
+_SPECK = 4.0  # cells, below which a piece always goes
 # Faces between pixel centres show in no picture, and nor do those in the depth of a crease.
 _MARGIN_RINGS = 2
 _SMALLEST_HOLE = 200  # faces
@@ -51,9 +51,8 @@ def with_holes_closed(mesh: Mesh) -> Mesh:
     low, high, middles = (
         _by_piece(mesh.vertices[rims[:, 0]], holes, how) for how in ("amin", "amax", "mean")
     )
-    is_small = (high - low).norm(dim=1) < _LARGEST_OPENING * (
-        mesh.vertices.amax(0) - mesh.vertices.amin(0)
-    ).norm()
+    diagonal = (mesh.vertices.amax(0) - mesh.vertices.amin(0)).norm()
+    is_small = (high - low).norm(dim=1) < _LARGEST_OPENING * diagonal
     fans = torch.cat([rims, holes[:, None] + len(mesh.vertices)], dim=1)[is_small[holes]]
     closed = Mesh(torch.cat([mesh.vertices, middles]), torch.cat([mesh.faces, fans]))
     return with_faces(closed, slice(None))

@@ -109,9 +109,7 @@ def evaluate(
     if mesh is not None:
         if preview:
             raise InputError("Only a field has a preview quality. Give either mesh or preview.")
-        mesh = (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(
-            scene.field.grid.table.device
-        )
+        mesh = (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(scene.device)
     if not isinstance(dataset, Dataset):
         dataset = reload_dataset(scene, dataset)
     views = dataset.test

@@ -18,11 +18,12 @@ from ngp.mesh.refinement import Refiner
 from ngp.mesh.target import Target
 from ngp.ops.checks import check_integer
 from ngp.pipeline.field_probe import FieldProbe
+from ngp.pipeline.pinholes import pixel_size
 from ngp.pipeline.progress import ProgressBar, say
 from ngp.pipeline.region import Region, subject_box
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.surface import surface
-from ngp.pipeline.survey import PIXELS_PER_CELL, Survey, pixel_size
+from ngp.pipeline.survey import PIXELS_PER_CELL, Survey
 from ngp.pipeline.training_photos import TrainingPhotos
 
 _T = TypeVar("_T")
@@ -30,6 +31,7 @@ _T = TypeVar("_T")
 _FEWEST_CELLS = 64
 _OBJECT_CELLS, _UNBOUNDED_CELLS = 512, 384  # An unbounded field spends less on its subject.
 _TEXELS_PER_PIXEL = 4.5  # Less than half of them are in charts.
+_TEXELS_PER_FACE = 12  # at least, since charts need room around them
 _PIXELS_ACROSS = 1024  # of the box in a target, unless the lattice or the texture calls for more
 _LARGEST_USUAL_TEXTURE = 3072
 _REFINE_STEPS = 150
@@ -68,7 +70,7 @@ class Extraction(NamedTuple):
 
 
 def extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bool) -> Extraction:
-    full_precision = torch.autocast(scene.field.grid.table.device.type, enabled=False)
+    full_precision = torch.autocast(scene.device.type, enabled=False)
     with torch.inference_mode(False), torch.no_grad(), full_precision:
         return _extract(scene, options, photos, progress)
 
@@ -96,7 +98,7 @@ def _extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: b
 
     say(f"Unwrapping {len(mesh.faces):,} faces", enabled=progress)
     size = options.texture_size or _texture_size(mesh, survey, finest)
-    mesh = unwrapped(mesh, size).to(scene.field.grid.table.device)
+    mesh = unwrapped(mesh, size).to(scene.device)
     image, n_unseen = bake(
         mesh, size, _counted("Baking", targets, progress), FieldProbe(scene, survey.region).colors
     )
@@ -135,19 +137,16 @@ def _warn_of_a_poor_start(survey: Survey) -> None:
 def _texture_size(mesh: Mesh, survey: Survey, finest: float) -> int:
     """A side at which a texel is a little smaller than a pixel of the targets."""
     pixel = max(finest, survey.pixel) / survey.region.cell
-    # A chart needs a few texels, however small its faces are.
-    n_texels = max(
-        _TEXELS_PER_PIXEL * float(face_areas(mesh).sum()) / pixel**2, 12 * len(mesh.faces)
-    )
+    n_pixels = float(face_areas(mesh).sum()) / pixel**2
+    n_texels = max(_TEXELS_PER_PIXEL * n_pixels, _TEXELS_PER_FACE * len(mesh.faces))
     return min(_LARGEST_USUAL_TEXTURE, 128 * math.ceil(math.sqrt(n_texels) / 128))
 
 
 def _shuffled(targets: list[Target], n: int) -> list[Target]:
+    """`n` of them, each once in every round."""
     generator = torch.Generator().manual_seed(0)
-    rounds = (
-        torch.randperm(len(targets), generator=generator) for _ in range(n // len(targets) + 1)
-    )
-    return [targets[i] for i in torch.cat(list(rounds))[:n]]
+    rounds = torch.rand(n // len(targets) + 1, len(targets), generator=generator).argsort(dim=1)
+    return [targets[i] for i in rounds.flatten()[:n]]
 
 
 def _counted(label: str, items: Sequence[_T], progress: bool) -> Iterator[_T]:

@@ -13,7 +13,7 @@ _POINTS_AT_ONCE = 1 << 15
 
 class FieldProbe:
     def __init__(self, scene: Scene, region: Region) -> None:
-        self._scene, self._region, self._device = scene, region, scene.field.grid.table.device
+        self._scene, self._region, self._device = scene, region, scene.device
 
     def densities(self, points: Tensor) -> Tensor:
         """[P] for `points` [P, 3], for each unit of the dataset's length."""

@@ -49,7 +49,7 @@ def place_photo(
         InputError: The arguments do not fit, the photo is blank, or the guess sees nothing.
     """
     _check_arguments(photo, guess, max_degrees)
-    rgba = photo.to(scene.field.grid.table.device).permute(2, 0, 1) / 255
+    rgba = photo.to(scene.device).permute(2, 0, 1) / 255
     pyramid = [torch.cat([rgba[:3] * rgba[3:], rgba[3:]])]
     reach = math.radians(max_degrees) * float(guess.intrinsics[0, :2].mean())
     while 2 ** len(pyramid) <= reach and min(pyramid[-1].shape[1:]) >= 2 * _MIN_SIDE:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ngp.fields import RadianceField
@@ -43,6 +44,11 @@ class Scene:
     seconds: float = 0.0
     provenance: dict[str, Any] = field(default_factory=dict)
     gains: Tensor | None = None
+
+    @property
+    def device(self) -> torch.device:
+        """Where the field is, and so where its pictures and meshes are made."""
+        return self.field.grid.table.device
 
     @property
     def upright_cameras(self) -> Cameras:

@@ -34,7 +34,7 @@ def surface(survey: Survey, fusion: DepthFusion, n_faces: int | None) -> Mesh:
     if len(mesh.faces):
         n_faces = n_faces or min(_USUAL_FACES, max(1000, len(mesh.faces) // _RAW_FACES_PER_FACE))
         mesh = decimated(with_holes_closed(without_floaters(mesh)), n_faces)
-        mesh = without_hidden_faces(mesh, survey.cameras, survey.scene.field.grid.table.device)
+        mesh = without_hidden_faces(mesh, survey.cameras, survey.scene.device)
     if not len(mesh.faces):
         raise _no_surface(survey)
     return mesh

@@ -1,21 +1,18 @@
-"""What the training cameras see of a region: the field's depths, and the pictures to match.
-
-All views are pinholes, cut to the region. A photo through another lens is resampled to fit.
-"""
+"""What the training cameras see of a region: the field's depths, and the pictures to match."""
 
 import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, interpolate, normalize, pad
+from torch.nn.functional import interpolate, normalize
 
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
 from ngp.io.photos import Photos
 from ngp.mesh.target import Target
+from ngp.pipeline.pinholes import framed, lattice_span, pixel_size, resampled, window_on
 from ngp.pipeline.region import Region
-from ngp.pipeline.rendering import MAX_SIDE
 from ngp.pipeline.scene import Scene
 
 PIXELS_PER_CELL = 1.3  # A finer lattice finds no more in the photos.
@@ -58,7 +55,7 @@ class Survey:
         depth = self.scene.render(view, output="depth")[0, ..., 0].float()
         depth = (depth / self.region.cell).masked_fill_(depth <= 0, math.inf)
         if masked is not None:
-            depth.masked_fill_(~_resampled(masked, view)[1].to(depth.device), -math.inf)
+            depth.masked_fill_(~resampled(masked, view)[1].to(depth.device), -math.inf)
         return depth
 
     def target(
@@ -72,19 +69,19 @@ class Survey:
             depth: The view's `depth`, by which to leave out what is not in the region.
         """
         scene, n_pixels = self.scene, _MOST_PIXELS / len(self.indices)
-        view = _framed(scene.cameras[index], self.region.box, (finest, math.inf), n_pixels)
+        view = framed(scene.cameras[index], self.region.box, (finest, math.inf), n_pixels)
         if photo is None:
             layers = replace(scene, gains=None).render(view, background="transparent")[0].cpu()
             layers[..., :3] *= layers[..., 3:]
             usable = torch.ones(layers.shape[:2], dtype=torch.bool)
         else:
-            layers, usable = _resampled(photo, view)
+            layers, usable = resampled(photo, view)
             if scene.gains is not None:
                 layers[..., :3] /= scene.gains[index].cpu()
         camera = self.region.cameras_on_lattice(view)
         if depth is not None:
             depth = interpolate(depth.cpu()[None, None], usable.shape, mode="nearest-exact")[0, 0]
-            entering, leaving = _span(camera, self.region.shape)
+            entering, leaving = lattice_span(camera, self.region.shape)
             layers *= (depth <= leaving)[..., None]
             usable &= (depth >= entering) & (entering < leaving)
         return Target.of(camera, layers, usable)
@@ -93,18 +90,12 @@ class Survey:
         cell, side = self.region.cell, self.region.resolution
         n_pixels = min(3 * side**2, _MOST_PIXELS * max(1, side / 1024) ** 2 / len(self.indices))
         lengths = cell, _COARSEST_DEPTH * cell
-        return _framed(self.scene.cameras[index], self.region.box, lengths, n_pixels)
-
-
-def pixel_size(cameras: Cameras, box: Box) -> Tensor:
-    """[N], how long a pixel is at the box, in the dataset's units."""
-    distances = (cameras.centers - box.center).norm(dim=1).clamp_min(float(box.size.max()) / 2)
-    return distances / cameras.intrinsics[:, :2].mean(dim=1)
+        return framed(self.scene.cameras[index], self.region.box, lengths, n_pixels)
 
 
 def _choose_views(cameras: Cameras, box: Box) -> list[int]:
     """The cameras that may see the box. Of too many, those that differ most in direction."""
-    seeing = [i for i, camera in enumerate(cameras) if _window(camera, box) is not None]
+    seeing = [i for i, camera in enumerate(cameras) if window_on(camera, box) is not None]
     if len(seeing) <= _MOST_VIEWS:
         return seeing
     sides = normalize(cameras.centers[seeing] - box.center, dim=1)
@@ -115,71 +106,3 @@ def _choose_views(cameras: Cameras, box: Box) -> list[int]:
         gaps = gaps.minimum((features - features[chosen[-1]]).norm(dim=1))
         gaps[chosen[-1]] = -1
     return sorted(seeing[i] for i in chosen)
-
-
-def _framed(camera: Cameras, box: Box, lengths: tuple[float, float], n_pixels: float) -> Cameras:
-    """A pinhole in the place of `camera`, cut to the box.
-
-    Its pixels are between two `lengths`, or longer if there would be more than `n_pixels`.
-    """
-    window = _window(camera, box)
-    assert window is not None
-    corner, size = window[0], window[1] - window[0]
-    cut = Cameras(camera.world_from_camera, camera.intrinsics - pad(corner, (2, 0)), size)
-    given = float(pixel_size(camera, box))
-    scale = min(given / min(max(given, lengths[0]), lengths[1]), math.sqrt(n_pixels / size.prod()))
-    return cut.resized(*(size * scale).ceil().clamp_max(MAX_SIDE).tolist())
-
-
-def _window(camera: Cameras, box: Box) -> Tensor | None:
-    """[2, 2], the corners of the pixels in which a pinhole like `camera` may see the box."""
-    corners = (box.corners - camera.centers) @ camera.world_from_camera[0, :3, :3]
-    near = 1e-6 * float(box.size.max())
-    ahead, behind = corners[corners[:, 2] > near], corners[corners[:, 2] <= near, None]
-    if not len(ahead):
-        return None
-    cuts = behind.lerp(ahead, (near - behind[..., 2:]) / (ahead - behind)[..., 2:])
-    points = torch.cat([ahead, cuts.flatten(0, 1)])
-    pixels = points[:, :2] / points[:, 2:] * camera.intrinsics[:, :2] + camera.intrinsics[:, 2:]
-    window = torch.stack([pixels.amin(0).floor() - 1, pixels.amax(0).ceil() + 1])
-    window = window.clamp_min(0).minimum(camera.sizes)
-    return window if (window[1] > window[0]).all() else None
-
-
-def _image_plane(view: Cameras) -> tuple[Tensor, Tensor]:
-    """The x [1, W] and y [H, 1] of a pinhole's pixel centres, at a depth of 1."""
-    (width, height), (fx, fy, cx, cy) = view.sizes[0].tolist(), view.intrinsics[0].tolist()
-    return (torch.arange(width)[None] + 0.5 - cx) / fx, (
-        torch.arange(height)[:, None] + 0.5 - cy
-    ) / fy
-
-
-def _span(view: Cameras, shape: list[int]) -> tuple[Tensor, Tensor]:
-    """The depths [H, W] at which the view's rays enter and leave the lattice."""
-    (x, y), (right, down, forward, eye) = (
-        _image_plane(view),
-        view.world_from_camera[0, :3].float().T,
-    )
-    steps = x * right[:, None, None] + y * down[:, None, None] + forward[:, None, None]
-    first, last = ((side - eye)[:, None, None] / steps for side in (0, torch.tensor(shape) - 1))
-    return first.minimum(last).amax(0), first.maximum(last).amin(0)
-
-
-def _resampled(photo: Photos, view: Cameras) -> tuple[Tensor, Tensor]:
-    """A photo as `view` would show it: premultiplied RGBA [H, W, 4], and which pixels are known."""
-    camera, layers = photo.cameras, photo.image(0).permute(2, 0, 1).float() / 255
-    layers[:3] *= layers[3]
-    if photo.usable is not None:
-        layers = torch.cat([layers, photo.part(photo.usable, 0)[None]])
-    shrinking = float((view.intrinsics / camera.intrinsics)[0, :2].max())
-    if shrinking < 0.75:
-        width, height = (camera.sizes[0] * shrinking).ceil().long().tolist()
-        layers = interpolate(layers[None], (height, width), mode="area")[0]
-
-    x, y = torch.broadcast_tensors(*_image_plane(view))
-    at_origin = replace(camera, world_from_camera=torch.eye(4))
-    pixels, _ = at_origin.project(torch.stack([x, y, torch.ones_like(x)], dim=-1)[None])
-    places = (2 * pixels / camera.sizes[0] - 1).float()
-    layers = grid_sample(layers[None], places, padding_mode="border", align_corners=False)[0]
-    usable = (places[0].abs() < 1).all(-1) & (layers[4:] > 0.99).all(0)
-    return layers[:4].permute(1, 2, 0).contiguous(), usable

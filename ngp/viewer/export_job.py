@@ -32,7 +32,7 @@ class ExportJob:
         self._folder = folder = Path(self._temporary.name)
         save(scene, folder)
         box = crop and [crop.center.tolist(), crop.size.tolist(), crop.axes.tolist()]
-        order = [str(out), faces, box, str(scene.field.grid.table.device)]
+        order = [str(out), faces, box, str(scene.device)]
         (folder / _ORDER).write_text(json.dumps(order))
         settings = {
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),

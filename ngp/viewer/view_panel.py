@@ -61,5 +61,5 @@ class ViewPanel:
 
     def _load(self, file: Path) -> None:
         painter = self._page.painter
-        painter.mesh = read_mesh(file).to(painter.scene.field.grid.table.device)
+        painter.mesh = read_mesh(file).to(painter.scene.device)
         self._note.say(f"{file.name} has {len(painter.mesh.faces):,} faces.")

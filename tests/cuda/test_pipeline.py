@@ -169,3 +169,22 @@ def test_gains_masks_and_depths_add_no_wait_and_their_run_goes_on_elsewhere(
         assert torch.equal(resumed.scene.field.grid.table, trainer.scene.field.grid.table.cpu())
         resumed.step()
     assert resumed.n_steps == 4 and resumed.psnr == pytest.approx(trainer.psnr, abs=1)
+
+
+def test_a_mesh_is_made_on_the_gpu_as_on_the_cpu(gpu, sphere_dataset, tmp_path):
+    for package in ("skimage", "fast_simplification", "xatlas"):
+        pytest.importorskip(package)
+    with ngp.ops.use_backend("reference"):
+        ngp.train(sphere_dataset, tmp_path, steps=50, downscale=2, config=TINY, progress=False)
+
+    def extract(device):
+        scene = ngp.load(tmp_path, device=device)
+        scene.cameras = scene.cameras[:3]
+        mesh = scene.extract_mesh(resolution=16, texture_size=32, refine_steps=2, progress=False)
+        assert mesh.vertices.device == scene.device
+        return ngp.mesh.render(mesh, scene.cameras[0]).cpu()
+
+    with ngp.ops.use_backend("reference"):
+        expected = extract("cpu")
+    # Decimation may choose other edges after a difference in the last bit.
+    assert (extract(gpu) - expected).abs().mean() < 0.02 < expected[..., 3].mean()
