@@ -1,6 +1,6 @@
 """A first texture for an unwrapped mesh: each texel gets the mean of the pixels that show it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from ngp.mesh.rasterizer import rasterize
 from ngp.mesh.target import Target
 
 _LEAST_WEIGHT = 0.05  # in pixels
+_TEXELS_AT_ONCE = 1 << 19
 
 
 def bake(
@@ -35,21 +36,22 @@ def bake(
         sums.index_add_(0, (size - 1 - v) * size + u, shown)
     _fill_from_neighbours(sums.view(size, size, 4))
 
-    layout = _layout(mesh, size)
-    own = sums[layout.pixels]
-    at_vertices = own.new_zeros(len(mesh.vertices), 4)
-    for corners, shares in zip(mesh.faces[layout.faces].T, layout.barycentrics.T, strict=True):
-        at_vertices.index_add_(0, corners, own * shares[:, None])
-    own = torch.where(own[:, 3:] > _LEAST_WEIGHT, own, layout.interpolate(at_vertices, mesh.faces))
-    if (unseen := own[:, 3] <= _LEAST_WEIGHT).any():
-        points = layout.interpolate(mesh.vertices, mesh.faces)[unseen]
-        normals = normalize(layout.interpolate(mesh.vertex_normals(), mesh.faces)[unseen])
-        own[unseen] = pad(color_at(points, normals), (0, 1), value=1).to(own)
-    sums[layout.pixels] = own
-    del layout, own
+    at_vertices, normals, n_unseen = sums.new_zeros(len(mesh.vertices), 4), mesh.vertex_normals(), 0
+    for texels, layout in _layouts(mesh, size):
+        for corners, shares in zip(mesh.faces[layout.faces].T, layout.barycentrics.T, strict=True):
+            at_vertices.index_add_(0, corners, sums[texels] * shares[:, None])
+    for texels, layout in _layouts(mesh, size):
+        own, from_corners = sums[texels], layout.interpolate(at_vertices, mesh.faces)
+        own = torch.where(own[:, 3:] > _LEAST_WEIGHT, own, from_corners)
+        if (unseen := own[:, 3] <= _LEAST_WEIGHT).any():
+            points = layout.interpolate(mesh.vertices, mesh.faces)[unseen]
+            outwards = normalize(layout.interpolate(normals, mesh.faces)[unseen])
+            own[unseen] = pad(color_at(points, outwards), (0, 1), value=1).to(own)
+            n_unseen += len(points)
+        sums[texels] = own
 
-    sums = sums[_nearest_texels(sums[:, 3].view(size, size) > _LEAST_WEIGHT)]
-    return sums[..., :3] / sums[..., 3:].clamp_min(_LEAST_WEIGHT), int(unseen.sum())
+    nearest = _nearest_texels(sums[:, 3].view(size, size) > _LEAST_WEIGHT)
+    return sums[:, :3].div_(sums[:, 3:].clamp_min(_LEAST_WEIGHT))[nearest], n_unseen
 
 
 def _fill_from_neighbours(sums: Tensor) -> None:
@@ -68,9 +70,13 @@ def _nearest_texels(known: Tensor) -> Tensor:
     return rows * len(known) + columns
 
 
-def _layout(mesh: Mesh, size: int) -> Fragments:
-    """The faces as they lie in the texture, with a pixel for each texel."""
+def _layouts(mesh: Mesh, size: int) -> Iterator[tuple[Tensor, Fragments]]:
+    """The faces as they lie in the texture, band by band: texels' numbers, and their fragments."""
     assert mesh.uvs is not None
     u, v = mesh.uvs.T
     flat = Mesh(torch.stack([u, 1 - v, torch.ones_like(u)], dim=1), uv_faces_of(mesh))
-    return rasterize(flat, Cameras(torch.eye(4), [size, size, 0, 0], [size, size]))
+    n_rows = max(1, _TEXELS_AT_ONCE // size)
+    for top in range(0, size, n_rows):
+        band = Cameras(torch.eye(4), [size, size, 0, -top], [size, min(n_rows, size - top)])
+        fragments = rasterize(flat, band)
+        yield fragments.pixels + top * size, fragments

@@ -8,8 +8,8 @@ from torch import Tensor
 from ngp.mesh.cleaning import with_faces
 from ngp.mesh.mesh import Mesh, face_areas
 
-# The decimator takes 300 bytes a face, so a surface with more is thinned while it arrives.
-_MOST_FACES = 2_000_000
+# The decimator takes 300 bytes a face and keeps them, so a larger surface is thinned as it arrives.
+_MOST_FACES = 1_400_000
 
 
 def decimated(mesh: Mesh, n_faces: int) -> Mesh:
@@ -21,12 +21,12 @@ def decimated(mesh: Mesh, n_faces: int) -> Mesh:
 
 
 def joined_slabs(slabs: Iterable[Mesh], n_faces: int) -> Mesh:
-    """One mesh of the slabs of `isosurface`, which is thinned at most to twice `n_faces`."""
+    """One mesh of the slabs of `isosurface`, which may be thinned but not near `n_faces`."""
     limit = max(_MOST_FACES, 4 * n_faces)
     mesh = Mesh(torch.empty(0, 3, dtype=torch.float32), torch.empty(0, 3, dtype=torch.int64))
     for slab in slabs:
         if len(mesh.faces) + len(slab.faces) > limit:
-            mesh = _collapsed(mesh, limit // 2, keep_borders=True)
+            mesh = _collapsed(mesh, 3 * limit // 5, keep_borders=True)
         vertices = torch.cat([mesh.vertices, slab.vertices])
         faces = _first_twins(vertices, slab.vertices[:, 0].min())[slab.faces + len(mesh.vertices)]
         mesh = Mesh(vertices, torch.cat([mesh.faces, faces]))

@@ -19,11 +19,12 @@ class Refiner:
     """Takes one step of Adam for each picture, on what that picture shows.
 
     A vertex moves half by its own offset and half by its neighbours', which keeps it from spiking.
+    `image` is fitted in place.
     """
 
     def __init__(self, mesh: Mesh, image: Tensor) -> None:
         self._start = mesh
-        self._image = image.clone().requires_grad_()
+        self._image = image.requires_grad_()
         self._offsets = torch.zeros_like(mesh.vertices, requires_grad=True)
         # The loss is a sum over pixels. Each eps is a gradient that is too small to trust.
         self._optimizer = SparseAdam(

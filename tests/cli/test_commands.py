@@ -54,7 +54,15 @@ def test_train_then_info_and_eval(ngp, sphere_copy, monkeypatch):
     assert "12 training, 4 held out" in ngp("info run/checkpoint.safetensors").out
 
     scores = json.loads(ngp("eval run --json").out)
-    assert scores.keys() == {"psnr", "ssim", "views", "frame_s", "aligned", "psnr_matched"}
+    assert scores.keys() == {
+        "covered",
+        "psnr",
+        "ssim",
+        "views",
+        "frame_s",
+        "aligned",
+        "psnr_matched",
+    }
     assert scores["views"] == 4 and not scores["aligned"]
     assert f"PSNR {scores['psnr']:.2f} dB" in ngp("eval run").out
     on_black = json.loads(ngp("eval run --json --preview --background black").out)

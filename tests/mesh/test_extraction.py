@@ -161,7 +161,8 @@ def targets_of(mesh, cameras):
     ]
 
 
-def test_texels_that_no_picture_shows_are_counted_and_asked_for():
+def test_texels_that_no_picture_shows_are_counted_and_asked_for(monkeypatch):
+    monkeypatch.setattr("ngp.mesh.baking._TEXELS_AT_ONCE", 1500)
     box = trimesh.creation.box([10, 10, 10]).subdivide().subdivide()
     cube = unwrapped(Mesh(torch.tensor(box.vertices).float(), torch.tensor(box.faces)), 64)
     views = Cameras.look_at(
@@ -179,7 +180,7 @@ def test_texels_that_no_picture_shows_are_counted_and_asked_for():
         :, 12:-12, 12:-12, :3
     ]
     assert torch.allclose(top, RED, atol=0.01) and torch.allclose(bottom, BLUE, atol=0.01)
-    assert asked == [n_unseen] and n_unseen > 64 * 64 / 5
+    assert sum(asked) == n_unseen > 64 * 64 / 5
     assert torch.allclose(image.sum(-1), torch.ones(()), atol=0.01)  # No texel is left black.
 
 

@@ -31,7 +31,7 @@ def test_the_frame_kernel_matches_the_twin(
     native_backend, mlp_error, random_field, size, contracted, preview, distortion
 ):
     view = camera(*size, distortion)
-    field = random_field(contracted, n_levels=3)
+    field = random_field(contracted)
     scene = ngp.Scene(field, ngp.Bounds([0, 0, 0], 1.2, contracted=contracted), view)
 
     def render():
