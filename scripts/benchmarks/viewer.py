@@ -67,7 +67,7 @@ def visit_with_browser(browser, url, size, seconds):
     return ended, drawn
 
 
-def measure(source, size, seconds, browser=None):
+def measure(source, size, seconds, browser=None, query=""):
     """One row of the table."""
     began = time.time()
     command = [sys.executable, "-m", "ngp", "view", source, "--port", "0"]
@@ -75,7 +75,7 @@ def measure(source, size, seconds, browser=None):
         try:
             url = process.stdout.readline().split()[2]
             if browser:
-                ended, pictures = visit_with_browser(browser, url, size, seconds)
+                ended, pictures = visit_with_browser(browser, url + query, size, seconds)
             else:
                 ended, pictures = visit_with_tab(url, size, seconds)
         finally:
@@ -97,6 +97,7 @@ def main():
     parser.add_argument("--size", type=int, nargs=2, default=(1280, 720), help="of the window")
     parser.add_argument("--seconds", type=float, default=6.3, help="of orbiting")
     parser.add_argument("--browser", action="store_true", help="visit with Chromium")
+    parser.add_argument("--query", default="", help="for its address, such as ?fixedDpr=0.5")
     arguments = parser.parse_args()
 
     size = tuple(arguments.size)
@@ -105,7 +106,7 @@ def main():
     print("|---|---|---|---|---|---|")
     try:
         for source in arguments.sources:
-            print(measure(source, size, arguments.seconds, browser), flush=True)
+            print(measure(source, size, arguments.seconds, browser, arguments.query), flush=True)
     finally:
         if browser:
             browser.close()
