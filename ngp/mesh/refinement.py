@@ -19,11 +19,14 @@ class Refiner:
     """Takes one step of Adam for each picture, on what that picture shows.
 
     A vertex moves half by its own offset and half by its neighbours', which keeps it from spiking.
-    `image` is fitted in place.
+
+    Args:
+        image: The texture, which is fitted in place.
+        stiffness: How far each step draws an offset to its neighbours', from 0 to 1.
     """
 
-    def __init__(self, mesh: Mesh, image: Tensor) -> None:
-        self._start = mesh
+    def __init__(self, mesh: Mesh, image: Tensor, stiffness: float = 0.0) -> None:
+        self._start, self._stiffness = mesh, stiffness
         self._image = image.requires_grad_()
         self._offsets = torch.zeros_like(mesh.vertices, requires_grad=True)
         # The loss is a sum over pixels. Each eps is a gradient that is too small to trust.
@@ -57,17 +60,22 @@ class Refiner:
             group["lr"] = first * (last / first) ** progress
         self._optimizer.step()
         self._optimizer.zero_grad()
+        if self._stiffness:
+            with torch.no_grad():
+                self._offsets.lerp_(self._neighbours_offsets(), self._stiffness)
 
     @torch.no_grad()
     def result(self) -> Mesh:
         return self._mesh(self._image.clamp(0, 1))
 
     def _mesh(self, image: Tensor) -> Mesh:
-        around = torch.zeros_like(self._offsets).index_add(
-            0, self._ends, take(self._offsets, self._other_ends)
-        )
-        offsets = (self._offsets + around / self._degrees[:, None]) / 2
+        offsets = (self._offsets + self._neighbours_offsets()) / 2
         return self._start.replace(
             vertices=self._start.vertices + offsets,
             materials=[Material(texture=Texture(image), specular=0.0)],
         )
+
+    def _neighbours_offsets(self) -> Tensor:
+        theirs = take(self._offsets, self._other_ends)
+        sums = torch.zeros_like(self._offsets).index_add(0, self._ends, theirs)
+        return sums / self._degrees[:, None]

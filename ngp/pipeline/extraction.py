@@ -35,6 +35,8 @@ _TEXELS_PER_FACE = 12  # at least, since charts need room around them
 _PIXELS_ACROSS = 1024  # of the box in a target, unless the lattice or the texture calls for more
 _LARGEST_USUAL_TEXTURE = 3072
 _REFINE_STEPS = 150
+# The photos of an unbounded scene disagree, and its faces would crumple to suit each of them.
+_CAPTURE_STIFFNESS = 0.5
 _FEWEST_STEPS = 50  # of training
 _WIDEST_BOX = 8  # subjects
 
@@ -103,7 +105,7 @@ def _extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: b
         mesh, size, _counted("Baking", targets, progress), FieldProbe(scene, survey.region).colors
     )
     n_steps = _REFINE_STEPS if options.refine_steps is None else options.refine_steps
-    refiner = Refiner(mesh, image)
+    refiner = Refiner(mesh, image, _CAPTURE_STIFFNESS if scene.bounds.contracted else 0.0)
     for step, target in enumerate(_counted("Refining", _shuffled(targets, n_steps), progress)):
         refiner.step(target, step / n_steps)
     mesh = refiner.result()

@@ -16,6 +16,7 @@ from ngp.mesh import (
     Texture,
     decimation,
     icosphere,
+    normal_consistency_loss,
     rasterize,
     render,
 )
@@ -197,3 +198,18 @@ def test_refinement_moves_the_outline_and_the_colour_to_the_pictures():
     for step in range(60):
         refiner.step(targets[step % 12], step / 60)
     assert (error() < before / 4).all()
+
+
+def test_a_stiff_mesh_does_not_crumple_to_suit_noise():
+    start, generator = unwrapped(ball([0.0, 0, 0], 10), 64), torch.Generator().manual_seed(0)
+    targets = targets_of(start, around([0.0, 0, 0], 40, side=32))
+    for target in targets:
+        target.layers[..., :3] *= torch.rand(32, 32, 3, generator=generator) > 0.5
+
+    def crumpling(stiffness):
+        refiner = Refiner(start, torch.rand(64, 64, 3, generator=generator), stiffness)
+        for target in targets:
+            refiner.step(target, 0)
+        return normal_consistency_loss(refiner.result()) - normal_consistency_loss(start)
+
+    assert crumpling(0.5) < crumpling(0.0) / 3
