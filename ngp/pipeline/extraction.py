@@ -146,9 +146,9 @@ def _texture_size(mesh: Mesh, survey: Survey, finest: float) -> int:
 
 def _shuffled(targets: list[Target], n: int) -> list[Target]:
     """`n` of them, each once in every round."""
-    generator = torch.Generator().manual_seed(0)
-    rounds = torch.rand(n // len(targets) + 1, len(targets), generator=generator).argsort(dim=1)
-    return [targets[i] for i in rounds.flatten()[:n]]
+    generator, n_rounds = torch.Generator().manual_seed(0), n // len(targets) + 1
+    keys = torch.rand(n_rounds, len(targets), generator=generator, dtype=torch.float32)
+    return [targets[i] for i in keys.argsort(dim=1).flatten()[:n]]
 
 
 def _counted(label: str, items: Sequence[_T], progress: bool) -> Iterator[_T]:
