@@ -62,9 +62,8 @@ def _march(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     approach = -(origins * directions).sum(dim=1, keepdim=True)
     nearest = origins + approach * directions
-    sound = ((directions.square().sum(dim=1, keepdim=True) - 1).abs() < 0.01) & (
-        approach.abs() < _FAR
-    )
+    sound = (directions.square().sum(dim=1, keepdim=True) - 1).abs() < 0.01
+    sound &= origins.square().sum(dim=1, keepdim=True) < _FAR**2
 
     limit = math.ceil(2 / volume.step)
     whole_steps = torch.arange(-limit, limit, device=origins.device)

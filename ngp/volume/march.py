@@ -49,7 +49,7 @@ def march(
     The samples' points carry gradients to the rays; their distances are constants.
 
     Args:
-        origins: [R, 3] in the normalised frame.
+        origins: [R, 3] in the normalised frame. A ray from 1e9 away or more gets no samples.
         directions: [R, 3] of unit length. A ray with another length, or NaN, gets no samples.
         step: Between samples. Outside [-1, 1]^3 of a contracted grid it grows with distance.
         near: No sample is closer to its ray's origin.

@@ -61,13 +61,14 @@ struct Line {
   }
 
   // The steps to the next place that may be occupied. A cell's clearance less one is a number of
-  // cells that are surely empty, in every direction.
+  // cells that are surely empty, in every direction. It is at least one, even if the arithmetic
+  // overflows or rounds backwards, so every march ends.
   template <bool Contracted, class Int>
   NGP_INLINE T leap(T arc, T offset, Int clearance, int resolution, float step) const {
     const float cell_size = scene_per_unit(Contracted) / resolution;
     const T free = quotient(to_floats(max(clearance - 1, Int{})) * cell_size, max_norm(direction));
     const T free_arc = Contracted ? arc_from_offset((offset + free) / reach()) - arc : free;
-    return to_floats(truncate(free_arc * (1 / step)) + 1);
+    return to_floats(truncate(clamp(free_arc * (1 / step), 0.f, kFar)) + 1);
   }
 };
 
@@ -103,7 +104,8 @@ NGP_INLINE Course<T> course_of(const Volume& volume, const T (&origin)[3], const
   // bits, adding whole steps to a phase is exact, so leaps land where steps would.
   jitter = floor(clamp(jitter, 0.f, 0.999f) * 256.f) * (1.f / 256);
   course.phase = jitter - floor(jitter - clamp(first, -2.f, 2.f) / volume.step);
-  const auto sound = (abs(dot(direction, direction) - 1.f) < 0.01f) & (abs(course.approach) < kFar);
+  const auto sound =
+      (abs(dot(direction, direction) - 1.f) < 0.01f) & (dot(origin, origin) < kFar * kFar);
   course.last_phase = sound ? clamp(last, -2.f, 2.f) / volume.step : splat<T>(-kFar);
   return course;
 }

@@ -26,8 +26,8 @@ class Stairs {
     const float size = dot(origin_, origin_) + dot(direction_, direction_) + abs(near_);
     if (!(enter < leave && size < kEndless && max_norm(direction_) > 0)) return;
     if (const float end = number_at(leave); end < kMostSteps) {
-      first = max(truncate(number_at(enter)) - 1, 0);
-      last = truncate(end) + 2;
+      first = truncate(clamp(number_at(enter), 1.f, kMostSteps)) - 1;
+      last = truncate(max(end, 0.f)) + 2;
     }
   }
 
