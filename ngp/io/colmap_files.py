@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io.limits import MAX_IMAGES, MAX_POINTS, N_POINTS_KEPT, check_count
+from ngp.io.text import decode_text
 
 __all__ = ["CameraRecord", "ImageRecord", "read_cameras", "read_images", "read_points"]
 
@@ -62,16 +63,17 @@ class ImageRecord(NamedTuple):
 
 def read_cameras(path: Path) -> list[CameraRecord]:
     if path.suffix == ".txt":
-        return list(_text_records(path, _camera_from_line))
+        return list(_text_records(path, _read_text(path), _camera_from_line))
     return list(_binary_records(path, _camera_from_bytes, _CAMERA.size, "cameras", MAX_IMAGES))
 
 
 def read_images(path: Path) -> list[ImageRecord]:
     if path.suffix == ".txt":
-        images = list(islice(_text_records(path, _image_from_line, paired=True), MAX_IMAGES + 1))
+        text = _read_text(path)
+        records = _text_records(path, text, _image_from_line, paired=True)
+        images = list(islice(records, MAX_IMAGES + 1))
         check_count(len(images), f"or more images in {path}", MAX_IMAGES)
-        with path.open("rb") as file:
-            stated = re.search(rb"# Number of images: (\d{1,9})", file.read(1024))
+        stated = re.search(r"# Number of images: (\d{1,9})", text[:1024])
         if stated and len(images) < (n := int(stated[1])):
             warnings.warn(
                 f"{path} has {len(images)} of its {n} images. Is it cut off?", NgpWarning, 2
@@ -83,7 +85,7 @@ def read_images(path: Path) -> list[ImageRecord]:
 def read_points(path: Path) -> NDArray[np.float64]:
     """Positions [P, 3]: all, or an even selection of a large cloud."""
     if path.suffix == ".txt":
-        points = _text_records(path, _point_from_line)
+        points = _text_records(path, _read_text(path), _point_from_line)
     else:
         points = _binary_records(path, _point_from_bytes, _POINT.size, "points", MAX_POINTS)
     kept, stride = [], 1
@@ -155,24 +157,30 @@ def _point_from_bytes(cursor: _Cursor) -> list[float]:
     return position
 
 
+def _read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 def _text_records(
-    path: Path, parse: Callable[[str], Record], *, paired: bool = False
+    path: Path, text: str, parse: Callable[[str], Record], *, paired: bool = False
 ) -> Iterator[Record]:
     """One record a line. If `paired`, each is followed by a line of keypoints, perhaps empty."""
     number, keypoints_next = 0, False
     try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for line in map(str.strip, file):
-                number += 1
-                # Models written by hand tend to leave the empty lines out.
-                if keypoints_next and _is_keypoints(line):
-                    keypoints_next = False
-                elif line and not line.startswith("#"):
-                    yield parse(line)
-                    keypoints_next = paired
+        for line in map(str.strip, text.splitlines()):
+            number += 1
+            # Models written by hand tend to leave the empty lines out.
+            if keypoints_next and _is_keypoints(line):
+                keypoints_next = False
+            elif line and not line.startswith("#"):
+                yield parse(line)
+                keypoints_next = paired
     except InputError as error:
         raise InputError(f"{path}, line {number}: {error}") from error
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         raise InputError(
             f"{path}, line {number}: {error}. Correct it, or export it again."
         ) from error
@@ -185,7 +193,9 @@ def _is_keypoints(line: str) -> bool:
 
 
 def _camera_from_line(line: str) -> CameraRecord:
-    camera_id, model, width, height, *values = line.split()
+    if len(words := line.split()) < 4:
+        raise ValueError("a camera needs an id, a model, a width and a height, between spaces")
+    camera_id, model, width, height, *values = words
     keys = _parameter_keys(model)
     if len(values) != len(keys):
         raise ValueError(f"{model} has {len(keys)} parameters, not {len(values)}")
@@ -201,8 +211,9 @@ def _image_from_line(line: str) -> ImageRecord:
 
 
 def _point_from_line(line: str) -> list[float]:
-    _, x, y, z = line.split(maxsplit=4)[:4]
-    return [float(x), float(y), float(z)]
+    if len(words := line.split(maxsplit=4)) < 4:
+        raise ValueError("a point needs an id and 3 numbers, between spaces")
+    return [float(word) for word in words[1:4]]
 
 
 def _parameter_keys(model: str) -> list[str]:

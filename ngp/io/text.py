@@ -2,18 +2,25 @@
 
 import os
 
-import charset_normalizer
+import chardet
 
 from ngp.errors import InputError
 
+__all__ = ["decode_text"]
+
 # What editors and shells save. Among all code pages, a few accents in a file of numbers could be
 # anything.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be"),
+    *("utf-32", "utf-32-le", "utf-32-be"),
+    "cp1252",
+]
 
 
 def decode_text(data: bytes, path: str | os.PathLike[str]) -> str:
     """The text in `data`, without a byte-order mark. `path` names it in the error."""
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
-    if match is None:
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(match)
+    return data.decode(found["encoding"], errors="replace")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ngp.errors import InputError, NgpWarning
+from ngp.errors import InputError
 from ngp.io.json_file import as_number, as_size, read_json
 
 
@@ -18,14 +18,13 @@ def read(tmp_path):
     return write_and_read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_encodings_are_detected(read, encoding):
     assert read('{"name": "été"}'.encode(encoding)) == {"name": "été"}
 
 
-def test_a_legacy_encoding_is_read_with_a_warning(read):
-    with pytest.warns(NgpWarning, match="Windows-1252"):
-        assert read('{"name": "été"}'.encode("cp1252")) == {"name": "été"}
+def test_a_file_name_of_raw_bytes_survives(read):
+    assert read(json.dumps({"name": "caf\udce9"})) == {"name": "caf\udce9"}
 
 
 def test_comments_and_trailing_commas_go_but_strings_stay(read):
@@ -45,7 +44,7 @@ def test_undoubled_backslashes_are_kept(read):
         ('/* one\ntwo */ {"a" 1}', "line 2, column 13"),
         ("[1, 2]", "JSON object"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not text"),
-        pytest.param("[" * 100_000, "cannot be parsed", id="deep"),
+        pytest.param("[" * 100_000, "depth exceeded", id="deep"),
     ],
 )
 def test_errors_name_the_file_and_the_place(read, content, message):
