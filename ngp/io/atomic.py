@@ -1,39 +1,86 @@
-"""Writing a file so that it is whole or untouched, and finding out early whether that will work."""
+"""Writing files so that they are whole or untouched, and finding out early if that will work."""
 
 import glob
 import os
 import secrets
+import stat
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from ngp.errors import InputError
 
-__all__ = ["atomic_path", "check_writable", "check_writable_folder", "write_atomically"]
+__all__ = [
+    "all_or_none",
+    "atomic_path",
+    "check_writable",
+    "check_writable_folder",
+    "hidden_beside",
+    "naming_write_errors",
+    "remove_partial_files",
+    "write_atomically",
+]
 
 _N_TOKEN_BYTES = 4
+_LONGEST_NAME = 200  # bytes, which leaves room for an ending within the usual 255
+_ACL = "system.posix_acl_access"
+
+# Inside `all_or_none`: the finished temporary files, each with the file that it will replace.
+_finished: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("finished", default=None)
+
+
+@contextmanager
+def all_or_none() -> Iterator[None]:
+    """The block's atomic writes replace their files only once all of them have succeeded."""
+    if _finished.get() is not None:
+        yield
+        return
+    finished: list[tuple[Path, Path]] = []
+    token = _finished.set(finished)
+    try:
+        yield
+        try:
+            _rename(finished)
+        except KeyboardInterrupt:  # Stopping half way would mix old files and new.
+            _rename([pair for pair in finished if pair[0].exists()])
+            raise
+    finally:
+        _finished.reset(token)
+        for partial, _ in finished:
+            with suppress(OSError):
+                partial.unlink()
 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which replaces `path` if the block ends normally.
 
-    Missing folders are created. On any failure the old file stays and the temporary one goes;
-    an `OSError`, such as a full disk, becomes an `InputError` that names `path`.
+    Missing folders are created, and a file that is replaced hands on its permissions. On any
+    failure the old file stays and the temporary one goes; an `OSError`, such as a full disk,
+    becomes an `InputError` that names `path`.
     """
-    with _naming(path):
+    finished = _finished.get()
+    with naming_write_errors(path):
         target = _prepare(path)
-        partial = target.with_name(_partial_name(target.name, secrets.token_hex(_N_TOKEN_BYTES)))
+        partial = hidden_beside(target, f"{secrets.token_hex(_N_TOKEN_BYTES)}.partial")
+        partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         try:
-            partial.touch(exist_ok=False)
             yield partial
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
+            if target.exists():
+                _copy_permissions(target, partial)
+            if finished is None:
+                partial.replace(target)
+            else:
+                finished.append((partial, target))
+        except BaseException:
             with suppress(OSError):
                 partial.unlink()
+            raise
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
@@ -43,34 +90,68 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Raise `InputError` now if the file `path` could not be written later.
-
-    Creates its folder, and removes what a killed writer of the same file left behind.
-    """
-    with _naming(path):
-        target = _prepare(path)
-        with tempfile.TemporaryFile(dir=target.parent):
-            pass
-        any_token = "[0-9a-f]" * (2 * _N_TOKEN_BYTES)
-        for leftover in target.parent.glob(_partial_name(glob.escape(target.name), any_token)):
-            leftover.unlink(missing_ok=True)
+    """Create the folder of the file `path`, or raise `InputError` if that cannot be written."""
+    with naming_write_errors(path), tempfile.TemporaryFile(dir=_prepare(path).parent):
+        pass
 
 
 def check_writable_folder(path: str | os.PathLike[str]) -> None:
     """Create the folder `path`, or raise `InputError` if files cannot be written into it."""
-    with _naming(path):
+    with naming_write_errors(path):
         _make_folder(Path(path))
         with tempfile.TemporaryFile(dir=path):
             pass
 
 
-def _partial_name(name: str, token: str) -> str:
-    return f".{name}.{token}.partial"
+def remove_partial_files(path: Path, *, is_pattern: bool = False) -> None:
+    """Remove what killed writers of `path` left behind. The caller must hold its lock."""
+    start = hidden_beside(Path(os.path.realpath(path)), "")
+    name = start.name if is_pattern else glob.escape(start.name)
+    for leftover in start.parent.glob(f"{name}{'[0-9a-f]' * 2 * _N_TOKEN_BYTES}.partial"):
+        with suppress(OSError):
+            leftover.unlink()
+
+
+def hidden_beside(file: Path, ending: str) -> Path:
+    """.NAME.ending, shortened where that would be too long for a name."""
+    name = os.fsencode(file.name)
+    short = file.name if len(name) <= _LONGEST_NAME else f"{file.name[:32]}{zlib.crc32(name):08x}"
+    return file.with_name(f".{short}.{ending}")
+
+
+@contextmanager
+def naming_write_errors(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns an `OSError` of the block into an `InputError` about writing `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Choose a place that is writable and has free space."
+        ) from error
+
+
+def _rename(finished: list[tuple[Path, Path]]) -> None:
+    for partial, target in finished:
+        with naming_write_errors(target):
+            partial.replace(target)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """As far as the system has them, and lets this user set them."""
+    status = old.stat()
+    for owner in (status.st_uid, -1):
+        with suppress(OSError, AttributeError):
+            os.chown(new, owner, status.st_gid)
+    with suppress(OSError, AttributeError):
+        os.setxattr(new, _ACL, os.getxattr(old, _ACL))
+    with suppress(OSError):
+        new.chmod(stat.S_IMODE(status.st_mode))
 
 
 def _prepare(path: str | os.PathLike[str]) -> Path:
     # Renaming onto a link would replace the link, not the file that it stands for.
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(os.path.expanduser(path)))
     if target.exists() and not target.is_file():
         kind = "a folder" if target.is_dir() else "a device or a pipe"
         raise InputError(f"Cannot write {path}: it is {kind}. Give the name of a file.")
@@ -83,14 +164,3 @@ def _make_folder(folder: Path) -> None:
         if ancestor.exists() and not ancestor.is_dir():
             raise NotADirectoryError(f"{ancestor} is a file, not a folder")
     folder.mkdir(parents=True, exist_ok=True)
-
-
-@contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. "
-            "Choose a place that is writable and has free space."
-        ) from error

@@ -1,5 +1,6 @@
 """The image decoder and encoder. Pixels in memory are 8-bit sRGB with straight alpha."""
 
+import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,6 +128,14 @@ def write_image(path: str | os.PathLike[str], image: Tensor) -> None:
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     with atomic_path(path) as partial:
         picture.save(partial, file_format, **options)
+
+
+def encode_png(image: Tensor) -> bytes:
+    """The bytes that `write_image` would write to a .png file."""
+    pixels, file = quantize(image), io.BytesIO()
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    picture.save(file, "PNG", compress_level=2)
+    return file.getvalue()
 
 
 def quantize(image: Tensor) -> NDArray[np.uint8]:

@@ -42,8 +42,9 @@ def write_mesh(
     up: TensorLike | None = None,
     unlit: bool = False,
 ) -> None:
-    """Write an OBJ (with an MTL and PNGs beside it), a PLY or a GLB, each file atomically.
+    """Write an OBJ (with an MTL and PNGs beside it), a PLY or a GLB, atomically.
 
+    If other files have the names of an OBJ's MTL or PNGs, these become NAME-2.mtl and so on.
     A PLY keeps no materials, but has their colours at its vertices. Only a GLB holds the rest.
 
     Args:
@@ -59,7 +60,7 @@ def write_mesh(
     check_storable(path, mesh)
     with torch.no_grad():
         extras = {"cameras": cameras, "up": up, "unlit": unlit} if writer is mesh_glb else {}
-        writer.write(Path(path), mesh.to("cpu"), **extras)
+        writer.write(Path(path).expanduser(), mesh.to("cpu"), **extras)
 
 
 def check_storable(file: object, mesh: Mesh) -> None:

@@ -1,14 +1,15 @@
 """Meshes as OBJ files. Of a material they hold Kd, Ks, Ns and map_Kd."""
 
+import os
 import re
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from ngp.io.atomic import write_atomically
-from ngp.io.images import write_image
+from ngp.io.atomic import all_or_none, write_atomically
+from ngp.io.images import encode_png
 from ngp.io.mesh_parts import (
     as_array,
     as_tensor,
@@ -17,6 +18,7 @@ from ngp.io.mesh_parts import (
     read_texture,
 )
 from ngp.io.obj import Obj, ObjMaterial, decode, format_mtl, format_obj, parse_obj
+from ngp.io.outputs import claim_file, first_free, may_write_side_file, write_side_file
 from ngp.io.repairs import Repairs
 from ngp.mesh.materials import Material, Texture
 from ngp.mesh.mesh import Mesh, uv_faces_of
@@ -62,19 +64,40 @@ def read(data: bytes, path: Path, repairs: Repairs) -> Mesh:
 
 
 def write(path: Path, mesh: Mesh, number_format: str | None = None) -> None:
-    stem, materials = re.sub(r"[\s#]", "_", path.stem), {}
-    for number, material in enumerate(mesh.materials):
-        color, specular, shininess = plain_values(material)
-        stored = ObjMaterial({"kd": color.tolist(), "ks": specular.tolist(), "ns": [shininess]})
-        if material.texture:
-            stored.texture = path.with_name(f"{stem}{f'_{number}' if number else ''}.png")
-            stored.clamped = material.texture.wrap in ("clamp", "zero")
-            write_image(stored.texture, material.texture.image)
-        materials[f"material_{number}"] = stored
-    library = None if mesh.materials == Mesh.materials else f"{stem}.mtl"
-    if library:
-        write_atomically(path.with_name(library), format_mtl(materials).encode())
-    write_atomically(path, as_text(mesh, materials, library, number_format).encode())
+    """With an MTL and PNGs of the same name, or of the next that costs the user no file."""
+    endings = [f"_{n}.png" if n else ".png" for n in range(len(mesh.materials))]
+    taken = [end for end, one in zip(endings, mesh.materials, strict=True) if one.texture]
+    with claim_file(path, wait=True), all_or_none():
+        stem = first_free(re.sub(r"[\s#]", "_", path.stem), partial(_is_free, path, taken))
+        library, materials = None if mesh.materials == Mesh.materials else f"{stem}.mtl", {}
+        for number, material in enumerate(mesh.materials):
+            color, specular, shininess = plain_values(material)
+            stored = ObjMaterial({"kd": color.tolist(), "ks": specular.tolist(), "ns": [shininess]})
+            if material.texture:
+                stored.texture = path.with_name(stem + endings[number])
+                stored.clamped = material.texture.wrap in ("clamp", "zero")
+                write_side_file(stored.texture, encode_png(material.texture.image), path.name)
+            materials[f"material_{number}"] = stored
+        if library:
+            write_side_file(path.with_name(library), format_mtl(materials).encode(), path.name)
+        write_atomically(path, as_text(mesh, materials, library, number_format).encode())
+
+
+def _is_free(path: Path, texture_endings: list[str], stem: str) -> bool:
+    """Whether the OBJ `path` may have side files of this `stem`."""
+    files = [path.with_name(stem + ending) for ending in (".mtl", *texture_endings)]
+    if not all(may_write_side_file(file, path.name) for file in files):
+        return False
+    # A copy of an earlier export, under another name, still draws on them.
+    others = path.parent.glob("*.[oO][bB][jJ]") if any(map(Path.exists, files)) else ()
+    return not any(_uses(other, files[0]) for other in others if other.resolve() != path.resolve())
+
+
+def _uses(path: Path, library: Path) -> bool:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return b"mtllib " + os.fsencode(library.name) in file.read(4096)
 
 
 def as_text(

@@ -8,13 +8,12 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.bounds import find_focus, find_strays
 from ngp.geometry.cameras import Cameras
 from ngp.io.camera_path import read_camera_path
+from ngp.io.limits import MAX_FRAMES
 from ngp.pipeline.flights import interpolate, orbit
 from ngp.pipeline.provenance import held_out_cameras
 from ngp.pipeline.scene import Scene
 
 __all__ = ["camera_path"]
-
-MAX_FRAMES = 100_000  # Frame numbers have five digits.
 
 _FLIGHTS = {"orbit": orbit, "interpolate": interpolate}
 

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
-from ngp.io.atomic import check_writable
+from ngp.io.atomic import all_or_none
 from ngp.io.dataset import Dataset
-from ngp.io.images import write_image
+from ngp.io.images import encode_png
 from ngp.io.mesh_file import check_mesh_name, write_mesh
+from ngp.io.outputs import claim_file, first_free, may_write_side_file, write_side_file
 from ngp.io.photos import Photos
 from ngp.mesh import Mesh, render
 from ngp.pipeline.extraction import Options, extract
+from ngp.pipeline.inputs import scene_inputs
 from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.provenance import has_refined_poses
 from ngp.pipeline.scene import Scene
@@ -24,6 +26,7 @@ from ngp.pipeline.training_photos import TrainingPhotos
 __all__ = ["Export", "export"]
 
 _PICTURE_SIDE = 800
+_PICTURE_ROLE = "comparison"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,20 +71,28 @@ def export(
 ) -> Export:
     """Write the scene's mesh to `out`, a GLB, OBJ or PLY file, and NAME_compare.png beside it.
 
-    The other arguments are those of `Scene.extract_mesh`.
+    If that name is another file's, the picture becomes NAME_compare-2.png. `out` must not be one of
+    the scene's inputs. The other arguments are those of `Scene.extract_mesh`.
     """
     options = Options(faces, crop, resolution, texture_size, refine_steps)
     path = Path(out).expanduser()
     check_mesh_name(path)
-    picture = path.with_name(f"{path.stem}_compare.png")
-    check_writable(path)
-    check_writable(picture)
-
-    photos = TrainingPhotos(scene, dataset)
-    mesh, n_unseen = extract(scene, options, photos, progress)
-    write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
-    write_image(picture, _comparison(scene, mesh, *_example(scene, photos)))
+    with claim_file(path, scene_inputs(scene, path, dataset)):
+        photos = TrainingPhotos(scene, dataset)
+        mesh, n_unseen = extract(scene, options, photos, progress)
+        comparison = _comparison(scene, mesh, *_example(scene, photos))
+        with all_or_none():
+            write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
+            picture = _picture_path(path)
+            write_side_file(picture, encode_png(comparison), _PICTURE_ROLE)
     return Export(mesh=mesh, path=path, picture_path=picture, n_unseen_texels=n_unseen)
+
+
+def _picture_path(mesh: Path) -> Path:
+    def is_free(stem: str) -> bool:
+        return may_write_side_file(mesh.with_name(f"{stem}.png"), _PICTURE_ROLE)
+
+    return mesh.with_name(f"{first_free(f'{mesh.stem}_compare', is_free)}.png")
 
 
 def _example(scene: Scene, photos: TrainingPhotos) -> tuple[Cameras, Photos | None]:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +13,15 @@ from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.image_formats import READABLE_SUFFIXES
 from ngp.io.images import quantize
+from ngp.io.limits import MAX_FRAMES, check_count
+from ngp.io.outputs import claim_file
 from ngp.io.video import VideoWriter
-from ngp.pipeline.frame_folder import FrameFolder, encode_frame
+from ngp.pipeline.frame_folder import encode_frame, frame_folder
+from ngp.pipeline.inputs import scene_inputs
 from ngp.pipeline.pictures import Background, depth_picture, normal_picture, thumbnail_camera
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.ranks import current_ranks, together
+from ngp.pipeline.rendering import MAX_SIDE
 from ngp.pipeline.scene import Scene
 
 __all__ = ["write_frames"]
@@ -46,7 +51,8 @@ def write_frames(
         scene: A trained scene.
         cameras: In the dataset's frame, for example from `camera_path`.
         out: An .mp4 file, or a folder for 00000.png, 00001.png, ... The frames of an earlier
-            render in that folder are replaced; other files are left alone.
+            render in that folder are replaced once all new ones are done; other files are
+            left alone. It must not be one of the scene's inputs.
         output: Depth runs from yellow (near) to dark blue (far) over one range for all frames.
             Normals are in the dataset's frame and shown as (normal + 1) / 2.
         background: What shows where nothing is hit. "transparent" needs a folder.
@@ -55,9 +61,9 @@ def write_frames(
         progress: Report progress on stderr.
     """
     ranks, path = current_ranks(), Path(out).expanduser()
-    sink = _open(path, cameras, background, fps) if ranks.is_first else nullcontext()
-    with sink as writer, ProgressBar("Rendering", enabled=progress) as bar:
-        views, is_video = ranks.first(lambda: (cameras, isinstance(writer, VideoWriter)))
+    sink = _open(scene, path, cameras, background, fps) if ranks.is_first else nullcontext()
+    with sink as write, ProgressBar("Rendering", enabled=progress) as bar:
+        views, is_video = ranks.first(lambda: (cameras, _is_video(path)))
         if output == "depth":
             near, far = ranks.first(lambda: _depth_range(scene, views))
 
@@ -73,25 +79,48 @@ def write_frames(
             return torch.from_numpy(quantize(frame)) if is_video else encode_frame(frame)
 
         for i, frame in enumerate(ranks.deal(draw, len(views))):
-            assert writer is not None
-            writer.write(frame)
+            assert write is not None
+            write(frame)
             bar.update((i + 1) / len(views))
 
 
+def _is_video(out: Path) -> bool:
+    return out.suffix.lower() == ".mp4"
+
+
+@contextmanager
 def _open(
-    out: Path, cameras: Cameras, background: Background, fps: float
-) -> AbstractContextManager[FrameFolder | VideoWriter]:
+    scene: Scene, out: Path, cameras: Cameras, background: Background, fps: float
+) -> Iterator[Callable[[Any], None]]:
+    """Claims `out`, and yields the function that takes each frame."""
+    _check(out, cameras, background)
+    if _is_video(out):
+        with claim_file(out, scene_inputs(scene, out)), VideoWriter(out, fps=fps) as video:
+            yield video.write
+    else:
+        with frame_folder(out, scene_inputs(scene, out)) as write:
+            yield write
+
+
+def _check(out: Path, cameras: Cameras, background: Background) -> None:
+    if not isinstance(cameras, Cameras):
+        raise TypeError(f"cameras must be ngp.Cameras, got {type(cameras).__name__}")
     if not len(cameras):
         raise InputError(f"Cannot write {out}: there are no cameras to render.")
+    check_count(len(cameras), f"frames for {out}", MAX_FRAMES)
+    largest = int(cameras.sizes.amax(dim=1).argmax())
+    width, height = cameras.sizes[largest].tolist()
+    if max(width, height) > MAX_SIDE:
+        raise InputError(
+            f"Cannot write {out}: frame {largest} is {width}x{height}, and a picture may have up "
+            f"to {MAX_SIDE} pixels a side. Make it smaller."
+        )
     if out.suffix.lower() in _OTHER_MEDIA and not out.is_dir():
         raise InputError(f"Cannot write {out}: give a folder for PNG frames, or an .mp4 file.")
-    if out.suffix.lower() != ".mp4":
-        return nullcontext(FrameFolder(out))
-    if background == "transparent":
+    if _is_video(out) and background == "transparent":
         raise InputError(f"Cannot write {out}: MP4 has no transparency. Give a folder instead.")
-    if (cameras.sizes != cameras.sizes[0]).any():
+    if _is_video(out) and (cameras.sizes != cameras.sizes[0]).any():
         raise InputError(f"Cannot write {out}: the frames differ in size. Give a folder instead.")
-    return VideoWriter(out, fps=fps)
 
 
 def _depth_range(scene: Scene, cameras: Cameras) -> tuple[float, float]:

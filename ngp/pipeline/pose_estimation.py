@@ -10,16 +10,16 @@ from pathlib import Path
 from ngp.errors import InputError
 from ngp.io.atomic import write_atomically
 from ngp.io.capture import find_capture, is_video
-from ngp.io.folder_lock import locked_folder
 from ngp.io.json_file import read_json
 from ngp.io.limits import MAX_IMAGES, check_count
+from ngp.io.outputs import claim_folder
 from ngp.io.paths import absolute_path, exists
 from ngp.io.repairs import Repairs, first_few
 from ngp.pipeline.progress import ProgressBar, say
 from ngp.pipeline.stills import stills_from_photos, stills_from_video
 from ngp.pipeline.structure_from_motion import import_pycolmap, reconstruct
 
-__all__ = ["PoseReport", "estimate_poses"]
+__all__ = ["PoseReport", "estimate_poses", "is_posed_from"]
 
 _REPORT_NAME, _WORK_NAME = "poses.json", ".poses.partial"
 _RESULTS = ("images", "sparse")  # They are moved into place in this order, after the report.
@@ -75,7 +75,7 @@ def estimate_poses(
     source, folder = absolute_path(source), absolute_path(out)
     files = _capture_files(source)
     mark = _mark(files)
-    with locked_folder(folder):
+    with claim_folder(folder):
         report = _stored_report(folder, mark, overwrite)
         if report is None:
             if files[0].resolve().is_relative_to(folder.resolve() / "images"):
@@ -98,6 +98,16 @@ def estimate_poses(
         repairs.note(f"not placed ({reason})", name)
     repairs.warn()
     return report
+
+
+def is_posed_from(folder: Path, file: Path) -> bool:
+    """Whether `file` is the video, or one of the photos, that the dataset `folder` was made of."""
+    file = file.resolve()
+    try:
+        files = find_capture(file) or find_capture(file.parent)
+        return file in files and read_json(folder / _REPORT_NAME).get("files") == _mark(files)
+    except InputError:
+        return False
 
 
 def _capture_files(source: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io.atomic import write_atomically
-from ngp.io.folder_lock import locked_folder
+from ngp.io.outputs import claim_folder
 from ngp.io.paths import absolute_path
 from ngp.pipeline.evaluation import Scores
 from ngp.pipeline.provenance import has_refined_poses, held_out_cameras
@@ -77,7 +77,7 @@ def record_scores(
         if key not in conditions
     }
     try:
-        with locked_folder(folder):
+        with claim_folder(folder):
             if (results := read_results(folder)) and _describes(results, scene):
                 others = [old for old in results["scores"] if old["conditions"] != conditions]
                 scored = [*others, {"conditions": conditions, **figures}]

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from ngp.errors import InputError, NgpWarning
-from ngp.io.atomic import check_writable
-from ngp.io.folder_lock import locked_folder
+from ngp.io.atomic import check_writable, remove_partial_files
 from ngp.io.images import write_image
+from ngp.io.outputs import claim_folder
 from ngp.io.photos import Photos
 from ngp.io.views import Views
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, check_finite, save
@@ -44,11 +44,12 @@ def claim_run_folder(
     folder = Path(path).expanduser()
     if os.path.realpath(folder) == os.path.realpath(dataset):
         raise InputError(f"{folder} is the dataset's own folder. Give the run one of its own.")
-    with locked_folder(folder):
+    with claim_folder(folder):
         if not overwrite:
             _check_nothing_is_lost(folder, resume)
         for name in (STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME, RESULTS_NAME):
             check_writable(folder / name)
+            remove_partial_files(folder / name)
         yield folder
 
 

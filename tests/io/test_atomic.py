@@ -5,6 +5,7 @@ import pytest
 
 from ngp.errors import InputError
 from ngp.io.atomic import atomic_path, check_writable, check_writable_folder, write_atomically
+from ngp.io.outputs import claim_file
 
 
 def test_the_file_changes_only_when_the_block_ends(tmp_path):
@@ -40,14 +41,15 @@ def test_a_link_is_written_through(tmp_path):
     assert (tmp_path / "real").read_bytes() == b"new"
 
 
-def test_checking_a_bare_name_clears_only_its_own_leftovers(tmp_path, monkeypatch):
+def test_claiming_a_bare_name_clears_only_its_own_leftovers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with atomic_path("model[1]") as partial:
         leftover = partial
     bystander = tmp_path / leftover.name.replace("[1]", "1")
     leftover.touch()
     bystander.touch()
-    check_writable("model[1]")
+    with claim_file("model[1]"):
+        pass
     assert set(tmp_path.iterdir()) == {tmp_path / "model[1]", bystander}
 
 
