@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from ngp.fields import FieldConfig, RadianceField
 from ngp.ops import backends, current_backend, use_backend
-from ngp.ops.backend import checked_device
+from ngp.ops.core.backend import checked_device
 from tests import emulator
 from tests.foreign.server import TARGETS, Server
 
@@ -69,7 +69,7 @@ def pytest_ignore_collect(collection_path, config):
     # The other files take time to import, and may need packages that a machine with a GPU lacks.
     kernels_only = config.getoption("gpu") or config.getoption("foreign")
     if kernels_only and collection_path.match("test_*.py"):
-        fixtures = r"[(, ](backend|native_backend|match_twin|gpu|emulated)[,)]"
+        fixtures = r"[(, ](backend|native_backend|match_reference|gpu|emulated)[,)]"
         return None if re.search(fixtures, collection_path.read_text()) else True
     return None
 
@@ -119,7 +119,7 @@ def emulated():
 @pytest.fixture
 def gpu(request, monkeypatch):
     """The GPU under test. It skips the self-check, which would hide a fault behind the twins."""
-    monkeypatch.setattr("ngp.ops.backend.is_trusted", lambda device: True)
+    monkeypatch.setattr("ngp.ops.core.backend.is_trusted", lambda device: True)
     return checked_device(request.config.getoption("gpu"))
 
 
@@ -153,7 +153,7 @@ def threads():
 
 
 @pytest.fixture
-def match_twin(native_backend):
+def match_reference(native_backend):
     """Checks a function's results, and its gradients by some leaves, against the twins'."""
 
     def evaluate(function, leaves):
@@ -165,10 +165,10 @@ def match_twin(native_backend):
         ]
         return [x.clone() for x in (*outputs, *torch.autograd.grad(outputs, leaves, upstream))]
 
-    def check(function, *leaves, instead_of_twin=None, error=0.0):
+    def check(function, *leaves, instead_of_reference=None, error=0.0):
         found = evaluate(function, leaves)
-        with use_backend(native_backend if instead_of_twin else "reference"):
-            expected = evaluate(instead_of_twin or function, leaves)
+        with use_backend(native_backend if instead_of_reference else "reference"):
+            expected = evaluate(instead_of_reference or function, leaves)
         for ours, theirs in zip(found, expected, strict=True):
             # Sums in another order differ by a few roundings of their largest term. A half
             # gradient is rounded once more.

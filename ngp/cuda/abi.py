@@ -80,7 +80,7 @@ Replay = Struct(
     "Replay",
     records=Records,
     step=c_float,
-    revival=c_float,
+    min_gradient_density=c_float,
     d_color=floats("records.n_rays", 3),
     d_opacity=floats("records.n_rays"),
     d_depth=floats("records.n_rays"),

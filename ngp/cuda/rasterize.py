@@ -6,9 +6,9 @@ from torch import Tensor
 from ngp.cuda import abi
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import run
+from ngp.native.inputs import TILE
 from ngp.native.marshal import Filled
 from ngp.native.memory import allocator
-from ngp.native.mesh_inputs import TILE
 
 _PROGRAM = Program("rasterize")
 

@@ -95,7 +95,7 @@ def trace_backward(
     replay = abi.Replay(
         records=records,
         step=shape.volume.step,
-        revival=shape.sampling.revival,
+        min_gradient_density=shape.sampling.min_gradient_density,
         d_color=d_color,
         d_opacity=d_opacity,
         d_depth=d_depth,

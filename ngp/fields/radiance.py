@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.functional import softsign
 
 from ngp.errors import InputError
+from ngp.maths.density import density_from_log
 from ngp.native.inputs import HARMONICS_DEGREE, N_CHANNELS, N_RAY_INPUTS, FieldShape
 from ngp.nn import FusedMLP, HashGrid, SphericalHarmonics
 from ngp.ops.checks import check_choice, check_integer
-from ngp.ops.trace import trace
-from ngp.reference.trace import density_from_log
+from ngp.ops.volume.trace import trace
 from ngp.volume import Composited, OccupancyGrid, Sampling
 from ngp.volume.march import checked_rays
 

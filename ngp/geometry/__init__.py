@@ -4,6 +4,6 @@ from ngp.geometry import lie
 from ngp.geometry.bounds import Bounds
 from ngp.geometry.box import Box
 from ngp.geometry.cameras import Cameras
-from ngp.reference.march import from_unit_cube, to_unit_cube
+from ngp.maths.contraction import from_unit_cube, to_unit_cube
 
 __all__ = ["Bounds", "Box", "Cameras", "from_unit_cube", "lie", "to_unit_cube"]

@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from ngp.errors import InputError
 from ngp.geometry.arrays import TensorLike, as_float64
-from ngp.reference.lens import distort_unfolded, from_image_plane, to_image_plane, undistort
+from ngp.maths.lens import distort_unfolded, from_image_plane, to_image_plane, undistort
 
 __all__ = ["Cameras"]
 

@@ -13,7 +13,7 @@ from ngp.io.calibration import Calibration
 from ngp.io.poses import Pose
 from ngp.io.repairs import Repairs
 from ngp.io.views import Views
-from ngp.reference.lens import distort, undistort
+from ngp.maths.lens import distort, undistort
 
 __all__ = ["assemble_cameras", "check_positions"]
 

@@ -29,9 +29,9 @@ from ngp.io.mesh_parts import (
     welded,
 )
 from ngp.io.repairs import Repairs
+from ngp.maths.shading import direction
 from ngp.mesh.materials import Material, Texture
 from ngp.mesh.mesh import Mesh, uv_faces_of
-from ngp.reference.vertex_normals import direction
 
 _WRAP_CODES = {"clamp": 33071, "zero": 33071, "mirror": 33648, "repeat": 10497}
 _FILTER_CODES = {"nearest": (9728, 9728), "bilinear": (9729, 9729), "mipmap": (9729, 9987)}

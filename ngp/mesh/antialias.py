@@ -11,11 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ngp.maths.packing import nearest_layers, runs
 from ngp.mesh.clipping import cut_point
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.projection import Projection
 from ngp.mesh.topology import Topology, take
-from ngp.reference.rasterize import nearest_layers, runs
 
 
 class _Crossings(NamedTuple):

@@ -10,8 +10,8 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.mesh.mesh import Mesh, as_meshes
 from ngp.mesh.topology import Topology
-from ngp.ops.backend import is_native
 from ngp.ops.checks import compute_dtype
+from ngp.ops.core.backend import is_native
 
 
 class Batch:

@@ -11,10 +11,10 @@ from ngp.errors import InputError
 from ngp.geometry.arrays import as_float64
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.per_image import PerImage, numbers, side_by_side
-from ngp.ops.backdrop import backdrop
-from ngp.ops.blend import blend
 from ngp.ops.checks import check_choice
-from ngp.ops.guard import guarded
+from ngp.ops.core.single_use import guarded
+from ngp.ops.raster.backdrop import backdrop
+from ngp.ops.raster.blend import blend
 
 # The blur ends where a face's chance to cover a pixel has fallen to this.
 _LEAST_CHANCE = 1e-4

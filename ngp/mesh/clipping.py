@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ngp.native.mesh_inputs import Hits
-from ngp.reference.rasterize import nearest_layers, runs
+from ngp.maths.packing import nearest_layers, runs
+from ngp.native.inputs import Hits
 
 # The pieces of a cut face, by the number of its corners behind the plane. The corner that is alone
 # on its side is 0, the next are 1 and 2, and the cuts between it and those are 3 and 4.

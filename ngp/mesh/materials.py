@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.mesh.per_image import PerImage, numbers, side_by_side, triples
-from ngp.native.mesh_inputs import WRAPS
+from ngp.native.inputs import WRAPS
 from ngp.ops.checks import check_choice, check_floats
 
 

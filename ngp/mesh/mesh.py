@@ -11,7 +11,7 @@ from ngp.errors import InputError
 from ngp.mesh.materials import Material
 from ngp.mesh.topology import Topology
 from ngp.ops.checks import check_device, check_floats, check_indices, compute_dtype
-from ngp.ops.vertex_normals import vertex_normals
+from ngp.ops.raster.vertex_normals import vertex_normals
 
 # Up to this far from the origin, in units of its own size, a mesh loses nothing to float32.
 _FLOAT32_REACH = 64

@@ -9,16 +9,16 @@ import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
+from ngp.maths.packing import pack
 from ngp.mesh import clipping
 from ngp.mesh.batch import Batch
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.projection import Viewpoints, project
-from ngp.native.mesh_inputs import Coverage, Hits, Screen
-from ngp.ops import rasterize as ops
+from ngp.native.inputs import Coverage, Hits, Screen
 from ngp.ops.checks import check_integer
-from ngp.ops.locate import locate
-from ngp.reference.rasterize import pack
+from ngp.ops.raster import rasterize as ops
+from ngp.ops.raster.locate import locate
 
 MAX_LAYERS = 256
 

@@ -17,7 +17,7 @@ from ngp.mesh.projection import Viewpoints
 from ngp.mesh.rasterizer import RasterSettings, rasterize, rasterize_batch
 from ngp.mesh.shading import Model, shade
 from ngp.ops.checks import check_choice
-from ngp.ops.guard import guarded
+from ngp.ops.core.single_use import guarded
 
 
 def render(

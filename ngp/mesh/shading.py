@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from ngp.maths.shading import phong
 from ngp.mesh.batch import Batch
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.lights import AmbientLight, Light, emission
@@ -14,9 +15,8 @@ from ngp.mesh.materials import reflectances
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.texturing import texture_inputs
 from ngp.mesh.topology import Topology, take
-from ngp.native.mesh_inputs import Shading
-from ngp.ops import shade as ops
-from ngp.reference.shade import phong
+from ngp.native.inputs import Shading
+from ngp.ops.raster import shade as ops
 
 Model = Literal["unlit", "flat", "gouraud", "phong"]
 

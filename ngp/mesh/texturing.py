@@ -13,7 +13,7 @@ from ngp.mesh.fragments import Fragments
 from ngp.mesh.materials import Texture
 from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.mesh.topology import Topology
-from ngp.native.mesh_inputs import WRAPS
+from ngp.native.inputs import WRAPS
 
 
 def texture_inputs(batch: Batch, fragments: Fragments, face_finishes: Tensor) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ngp.errors import InputError
-from ngp.reference.rasterize import runs
+from ngp.maths.packing import runs
 
 _KNOWN = WeakIdKeyDictionary()
 

@@ -16,6 +16,14 @@ N_RAY_INPUTS = HARMONICS_DEGREE**2 + N_APPEARANCE_FEATURES
 MAX_LOG_DENSITY = 15.0
 MIN_WEIGHT = 1e-4
 
+# Those of the mesh kernels.
+WRAPS = ("clamp", "repeat", "mirror", "zero")
+MAP_COLUMNS = 6
+FINISH_COLUMNS = 14
+LOOKUP_FLOATS = 7
+LEAST_BACKGROUND = 1e-10
+TILE = 16
+
 
 class Level(NamedTuple):
     resolution: int  # cells along an axis
@@ -135,14 +143,14 @@ class Sampling(NamedTuple):
         min_transmittance: A ray stops, and counts as opaque, once less light than this is left.
         min_alpha: Fainter samples are dropped.
         faint_period: Every so-manyth ray keeps its faint samples, so that they learn. 0 for none.
-        revival: Density that should rise gets the gradient of at least this density. Without
-            it, the gradient of exp() vanishes where a thin part was pruned, and it never returns.
+        min_gradient_density: Density that should rise gets the gradient of at least this density.
+            That of exp() vanishes where a thin part was pruned, which could then never return.
     """
 
     min_transmittance: float = 1e-4
     min_alpha: float = 0.0
     faint_period: int = 0
-    revival: float = 0.0
+    min_gradient_density: float = 0.0
 
 
 class FieldShape(NamedTuple):
@@ -183,12 +191,12 @@ class RayBatch(NamedTuple):
         jitter: [R] in [0, 1), which shifts each ray's samples.
         backgrounds: [R, 3] random colours, which force the field to learn opacity.
         targets: [R, 3] the pixels over those colours.
-        chances: [R] how likely each ray was to be drawn, relative to the likeliest.
+        pdf: [R] how likely each ray was to be drawn, relative to the likeliest.
         slots: [R] int64, where the error of each ray's patch is kept.
         images: [R] int64, each ray's photo.
         places: [R, 2] where in its photo each ray is, in pixel coordinates.
 
-    Internal: the constructor, `chances`, `slots`.
+    Internal: the constructor, `pdf`, `slots`.
     """
 
     origins: Tensor
@@ -196,7 +204,7 @@ class RayBatch(NamedTuple):
     jitter: Tensor
     backgrounds: Tensor
     targets: Tensor
-    chances: Tensor
+    pdf: Tensor
     slots: Tensor
     images: Tensor
     places: Tensor
@@ -210,3 +218,53 @@ class Shot(NamedTuple):
     width: int
     background: Tensor  # [3] float32
     with_geometry: bool  # whether opacity and depth are wanted; if not, they come back empty
+
+
+class Screen(NamedTuple):
+    """The pictures' size, and how barycentrics are defined on them."""
+
+    width: int
+    height: int
+    perspective: bool
+    clamped: bool
+
+
+class Coverage(NamedTuple):
+    """Which faces a pixel keeps."""
+
+    blur_radius: float
+    n_layers: int
+    cull_backfaces: bool
+
+
+class Hits(NamedTuple):
+    offsets: Tensor
+    pixels: Tensor
+    faces: Tensor
+
+
+class Shading(NamedTuple):
+    """The first `N_SHADING_GRADIENTS` get gradients."""
+
+    barycentrics: Tensor
+    weights: Tensor | None
+    finishes: Tensor
+    colors: Tensor | None
+    uvs: Tensor | None
+    positions: Tensor | None
+    normals: Tensor | None
+    texels: Tensor | None
+
+    offsets: Tensor
+    pixels: Tensor
+    faces: Tensor
+    face_finishes: Tensor
+    color_corners: Tensor | None = None
+    uv_corners: Tensor | None = None
+    lit_corners: Tensor | None = None  # of positions and normals
+    maps: Tensor | None = None
+    finish_maps: Tensor | None = None
+    levels: Tensor | None = None
+
+
+N_SHADING_GRADIENTS = 8

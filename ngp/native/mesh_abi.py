@@ -7,8 +7,8 @@ from operator import attrgetter
 import torch
 
 from ngp.native.abi import floats, longs
+from ngp.native.inputs import FINISH_COLUMNS, LOOKUP_FLOATS, MAP_COLUMNS
 from ngp.native.marshal import Array, Size, Struct
-from ngp.native.mesh_inputs import FINISH_COLUMNS, LOOKUP_FLOATS, MAP_COLUMNS
 
 ints = partial(Array, torch.int32)
 maybe_floats = partial(floats, optional=True)

@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from ngp.native import mesh_abi as abi
+from ngp.native.inputs import Hits, Screen, Shading
 from ngp.native.marshal import Filled
-from ngp.native.mesh_inputs import Hits, Screen, Shading
 
 
 def triangles(screen: Screen, vertices: Tensor, faces: Tensor) -> Filled:

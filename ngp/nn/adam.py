@@ -12,7 +12,7 @@ from torch.optim.optimizer import ParamsT
 from ngp.errors import InputError
 from ngp.native.inputs import AdamRule
 from ngp.native.memory import large_empty
-from ngp.ops.adam import adam, moment_dtype
+from ngp.ops.training.adam import adam, moment_dtype
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

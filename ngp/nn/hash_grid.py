@@ -10,8 +10,8 @@ from ngp.errors import InputError
 from ngp.native.inputs import GridShape
 from ngp.native.memory import large_empty
 from ngp.ops.checks import as_rows, check_choice, check_integer, check_storage
-from ngp.ops.factored_gradient import n_points
-from ngp.ops.hash_grid import hash_grid
+from ngp.ops.network.factored_gradient import n_points
+from ngp.ops.network.hash_grid import hash_grid
 
 _INITIAL_RANGE = 1e-4
 _MAX_RESOLUTION = 2**24  # what a float32 coordinate can tell apart

@@ -12,7 +12,7 @@ from ngp.errors import InputError, NgpWarning
 from ngp.native.lattice import INTERPOLATIONS, LatticeShape
 from ngp.native.memory import large_empty
 from ngp.ops.checks import as_rows, check_choice, check_integer
-from ngp.ops.lattice import lattice
+from ngp.ops.network.lattice import lattice
 
 INITIAL_RANGE = 1e-4
 _MAX_VALUES = 2**32

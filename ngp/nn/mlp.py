@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ngp.native.inputs import ACTIVATIONS, MlpShape
 from ngp.ops.checks import as_rows, check_choice, check_integer, check_storage
-from ngp.ops.mlp import MAX_ENDS, MAX_HIDDEN_LAYERS, MAX_WIDTH, mlp
+from ngp.ops.network.mlp import MAX_ENDS, MAX_HIDDEN_LAYERS, MAX_WIDTH, mlp
 
 
 class FusedMLP(nn.Module):

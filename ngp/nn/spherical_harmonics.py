@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ngp.ops.checks import as_rows, check_integer
-from ngp.ops.spherical_harmonics import spherical_harmonics
+from ngp.ops.network.spherical_harmonics import spherical_harmonics
 
 
 class SphericalHarmonics(nn.Module):

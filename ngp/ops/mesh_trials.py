@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ngp.native.mesh_inputs import FINISH_COLUMNS, N_SHADING_GRADIENTS, Coverage, Screen, Shading
+from ngp.native.inputs import FINISH_COLUMNS, N_SHADING_GRADIENTS, Coverage, Screen, Shading
 from ngp.ops.launchers import backdrop, blend, locate, rasterize, shade, vertex_normals
 from ngp.ops.trial import Function, Trial, backward_trial, forward_trial
 

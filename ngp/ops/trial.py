@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +29,8 @@ class Trial(NamedTuple):
 def forward_trial(launcher: Function, *arguments: Any, tolerance: float = FLOAT) -> Trial:
     """A twin has its launcher's name, in a file of the same stem."""
     name, stem = launcher.__name__, launcher.__module__.rpartition(".")[2]
-    twin = getattr(import_module(f"ngp.reference.{stem}"), name)
+    (file,) = Path(__file__).parents[1].glob(f"reference/*/{stem}.py")
+    twin = getattr(import_module(f"ngp.reference.{file.parent.name}.{stem}"), name)
     return Trial(
         name, launcher, _in_double(twin) if tolerance == HALF else twin, arguments, tolerance
     )

@@ -30,7 +30,7 @@ from ngp.ops.launchers import (
 )
 from ngp.ops.mesh_trials import mesh_trials
 from ngp.ops.trial import HALF, HALF_GRADIENT, Function, Trial, backward_trial, forward_trial
-from ngp.reference.occupancy import occupancy_clearance
+from ngp.reference.volume.occupancy import occupancy_clearance
 
 _GRID = inputs.GridShape(3, 4, 9, (2, 3, 4, 6, 9, 13, 19, 27), 7)
 _SAMPLE_MLP = inputs.MlpShape(32, 16, 64, 1, "relu", "none", False)

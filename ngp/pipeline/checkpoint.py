@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from ngp.errors import GpuError, InputError, TrainingError
-from ngp.ops.backend import checked_device
+from ngp.ops.core.backend import checked_device
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.scene_state import from_state, to_state
 from ngp.pipeline.tensor_file import REPLACE_IT, TensorFormat

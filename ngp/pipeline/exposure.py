@@ -60,7 +60,7 @@ class ExposureFit:
         self.gains, self._sums = state["gains"].to(self.gains), sums.to(self._sums)
 
     def _observe(self, batch: RayBatch, exposed: Tensor, errors: Tensor) -> None:
-        slopes = exposed * ((batch.targets < _SATURATED) & (batch.chances < math.inf)[:, None])
+        slopes = exposed * ((batch.targets < _SATURATED) & (batch.pdf < math.inf)[:, None])
         terms = torch.cat([slopes * errors.clamp(-_MAX_ERROR, _MAX_ERROR), slopes * slopes], dim=1)
         self._sums.index_add_(0, batch.images, terms.nan_to_num_())
 

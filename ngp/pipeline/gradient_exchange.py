@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ngp.native.inputs import GridShape
 from ngp.nn import HashGrid
-from ngp.ops.factored_gradient import FactoredGradient
+from ngp.ops.network.factored_gradient import FactoredGradient
 from ngp.pipeline.ranks import Ranks
 
 __all__ = ["sum_gradients"]

@@ -24,7 +24,7 @@ def leave_out_masked(batch: RayBatch, pool: PixelPool, usable: Tensor, footprint
     offsets = torch.arange(footprint, device=usable.device) - (footprint - 1) / 2
     square = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy"), dim=-1).view(-1, 2)
     counts = usable[_pixel_indices(batch, pool, batch.places[:, None] + square)].all(dim=1)
-    return batch._replace(chances=batch.chances.masked_fill(~counts, math.inf))
+    return batch._replace(pdf=batch.pdf.masked_fill(~counts, math.inf))
 
 
 def depth_loss(
@@ -33,7 +33,7 @@ def depth_loss(
     """How far, relatively, rays end from the known `depths` [P], given in the dataset's units."""
     known = depths[_pixel_indices(batch, pool, batch.places[:, None])[:, 0]] / radius
     axes = pool.cameras[batch.images][:, 2:12:4]
-    counts = (known > 0) & batch.chances.isfinite()
+    counts = (known > 0) & batch.pdf.isfinite()
     found = rendered.depth * (batch.directions * axes).sum(dim=1)
     ratios = torch.where(counts, found / torch.where(counts, known, 1), 1).clamp_min(1e-3).log()
     return smooth_l1_loss(

@@ -141,7 +141,7 @@ def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contra
         fit_exposure=contracted,
         table_decay=0.02 * min(1, haste) ** 2,
         network_decay=0.1,
-        sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, revival=0.1),
+        sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, min_gradient_density=0.1),
         contracted=contracted,
     )
     given = given_settings(config)

@@ -61,7 +61,7 @@ class PoseRefiner:
             return
         clear = 1 - rendered.opacity
         errors = rendered.color + clear[:, None] * batch.backgrounds - batch.targets
-        errors = errors.where(batch.chances.isfinite()[:, None], 0)  # Masked pixels pull nowhere.
+        errors = errors.where(batch.pdf.isfinite()[:, None], 0)  # Masked pixels pull nowhere.
         distances = rendered.opacity * rendered.depth + clear * self._distance
         rays = batch.images, batch.places, batch.directions, batch.backgrounds, errors, distances
         n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._share)

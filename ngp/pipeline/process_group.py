@@ -19,7 +19,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, TrainingError
-from ngp.ops.backend import checked_device
+from ngp.ops.core.backend import checked_device
 from ngp.pipeline.interrupts import Terminated
 from ngp.pipeline.ranks import Ranks
 from ngp.pipeline.rendezvous import start_default_group

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import NgpError
-from ngp.ops.backend import checked_device
+from ngp.ops.core.backend import checked_device
 
 __all__ = ["Ranks", "current_ranks", "own_rank", "ranks_that_share", "single_process", "together"]
 

@@ -12,11 +12,11 @@ from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds, training_rows
 from ngp.io.photos import Photos
 from ngp.native.inputs import PixelPool, RayBatch
-from ngp.ops.backend import checked_device
 from ngp.ops.checks import as_input, check_integer
-from ngp.ops.draw_rays import draw_rays
-from ngp.ops.note_errors import note_errors
-from ngp.ops.photo_loss import photo_loss
+from ngp.ops.core.backend import checked_device
+from ngp.ops.training.draw_rays import draw_rays
+from ngp.ops.training.note_errors import note_errors
+from ngp.ops.training.photo_loss import photo_loss
 from ngp.pipeline.framing import PATCH_SIZE, Framing, covered_patches, frame_scene
 from ngp.pipeline.photo_share import PhotoShare
 from ngp.pipeline.pixel_layers import depth_loss, leave_out_masked, plausible_depths
@@ -144,7 +144,7 @@ class RaySampler:
         distortion = as_input("rendered.distortion", rendered.distortion, like.shape[:1], like)
         loss, errors = photo_loss(batch, color, opacity, distortion, _HUBER_KNEE, distortion_weight)
         if self._usable is not None:
-            errors = errors * batch.chances.isfinite()
+            errors = errors * batch.pdf.isfinite()
         if self._depths is not None and depth_weight:
             missed = depth_loss(batch, self._pool, self._depths, self.bounds.radius, rendered)
             loss = loss + depth_weight * missed

@@ -13,9 +13,9 @@ from ngp.geometry.cameras import Cameras
 from ngp.geometry.normals import normals_from_points
 from ngp.native.inputs import FieldShape, Shot
 from ngp.ops.checks import check_choice
-from ngp.ops.render_frame import render_frame
-from ngp.ops.resize import resize
-from ngp.ops.trace import trace
+from ngp.ops.volume.render_frame import render_frame
+from ngp.ops.volume.resize import resize
+from ngp.ops.volume.trace import trace
 from ngp.volume import Composited, Sampling
 
 MAX_SIDE = 16384

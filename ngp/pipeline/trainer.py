@@ -14,8 +14,8 @@ from ngp.geometry import Bounds
 from ngp.io.photos import Photos
 from ngp.native.abi import TAPE_TILE
 from ngp.nn import SparseAdam
-from ngp.ops.backend import checked_device
-from ngp.ops.factored_gradient import n_points
+from ngp.ops.core.backend import checked_device
+from ngp.ops.network.factored_gradient import n_points
 from ngp.pipeline.exposure import ExposureFit
 from ngp.pipeline.framing import n_pixels_across
 from ngp.pipeline.free_space import NEAR, FreeSpace

@@ -15,7 +15,7 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.layouts import NeedsPosesError
-from ngp.ops.backend import current_backend
+from ngp.ops.core.backend import current_backend
 from ngp.pipeline.config_file import read_config
 from ngp.pipeline.curves import Curves, check_tensorboard
 from ngp.pipeline.photo_share import PhotoShare

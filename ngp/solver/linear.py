@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.ops import stale_graph
+from ngp.ops.core import stale_graph
 from ngp.solver.factorization import Dense, Factor, sparse
 
 Method = Literal["auto", "dense", "sparse"]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry.lie import SE3, SO3, Vector
-from ngp.reference.lens import distort, distortion_jacobian
+from ngp.maths.lens import distort, distortion_jacobian
 from ngp.solver.checks import check_elements
 from ngp.solver.cost import Cost, Weight
 from ngp.solver.losses import Loss

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ngp.geometry import Box
+from ngp.maths.contraction import from_unit_cube
 from ngp.mesh import Mesh
 from ngp.pipeline.scene import Scene
-from ngp.reference.march import from_unit_cube
 from ngp.volume import OccupancyGrid
 
 __all__ = ["FieldCrop", "crop_mesh"]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ngp.native.inputs import MIN_WEIGHT, Packing
-from ngp.ops import composite as ops
 from ngp.ops.checks import as_input
+from ngp.ops.volume import composite as ops
 from ngp.volume.march import Samples
 from ngp.volume.scan import check_offsets
 

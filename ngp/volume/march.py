@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ngp.ops import march as ops
+from ngp.maths.contraction import follow_rays
 from ngp.ops.checks import as_input
-from ngp.reference.march import follow_rays
+from ngp.ops.volume import march as ops
 from ngp.volume.occupancy import OccupancyGrid
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ngp.errors import InputError
 from ngp.native.inputs import Volume
 from ngp.ops.checks import check_device, check_integer
-from ngp.ops.occupancy import occupancy_clearance, occupancy_probes
+from ngp.ops.volume.occupancy import occupancy_clearance, occupancy_probes
 
 _REACH = 24  # the longest leap, in cells
 _FAR = 64.0  # where a contracted scene ends

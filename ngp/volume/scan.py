@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from ngp.errors import InputError
 from ngp.ops.checks import as_input, check_device
-from ngp.ops.scan import scan
+from ngp.ops.volume.scan import scan
 
 
 def sum_before(values: Tensor, offsets: Tensor | None = None) -> Tensor:

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ngp.errors import InputError
+from ngp.maths.boxes import cells_at, slabs
+from ngp.maths.packing import first_of_each_ray
 from ngp.native.inputs import Cascade
-from ngp.ops import traverse as ops
 from ngp.ops.checks import as_input, check_device, check_integer
-from ngp.reference.traverse import cells_at, first_of_each_ray, slabs
+from ngp.ops.volume import traverse as ops
 
 _NO_LIMIT = 2**62
 

@@ -10,7 +10,7 @@ import torch
 import ngp
 from ngp.cuda.driver import gpu_at
 from ngp.io.images import write_image
-from ngp.ops.backend import checked_device
+from ngp.ops.core.backend import checked_device
 from ngp.ops.self_check import find_fault
 from ngp.pipeline.bundled import DEMO_SCENE
 from ngp.pipeline.pictures import photo_picture

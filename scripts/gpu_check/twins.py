@@ -9,11 +9,11 @@ import torch
 import ngp
 from ngp.native.inputs import PixelPool
 from ngp.nn import SparseAdam
-from ngp.ops.draw_rays import draw_rays
-from ngp.ops.note_errors import note_errors
-from ngp.ops.occupancy import occupancy_clearance, occupancy_probes
-from ngp.ops.photo_loss import photo_loss
-from ngp.ops.resize import resize
+from ngp.ops.training.draw_rays import draw_rays
+from ngp.ops.training.note_errors import note_errors
+from ngp.ops.training.photo_loss import photo_loss
+from ngp.ops.volume.occupancy import occupancy_clearance, occupancy_probes
+from ngp.ops.volume.resize import resize
 from scripts.gpu_check.timing import Bench, Work, there_and_back, training
 
 Cases = Iterator[tuple[str, Work]]

@@ -45,7 +45,7 @@ def off_the_edge(rays, first, second, error):
 
 @given(options=FIELDS, sampling=SAMPLINGS, n=st.sampled_from([0, 1, 70, 300]))
 def test_the_fused_kernels_match_the_twin(
-    match_twin, mlp_error, random_field, random_rays, options, sampling, n
+    match_reference, mlp_error, random_field, random_rays, options, sampling, n
 ):
     field, rays = random_field(**options), random_rays(n)
     rays = off_the_limits(field, rays, sampling, 4 * mlp_error())
@@ -56,19 +56,21 @@ def test_the_fused_kernels_match_the_twin(
     with ngp.ops.use_backend("reference"):
         expected = render()
     rays = off_the_edge(rays, render(), expected, mlp_error())
-    match_twin(render, *field.weights(), error=2 * mlp_error())
+    match_reference(render, *field.weights(), error=2 * mlp_error())
 
 
 @given(options=FIELDS, sampling=SAMPLINGS)
 def test_the_fused_path_agrees_with_the_separate_kernels(
-    match_twin, mlp_error, random_field, random_rays, options, sampling
+    match_reference, mlp_error, random_field, random_rays, options, sampling
 ):
     field, (origins, directions, jitter) = random_field(**options), random_rays(100)
 
     def render(fused):
         return lambda: field(origins, directions, jitter=jitter, sampling=sampling, fused=fused)
 
-    match_twin(render(True), *field.weights(), instead_of_twin=render(False), error=mlp_error())
+    match_reference(
+        render(True), *field.weights(), instead_of_reference=render(False), error=mlp_error()
+    )
 
 
 def test_the_fused_path_agrees_with_the_public_modules(
@@ -106,14 +108,18 @@ def test_rays_that_meet_nothing_give_the_background_and_zero_gradients(backend, 
     assert all((weights.grad == 0).all() for weights in field.weights())
 
 
-def test_revival_lifts_only_density_that_should_rise(backend, random_field, random_rays):
+def test_min_gradient_density_lifts_only_density_that_should_rise(
+    backend, random_field, random_rays
+):
     field, (origins, directions, _) = random_field(half_table=False), random_rays(50)
     field.grid.table.data.fill_(1)
     for (matrix, _), value in zip(field.sample_mlp.layers(), (0.1, -0.6), strict=True):
         matrix.data.fill_(value)  # a log density near -20
 
-    def pull(sign, revival):
-        opacity = field(origins, directions, sampling=Sampling(revival=revival)).opacity
+    def pull(sign, min_gradient_density):
+        opacity = field(
+            origins, directions, sampling=Sampling(min_gradient_density=min_gradient_density)
+        ).opacity
         return torch.autograd.grad(sign * opacity.sum(), field.sample_mlp.weights)[0].abs().max()
 
     assert pull(-1, 0.0) < 1e-4
@@ -122,12 +128,14 @@ def test_revival_lifts_only_density_that_should_rise(backend, random_field, rand
 
 
 def test_a_batch_far_longer_than_the_last_is_recorded_whole(
-    match_twin, mlp_error, random_field, random_rays
+    match_reference, mlp_error, random_field, random_rays
 ):
     field, (origins, directions, _) = random_field(), random_rays(64)
     field(origins, -directions).color.sum().backward()
     field.step = 0.002
-    match_twin(lambda: field(origins, directions).color, *field.weights(), error=2 * mlp_error())
+    match_reference(
+        lambda: field(origins, directions).color, *field.weights(), error=2 * mlp_error()
+    )
 
 
 def test_gradients_have_the_same_bits_on_any_number_of_threads(threads, random_field, random_rays):

@@ -38,7 +38,9 @@ def test_the_kernels_find_the_fragments_of_the_twin(
 
 @pytest.mark.parametrize("perspective", [False, True])
 @pytest.mark.parametrize(("blur", "clamped"), [(0, True), (1.5, True), (0.5, False)])
-def test_the_geometry_kernels_match_the_twin(match_twin, camera, soup, perspective, blur, clamped):
+def test_the_geometry_kernels_match_the_twin(
+    match_reference, camera, soup, perspective, blur, clamped
+):
     mesh, options = (
         soup(25, size=0.8, depth=5),
         RasterSettings(blur, 3, False, None, perspective, clamped),
@@ -48,7 +50,7 @@ def test_the_geometry_kernels_match_the_twin(match_twin, camera, soup, perspecti
         fragments = rasterize(mesh, camera(), options)
         return fragments.barycentrics, fragments.depths, fragments.distances
 
-    match_twin(geometry, mesh.vertices)
+    match_reference(geometry, mesh.vertices)
 
 
 @few

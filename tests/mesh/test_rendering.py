@@ -41,7 +41,7 @@ def leaves_of(mesh):
     kind=st.sampled_from([PointLight, DirectionalLight]),
 )
 def test_the_kernels_match_the_twins(
-    match_twin, camera, soup, shading, mode, kind, wrap, filter, align_corners
+    match_reference, camera, soup, shading, mode, kind, wrap, filter, align_corners
 ):
     textured, plain = soup(9, wrap=wrap, filter=filter, align_corners=align_corners), soup(5)
     values = torch.rand(8, 2, 3).requires_grad_()
@@ -62,17 +62,17 @@ def test_the_kernels_match_the_twins(
         )
 
     # A high power and a thin face each magnify a rounding some hundred times.
-    match_twin(picture, values, *leaves_of(textured), *leaves_of(plain), error=2e-4)
+    match_reference(picture, values, *leaves_of(textured), *leaves_of(plain), error=2e-4)
 
 
 @pytest.mark.parametrize("far", [math.inf, 3.0])
-def test_the_blend_kernel_matches_the_twin_where_every_chance_is_slight(match_twin, far):
-    from ngp.ops.blend import blend
+def test_the_blend_kernel_matches_the_twin_where_every_chance_is_slight(match_reference, far):
+    from ngp.ops.raster.blend import blend
 
     offsets = torch.tensor([0, 0, 1, 4, 74, 74, 80], dtype=torch.int32)
     depths, distances = (2 + 2 * torch.rand(80)).sort().values, 20 + 6 * torch.rand(80)
     scales = torch.tensor([[1, 0.03, far], [9, 0.5, far]])
-    match_twin(
+    match_reference(
         lambda: blend(depths, distances, offsets, scales),
         depths.requires_grad_(),
         distances.requires_grad_(),

@@ -10,7 +10,7 @@ import torch
 
 from ngp.cpu.launch import Host
 from ngp.cuda import abi as cuda_abi
-from ngp.native import abi, inputs, mesh_abi, mesh_inputs
+from ngp.native import abi, inputs, mesh_abi
 from ngp.native.marshal import Struct
 
 ROOT = Path(__file__).parents[2]
@@ -33,11 +33,11 @@ def test_every_mirror_has_the_layout_of_its_struct():
         f"kTapeTile == {abi.TAPE_TILE} && kBlock == {abi.PAGE_SAMPLES}",
         f"kDensityChannel == {inputs.N_APPEARANCE_FEATURES}",
         f"kMinWeight == {inputs.MIN_WEIGHT}f && kMaxLogDensity == {inputs.MAX_LOG_DENSITY}f",
-        f"kMapColumns == {mesh_inputs.MAP_COLUMNS}",
-        f"kFinishColumns == {mesh_inputs.FINISH_COLUMNS}",
-        f"kLookupFloats == {mesh_inputs.LOOKUP_FLOATS} && kTileSide == {mesh_inputs.TILE}",
+        f"kMapColumns == {inputs.MAP_COLUMNS}",
+        f"kFinishColumns == {inputs.FINISH_COLUMNS}",
+        f"kLookupFloats == {inputs.LOOKUP_FLOATS} && kTileSide == {inputs.TILE}",
     ]
-    for index, name in (*enumerate(inputs.ACTIVATIONS), *enumerate(mesh_inputs.WRAPS)):
+    for index, name in (*enumerate(inputs.ACTIVATIONS), *enumerate(inputs.WRAPS)):
         claims.append(f"k{name.title().replace('_', '')} == {index}")
     for mirror in MIRRORS:
         claims.append(f"sizeof({mirror.name}) == {ctypes.sizeof(mirror.ctype)}")

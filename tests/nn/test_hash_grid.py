@@ -26,11 +26,11 @@ def random_grid(n_dims=3, **options):
     dtype=st.sampled_from([torch.float32, torch.float16]),
     n=st.sampled_from([0, 1, 15, 49, 257, 1000]),
 )
-def test_kernels_match_the_twin(match_twin, n_dims, n_features, n_levels, n_idle, dtype, n):
+def test_kernels_match_the_twin(match_reference, n_dims, n_features, n_levels, n_idle, dtype, n):
     grid = random_grid(n_dims, n_features=n_features, n_levels=n_levels, dtype=dtype)
     grid.n_active_levels = max(1, n_levels - n_idle)
     points = (1.2 * torch.rand(n, n_dims) - 0.1).requires_grad_()
-    match_twin(lambda: grid(points), points, grid.table)
+    match_reference(lambda: grid(points), points, grid.table)
 
 
 @pytest.mark.parametrize("n_dims", [2, 3, 4])
@@ -65,10 +65,10 @@ def test_every_half_value_is_read_exactly(backend):
     assert torch.equal(grid(vertices)[:, 0], halves.float())
 
 
-def test_the_finest_resolution_is_indexed_like_the_twin(match_twin):
+def test_the_finest_resolution_is_indexed_like_the_twin(match_reference):
     grid = random_grid(base_resolution=2**16, finest_resolution=2**24, n_levels=2)
     points = torch.rand(100, 3)
-    match_twin(lambda: grid(points), grid.table)
+    match_reference(lambda: grid(points), grid.table)
 
 
 @pytest.mark.parametrize("n_features", [1, 4, 8])

@@ -42,12 +42,12 @@ def entry_at(vertex, resolution, **options):
     interpolation=st.sampled_from(INTERPOLATIONS),
     n=st.sampled_from([0, 1, 15, 49, 257, 1000]),
 )
-def test_kernels_match_the_twin(match_twin, n_dims, n_features, layout, interpolation, n):
+def test_kernels_match_the_twin(match_reference, n_dims, n_features, layout, interpolation, n):
     lattice = random_lattice(
         n_dims, n_features=n_features, layout=layout, interpolation=interpolation
     )
     points = (2 * torch.rand(n, n_dims) - 0.5).requires_grad_()
-    match_twin(lambda: lattice(points), points, lattice.table)
+    match_reference(lambda: lattice(points), points, lattice.table)
 
 
 def test_sizes_are_those_of_tiny_cuda_nn():
@@ -100,9 +100,9 @@ def test_coordinates_that_are_not_finite_count_as_zero(backend):
     assert lattice.table.grad.isfinite().all() and (points.grad[:, ::2] == 0).all()
 
 
-def test_very_fine_levels_are_indexed_like_the_twin(match_twin):
+def test_very_fine_levels_are_indexed_like_the_twin(match_reference):
     lattice, points = random_lattice(base_resolution=2**16, growth=8), torch.rand(100, 3)
-    match_twin(lambda: lattice(points), lattice.table)
+    match_reference(lambda: lattice(points), lattice.table)
 
 
 def test_the_table_gradient_has_the_same_bits_on_any_number_of_threads(threads):

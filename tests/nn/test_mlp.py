@@ -17,7 +17,7 @@ def off_the_kinks(mlp, inputs, margin):
         values = torch.nn.functional.linear(values, *layer)
         if name.endswith("relu"):
             safe &= (values.abs() > margin).all(dim=1)
-        values = ngp.reference.mlp.ACTIVATION_FUNCTIONS[name](values)
+        values = ngp.reference.network.mlp.ACTIVATION_FUNCTIONS[name](values)
     return inputs[safe]
 
 
@@ -33,7 +33,7 @@ def off_the_kinks(mlp, inputs, margin):
     n=st.sampled_from([0, 1, 7, 49, 129, 1000]),
 )
 def test_kernels_match_the_twin(
-    match_twin,
+    match_reference,
     mlp_error,
     n_inputs,
     n_outputs,
@@ -58,7 +58,7 @@ def test_kernels_match_the_twin(
     mlp.weights.data += 0.02 * torch.randn_like(mlp.weights)
     margin = 1e-5 + 0.4 * mlp_error()
     inputs = off_the_kinks(mlp, torch.randn(n, n_inputs), margin).requires_grad_()
-    match_twin(lambda: mlp(inputs), inputs, mlp.weights, error=mlp_error())
+    match_reference(lambda: mlp(inputs), inputs, mlp.weights, error=mlp_error())
 
 
 def test_it_is_a_stack_of_linear_layers(backend, mlp_error):
@@ -96,15 +96,15 @@ def test_gradients_of_any_size_keep_their_digits(backend, mlp_error, size):
 
 
 @pytest.mark.parametrize("n_hidden_layers", [2, 16])
-def test_the_widest_networks_match_the_twin(match_twin, mlp_error, n_hidden_layers):
+def test_the_widest_networks_match_the_twin(match_reference, mlp_error, n_hidden_layers):
     mlp = FusedMLP(31, 3, width=128, n_hidden_layers=n_hidden_layers, activation="tanh")
     inputs = torch.randn(150, 31, requires_grad=True)
-    match_twin(lambda: mlp(inputs), inputs, mlp.weights, error=mlp_error())
+    match_reference(lambda: mlp(inputs), inputs, mlp.weights, error=mlp_error())
 
 
-def test_tensors_may_start_anywhere(match_twin, mlp_error):
+def test_tensors_may_start_anywhere(match_reference, mlp_error):
     mlp, memory = FusedMLP(32, 16, activation="tanh"), torch.randn(1 + 20 * 32, requires_grad=True)
-    match_twin(lambda: mlp(memory[1:].view(20, 32)), memory, mlp.weights, error=mlp_error())
+    match_reference(lambda: mlp(memory[1:].view(20, 32)), memory, mlp.weights, error=mlp_error())
 
 
 def test_a_nan_row_stays_visible_and_alone(backend):

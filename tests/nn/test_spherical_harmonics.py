@@ -11,9 +11,9 @@ from ngp.nn import SphericalHarmonics
 
 
 @given(degree=st.integers(1, 8), n=st.sampled_from([0, 1, 17, 2500]))
-def test_kernels_match_the_twin(match_twin, degree, n):
+def test_kernels_match_the_twin(match_reference, degree, n):
     directions = normalize(torch.randn(n, 3), dim=1).requires_grad_()
-    match_twin(lambda: SphericalHarmonics(degree)(directions), directions)
+    match_reference(lambda: SphericalHarmonics(degree)(directions), directions)
 
 
 def test_they_are_orthonormal(backend):

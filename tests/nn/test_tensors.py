@@ -97,8 +97,8 @@ def test_an_eikonal_loss_has_the_gradients_of_plain_double_precision_torch(backe
     table, weights = (copy.deepcopy(p).double() for p in (grid.table, mlp.weights))
 
     def plain(x):
-        features = ngp.reference.hash_grid.hash_grid(grid.shape, x, table)
-        return ngp.reference.mlp.mlp(mlp.shape, features, weights)
+        features = ngp.reference.network.hash_grid.hash_grid(grid.shape, x, table)
+        return ngp.reference.network.mlp.mlp(mlp.shape, features, weights)
 
     expected = gradients(plain, x.double(), [table, weights])
     found = gradients(lambda x: mlp(grid(x)), x, [grid.table, mlp.weights])

@@ -19,7 +19,7 @@ import torch
 
 import ngp
 from ngp.cli import main
-from ngp.ops.factored_gradient import FactoredGradient, hash_grid_d_table
+from ngp.ops.network.factored_gradient import FactoredGradient, hash_grid_d_table
 from ngp.pipeline import run_folder
 from ngp.pipeline.gradient_exchange import sum_gradients
 from ngp.pipeline.ranks import current_ranks

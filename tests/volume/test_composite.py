@@ -23,11 +23,11 @@ def even_samples(counts, dtype=torch.float32):
     n_channels=st.sampled_from([1, 3, 15]),
     min_transmittance=st.sampled_from([0.0, 0.05]),
 )
-def test_kernels_match_the_twin(match_twin, counts, n_channels, min_transmittance):
+def test_kernels_match_the_twin(match_reference, counts, n_channels, min_transmittance):
     samples = even_samples(counts)
     densities = (0.5 + 5 * torch.rand(sum(counts))).requires_grad_()
     colors = torch.rand(sum(counts), n_channels, requires_grad=True)
-    match_twin(
+    match_reference(
         lambda: composite(samples, densities, colors, min_transmittance=min_transmittance),
         densities,
         colors,

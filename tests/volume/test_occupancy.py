@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import ngp
 from ngp.ops import use_backend
-from ngp.ops.occupancy import occupancy_clearance, occupancy_probes
+from ngp.ops.volume.occupancy import occupancy_clearance, occupancy_probes
 from ngp.volume import OccupancyGrid
 
 SIDES = st.sampled_from([4, 12, 32, 68])

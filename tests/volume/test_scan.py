@@ -8,7 +8,7 @@ from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 
 import ngp
-from ngp.ops.scan import scan
+from ngp.ops.volume.scan import scan
 from ngp.volume import attenuate, offsets_of, product_before, sum_before
 
 
@@ -17,7 +17,7 @@ def offsets_for(counts):
 
 
 @given(counts=st.lists(st.sampled_from([0, 1, 5, 32, 33, 100]), max_size=5), reverse=st.booleans())
-def test_kernels_match_the_twin_to_the_second_derivative(match_twin, counts, reverse):
+def test_kernels_match_the_twin_to_the_second_derivative(match_reference, counts, reverse):
     offsets, n = offsets_for(counts), sum(counts)
     factors = (0.9 + 0.2 * torch.rand(n)).requires_grad_()
     terms = torch.randn(n, requires_grad=True)
@@ -26,7 +26,7 @@ def test_kernels_match_the_twin_to_the_second_derivative(match_twin, counts, rev
         states = scan(offsets, factors, terms, 0.5, reverse)
         return states, *grad(states.square().sum(), [factors, terms], create_graph=True)
 
-    match_twin(states_and_slopes, factors, terms)
+    match_reference(states_and_slopes, factors, terms)
 
 
 def test_packed_rays_give_what_each_gives_alone_and_zeros_keep_their_gradient(backend):

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ngp.compat.pytorch3d.lists import Lists, Tensors, as_items, padded
 from ngp.errors import InputError
+from ngp.maths.shading import direction
 from ngp.mesh import Material, Mesh
 from ngp.mesh.topology import Topology
-from ngp.reference.vertex_normals import direction
 
 if TYPE_CHECKING:
     from ngp.compat.pytorch3d.renderer.mesh.rasterizer import Fragments

@@ -15,8 +15,8 @@ from torch.nn.functional import pad
 
 from ngp.native.lattice import LatticeShape
 from ngp.nn.lattice import roundings_of
-from ngp.ops.lattice import lattice
-from ngp.ops.spherical_harmonics import spherical_harmonics
+from ngp.ops.network.lattice import lattice
+from ngp.ops.network.spherical_harmonics import spherical_harmonics
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ngp.native.inputs import MlpShape
 from ngp.native.memory import large_empty
 from ngp.nn.lattice import INITIAL_RANGE
 from ngp.ops.checks import as_rows, check_integer
-from ngp.ops.mlp import mlp
+from ngp.ops.network.mlp import mlp
 
 Config = Mapping[str, Any]
 

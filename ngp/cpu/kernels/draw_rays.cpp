@@ -8,7 +8,7 @@ namespace ngp {
 namespace {
 
 // Sweeps the slots from a random one, and keeps the first `n` that stand.
-void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float* chances) {
+void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float* pdf) {
   int32_t slot = scale_below(scramble(key), args.n_patches);
   for (int n_picked = 0, n_tries = 0; n_picked < n;) {
     const int n_left = min<int64_t>(kLanes, args.n_patches - slot);
@@ -20,7 +20,7 @@ void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float
     const Floats dice = to_floats(Ints(random_bits(key, Uints(tries) + 1) >> 8)) * 0x1p-24f;
     const Compactor stands(((dice < chance) | (tries >= kMaxTries)) & (lane_numbers() < n_left));
     stands.store(slots + n_picked, lane_numbers() + slot);
-    stands.store(chances + n_picked, chance);
+    stands.store(pdf + n_picked, chance);
     n_picked += stands.count();
     n_tries += n_left;
     slot = slot + n_left < args.n_patches ? slot + n_left : 0;
@@ -33,13 +33,13 @@ NGP_KERNEL(DrawRays) {
   parallel_ranges(host, args.n_rays, kRaysPerSweep, [&](int64_t begin, int64_t end, int) {
     const uint32_t key = random_bits(args.seed, uint32_t(begin));
     int32_t slots[kRaysPerSweep + kLanes];
-    float chances[kRaysPerSweep + kLanes];
-    pick_slots(args, key, end - begin, slots, chances);
+    float pdf[kRaysPerSweep + kLanes];
+    pick_slots(args, key, end - begin, slots, pdf);
     // Every pixel is a cache miss, so all are asked for before the first is read.
     Pick picks[kRaysPerSweep];
     for (uint32_t i = 0; i < end - begin; ++i) {
       args.slots[begin + i] = slots[i];
-      args.chances[begin + i] = chances[i];
+      args.pdf[begin + i] = pdf[i];
       picks[i] = pick_pixel(args, key, i, slots[i]);
     }
     for (int i = 0; i < end - begin; ++i)

@@ -6,7 +6,7 @@ namespace ngp {
 NGP_KERNEL(NoteErrors) {
   double sums[3] = {};
   for (int64_t ray = 0; ray < args.n_rays; ++ray) {
-    const float error = args.ray_errors[ray], weight = 1 / args.chances[ray];
+    const float error = args.ray_errors[ray], weight = 1 / args.pdf[ray];
     float& kept = args.errors[args.slots[ray]];
     if (error < __builtin_inff()) kept += args.renewal * (error - kept);
     sums[0] += error;

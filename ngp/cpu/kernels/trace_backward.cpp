@@ -57,7 +57,7 @@ void through_shading(const TraceBackward& args, const Tracer& tracer, int64_t fi
 void through_page(const TraceBackward& args, const Tracer& tracer, Page& page, int64_t first,
                   RayGradient* gradients, float* d_weights, int thread) {
   const Network& mlp = tracer.sample_mlp;
-  const float step = args.field.volume.step, revival = args.field.revival;
+  const float step = args.field.volume.step, min_gradient_density = args.field.min_gradient_density;
   const float* outputs = mlp.forward(page.features(), page.count, tracer.rows[thread]);
   float* d_outputs = mlp.d_outputs(tracer.rows[thread]);
   for (int i = page.count - 1; i >= 0; --i) {
@@ -74,7 +74,8 @@ void through_page(const TraceBackward& args, const Tracer& tracer, Page& page, i
     const float d_density = step * gradient.adjoint.step_back(sample.transmittance, sample.alpha,
                                                               sum_lanes<kLanes>(products),
                                                               sample.distance, sample.arc, step);
-    d_outputs[i * kChannels + kDensityChannel] = d_log_density(d_density, sample.density, revival);
+    d_outputs[i * kChannels + kDensityChannel] =
+        d_log_density(d_density, sample.density, min_gradient_density);
     std::copy_n(sample.point, 3, args.points + (first + i) * 3);
   }
   const int width = args.field.sample_mlp.n_inputs;

@@ -77,7 +77,7 @@ struct TracePixels {
 struct Replay {
   Records records;
   float step;
-  float revival;
+  float min_gradient_density;
   const float* d_color;
   const float* d_opacity;
   const float* d_depth;

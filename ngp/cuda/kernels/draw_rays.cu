@@ -21,7 +21,7 @@ NGP_KERNEL(DrawRays, DrawRays) {
       if (const int rank = n_picked + tally.before + rank_in(standing, lane());
           stands && rank < n) {
         args.slots[first + rank] = slot;
-        args.chances[first + rank] = chance;
+        args.pdf[first + rank] = chance;
       }
       n_picked += tally.total;
     }

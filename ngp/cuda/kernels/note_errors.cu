@@ -17,7 +17,7 @@ NGP_INLINE void renew(float* kept, float error, float renewal) {
 NGP_KERNEL(NoteErrors, NoteErrors) {
   float sums[3] = {};
   for_each_thread(args.n_rays, [&](int64_t ray) {
-    const float error = args.ray_errors[ray], weight = 1 / args.chances[ray];
+    const float error = args.ray_errors[ray], weight = 1 / args.pdf[ray];
     if (error <= kLargestFloat) renew(args.errors + args.slots[ray], error, args.renewal);
     sums[0] += error;
     sums[1] += error * error * weight;

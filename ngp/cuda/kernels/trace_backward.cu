@@ -40,7 +40,7 @@ NGP_KERNEL(Replay, Replay) {
                                                    d_values, place.distance, place.arc, args.step);
       if (!present) continue;
       d_outputs[kDensityChannel] =
-          d_log_density(args.step * d_thickness, place.density, args.revival);
+          d_log_density(args.step * d_thickness, place.density, args.min_gradient_density);
       store(args.d_outputs + slot * kChannels, d_outputs);
       for (int axis = 0; axis < 3; ++axis) args.points[3 * slot + axis] = place.point[axis];
     }

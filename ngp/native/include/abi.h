@@ -311,9 +311,9 @@ struct Field {
   Mlp sample_mlp;  // grid features -> 15 appearance features, then the log of the density
   Mlp ray_mlp;     // 16 harmonics, then the ray's mean appearance features -> colour
   float min_transmittance;
-  float min_alpha;       // fainter samples are dropped,
-  int32_t faint_period;  // except on every so-manyth ray; 0 for none
-  float revival;         // density that should rise has the gradient of at least this density
+  float min_alpha;             // fainter samples are dropped,
+  int32_t faint_period;        // except on every so-manyth ray; 0 for none
+  float min_gradient_density;  // density that should rise has the gradient of at least this density
 };
 
 // What the backward pass needs of a forward pass. Each tile of rays writes its samples to a chain
@@ -397,7 +397,7 @@ struct PhotoLoss {
   const float* distortion;
   const float* backgrounds;
   const float* targets;
-  const float* chances;
+  const float* pdf;
   float* loss;       // the mean over the rays
   float* errors;     // each ray's root mean square error
   float* gradients;  // by color, then opacity, then distortion
@@ -426,7 +426,7 @@ struct DrawRays {
   float* jitter;
   float* backgrounds;  // a random colour
   float* targets;      // the footprint's mean over that colour
-  float* chances;
+  float* pdf;
   int64_t* slots;
   int64_t* images;
   float* places;  // the footprint's centre, in its image's pixel coordinates
@@ -438,7 +438,7 @@ struct NoteErrors {
   int64_t n_rays;
   float renewal;  // the say that one ray has
   const int64_t* slots;
-  const float* chances;
+  const float* pdf;
   const float* ray_errors;
   float* errors;
   float* sums;  // over the rays, of error, error^2 / chance and 1 / chance

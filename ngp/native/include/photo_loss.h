@@ -9,7 +9,7 @@ namespace ngp {
 NGP_INLINE float score_ray(const PhotoLoss& args, int64_t ray) {
   const int64_t n = args.n_rays;
   const float knee = args.knee, distortion_weight = args.distortion_weight;
-  const float weight = 1 / (n * sqrt(sqrt(args.chances[ray])));
+  const float weight = 1 / (n * sqrt(sqrt(args.pdf[ray])));
   const float light = 1 - args.opacity[ray];
   float loss = distortion_weight * args.distortion[ray], square = 0, d_opacity = 0;
   for (int64_t at = 3 * ray; at < 3 * ray + 3; ++at) {

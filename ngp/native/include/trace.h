@@ -28,8 +28,8 @@ NGP_INLINE T squash_slope(T squashed) {
 }
 
 // Of a falling and a rising density, only the latter gets the larger of the two slopes.
-NGP_INLINE float d_log_density(float d_density, float density, float revival) {
-  return min(d_density * density, d_density * max(density, revival));
+NGP_INLINE float d_log_density(float d_density, float density, float min_gradient_density) {
+  return min(d_density * density, d_density * max(density, min_gradient_density));
 }
 
 // What turns a ray's sums into means.

@@ -19,7 +19,7 @@ def draw_rays(
         jitter=empty(n_rays),
         backgrounds=empty(n_rays, 3),
         targets=empty(n_rays, 3),
-        chances=empty(n_rays),
+        pdf=empty(n_rays),
         slots=empty(n_rays, dtype=torch.int64),
         images=empty(n_rays, dtype=torch.int64),
         places=empty(n_rays, 2),

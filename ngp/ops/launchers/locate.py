@@ -5,8 +5,8 @@ from torch import Tensor
 
 from ngp.native import mesh_abi as abi
 from ngp.native import mesh_structs as structs
+from ngp.native.inputs import Hits, Screen
 from ngp.native.memory import allocator
-from ngp.native.mesh_inputs import Hits, Screen
 from ngp.ops.launchers.launch import launch
 
 

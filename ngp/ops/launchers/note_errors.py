@@ -7,7 +7,7 @@ from ngp.ops.launchers.launch import launch
 
 
 def note_errors(
-    errors: Tensor, renewal: float, slots: Tensor, chances: Tensor, ray_errors: Tensor
+    errors: Tensor, renewal: float, slots: Tensor, pdf: Tensor, ray_errors: Tensor
 ) -> Tensor:
     sums = errors.new_empty(3)
     launch(
@@ -16,7 +16,7 @@ def note_errors(
             n_rays=slots.shape[0],
             renewal=renewal,
             slots=slots,
-            chances=chances,
+            pdf=pdf,
             ray_errors=ray_errors,
             errors=errors,
             sums=sums,

@@ -15,7 +15,7 @@ def photo_loss(
     distortion: Tensor,
     backgrounds: Tensor,
     targets: Tensor,
-    chances: Tensor,
+    pdf: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     n, empty = color.shape[0], allocator(color)
     loss, errors, gradients = empty(), empty(n), empty(5 * n)
@@ -29,7 +29,7 @@ def photo_loss(
             distortion=distortion,
             backgrounds=backgrounds,
             targets=targets,
-            chances=chances,
+            pdf=pdf,
             loss=loss,
             errors=errors,
             gradients=gradients,

@@ -8,7 +8,7 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.native import mesh_abi as abi
 from ngp.native import mesh_structs as structs
-from ngp.native.mesh_inputs import Coverage, Screen
+from ngp.native.inputs import Coverage, Screen
 from ngp.ops.launchers.launch import launch
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ngp.native import mesh_abi as abi
 from ngp.native import mesh_structs as structs
-from ngp.native.mesh_inputs import LOOKUP_FLOATS, Shading
+from ngp.native.inputs import LOOKUP_FLOATS, Shading
 from ngp.ops.launchers.launch import launch
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ngp.maths.packing import pack
 from ngp.mesh import Fragments as Packed
-from ngp.reference.rasterize import pack
 
 _MEMBERS = ("pix_to_face", "zbuf", "bary_coords", "dists")
 

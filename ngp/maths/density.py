@@ -1,0 +1,30 @@
+"""A radiance field's density, from its logarithm."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ngp.native.inputs import MAX_LOG_DENSITY
+
+
+class _Density(torch.autograd.Function):
+    """A bounded exp(), whose slope is at least `min_gradient_density` where the density should rise."""
+
+    @staticmethod
+    def forward(ctx: Any, log_density: Tensor, min_gradient_density: float) -> Tensor:
+        density = log_density.clamp_max(MAX_LOG_DENSITY).exp()
+        ctx.save_for_backward(density)
+        ctx.min_gradient_density = min_gradient_density
+        return density
+
+    @staticmethod
+    def backward(ctx: Any, d_density: Tensor) -> tuple[Tensor, None]:
+        (density,) = ctx.saved_tensors
+        return d_density * torch.where(
+            d_density < 0, density.clamp_min(ctx.min_gradient_density), density
+        ), None
+
+
+def density_from_log(log_density: Tensor, min_gradient_density: float = 0.0) -> Tensor:
+    return _Density.apply(log_density, min_gradient_density)

@@ -1,0 +1,1 @@
+"""What all operations stand on: the choice of backend, operators, autograd and the self test."""

@@ -1,0 +1,1 @@
+"""Drawing rays, scoring them, and Adam."""
