@@ -14,6 +14,7 @@ from ngp.solver.variables import Selection
 
 # Reverse mode takes a pass for each number of the residual. Forward mode takes one, but a slow one.
 _MAX_REVERSE_PASSES = 16
+_MAX_COUPLING = 1e-2  # between terms, as a share of the mean derivative
 
 
 class Residual(Cost):
@@ -59,6 +60,29 @@ class Residual(Cost):
                 with suppress(RuntimeError):  # Not every operation has a forward-mode derivative.
                     return residual, self._forward_mode(elements)
             return residual, row_jacobians(self, self.residual, elements)
+
+    def check(self, *elements: Tensor) -> None:
+        """If terms are independent, scaling one's residual scales its own gradient and no other."""
+        if elements[0].shape[:2] == (1, 1):
+            return
+        with torch.enable_grad():
+            tangents = self.zero_tangents(elements).requires_grad_()
+            residual = self.residual(*self.retract([x.detach() for x in elements], tangents))
+        if not residual.requires_grad:
+            return
+        generator = torch.Generator().manual_seed(0)
+        mix = torch.rand(residual.shape, generator=generator, device="cpu").to(residual)
+        # Powers of two scale without rounding.
+        powers = torch.randint(8, (*mix.shape[:2], 1), generator=generator, device="cpu")
+        scales = 2 ** powers.to(residual)
+        pull = partial(torch.autograd.grad, residual, tangents, materialize_grads=True)
+        plain, scaled = pull(mix, retain_graph=True)[0], pull(mix * scales, retain_graph=True)[0]
+        if ((scaled / scales - plain).abs() > _MAX_COUPLING * plain.abs().nanmean()).any():
+            raise InputError(
+                f"The function of a {self} mixes terms or batch items, so its Jacobians would be "
+                "wrong. Each [b, m] of the result may read only [b, m] of the arguments: pass a "
+                "neighbour as another selection, as in Residual(function, x[:-1], x[1:])."
+            )
 
     def _forward_mode(self, elements: Sequence[Tensor]) -> Tensor:
         # Terms are independent, so one tangent can move them all at once.

@@ -39,6 +39,10 @@ class Terms(NamedTuple):
         """Of `hessian`, [B, M, D]."""
         return (self._sloped_jacobian() * self.jacobian).sum(dim=-2)
 
+    def sloped(self, shift: Tensor) -> Tensor:
+        """A change [B, M, R] of the residuals, times the slope of the loss."""
+        return shift if self.slope is None else self.slope * shift
+
     def _sloped_jacobian(self) -> Tensor:
         return self.jacobian if self.slope is None else self.slope[..., None] * self.jacobian
 
@@ -55,8 +59,8 @@ class Cost(ABC):
             [B, M, 1], diagonal as [R] or [B, M, R], or full as [B, M, R, R].
         loss: A robust loss.
 
-    Internal: `is_analytic`, `is_double`, `tensors`, `selections`, `gather`, `weighted_residual`,
-    `terms`, `retract`, `zero_tangents`.
+    Internal: `is_analytic`, `is_double`, `tensors`, `selections`, `check`, `gather`,
+    `weighted_residual`, `terms`, `retract`, `zero_tangents`.
     """
 
     is_analytic = True  # Whether it is made of plain torch operations, which vmap can batch.
@@ -96,6 +100,9 @@ class Cost(ABC):
     @abstractmethod
     def linearize(self, *elements: Tensor) -> tuple[Tensor, Tensor]:
         """The residual, and its derivative [B, M, R, D] by the elements' tangents in order."""
+
+    def check(self, *elements: Tensor) -> None:  # noqa: B027
+        """Raise if `linearize` cannot be right. It is called once, at the start of a solve."""
 
     def gather(self, values: Mapping[Variables, Tensor]) -> list[Tensor]:
         """The elements that the terms read."""

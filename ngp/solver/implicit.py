@@ -4,53 +4,48 @@ When the inputs change g by dg, the minimum moves by -inverse(H) dg. H is the tr
 Gauss-Newton's approximation is off by several percent wherever residuals remain.
 
 Both H and dg depend on the residuals at the minimum, and in a long chain very strongly. They get
-the residuals that one more step would leave, so a search that stopped short still gives good ones.
+the residuals that one more step would leave, so a search that stopped just short gives good ones.
 """
 
-import warnings
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ngp.errors import NgpWarning
 from ngp.solver.autodiff import row_jacobians
 from ngp.solver.cost import Cost
-from ngp.solver.freedom import FREE_DAMPING
 from ngp.solver.problem import Linearization
 from ngp.solver.variables import Values
 
+# At a minimum, one more Newton step changes the values and the Jacobians by less than this share.
+_MAX_CHANGE = 1e-3
 
-def attach_gradients(model: Linearization, minimum: Values, is_singular: Tensor) -> Values:
+
+def attach_gradients(
+    model: Linearization, minimum: Values, converged: Tensor
+) -> tuple[Values, Tensor]:
     """`minimum`, whose free variables are detached, with a graph back to the problem's inputs.
 
-    `model` is the search's last, at the same point.
+    `model` is the search's last, at the same point. The second result, [B] bool, marks the items
+    whose gradients hold: elsewhere than at a strict minimum, even their sign can be wrong.
     """
     problem, pattern = model.problem, model.problem.pattern
-    diagonal = FREE_DAMPING * model.scale * is_singular[:, None]
-    shifts = model.shifts(pattern.factorize(model.hessian, diagonal).solve(-model.gradient))
+    no_damping = torch.zeros_like(model.gradient)
+    with torch.no_grad():
+        shifts = model.shifts(pattern.factorize(model.hessian, no_damping).solve(-model.gradient))
     pairs = list(zip(problem.costs, shifts, strict=True))
     gradient = problem.sum_terms([_gradient(c, shift, *c.gather(minimum)) for c, shift in pairs])
     if not gradient.requires_grad:
-        return minimum
+        return minimum, torch.ones_like(converged)
 
     with torch.no_grad():
-        blocks = [_hessian(cost, shift, model.values) for cost, shift in pairs]
-    hessian = pattern.factorize(blocks, diagonal)
-    at_minimum = hessian.is_positive | ~model.cost.isfinite()
-    if not at_minimum.all():
-        warnings.warn(
-            "The solve did not end at a strict minimum, so its implicit gradients are approximate. "
-            'Allow more iterations, or use backward="unroll".',
-            NgpWarning,
-            stacklevel=3,
-        )
-        keep = at_minimum.view(-1, 1, 1, 1)
-        blocks = [
-            block.where(keep, spare) for block, spare in zip(blocks, model.hessian, strict=True)
-        ]
-        hessian = pattern.factorize(blocks, diagonal)
-    return problem.retract(minimum, hessian.track_root(torch.zeros_like(gradient), gradient))
+        point = {v: x.detach() for v, x in minimum.items()}
+        hessian = pattern.factorize([_hessian(c, shift, point) for c, shift in pairs], no_damping)
+        step = hessian.solve(-model.gradient)
+        has_arrived = converged | _is_short(model, step)
+        holds = hessian.is_positive & has_arrived & _is_linear(model, step)
+    root = hessian.track_root(torch.zeros_like(gradient), gradient)
+    return problem.retract(minimum, root), holds
 
 
 def _gradient(cost: Cost, shift: Tensor, *elements: Tensor) -> Tensor:
@@ -61,3 +56,18 @@ def _hessian(cost: Cost, shift: Tensor, values: Values) -> Tensor:
     blocks = row_jacobians(cost, partial(_gradient, cost, shift), cost.gather(values))
     # The skew part only says that the tangent frame turns as an element moves.
     return (blocks + blocks.mT) / 2
+
+
+def _is_short(model: Linearization, step: Tensor) -> Tensor:
+    values = torch.cat([x.flatten(1) for x in model.values.values()], dim=1)
+    return step.norm(dim=1) <= _MAX_CHANGE * values.norm(dim=1)
+
+
+def _is_linear(model: Linearization, step: Tensor) -> Tensor:
+    """Whether the residuals change along `step` at its end as they do at its start."""
+    moved = Linearization(model.problem, model.problem.retract(model.values, step))
+    here, there = (
+        torch.cat([t.sloped(x).flatten(1) for t, x in zip(m.terms, m.shifts(step), strict=True)], 1)
+        for m in (model, moved)
+    )
+    return (there - here).norm(dim=1) <= _MAX_CHANGE * here.norm(dim=1)

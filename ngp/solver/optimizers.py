@@ -22,6 +22,7 @@ class GaussNewton:
             "auto" chooses by size.
         finish_with_full_step: End with an undamped Gauss-Newton step of size 1, which counts
             towards `max_iterations`. It brings a search of short steps close to the minimum.
+            Where it does not, implicit gradients are those of this step alone, as in Theseus.
     """
 
     max_iterations: int = 50

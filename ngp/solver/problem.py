@@ -124,11 +124,8 @@ class Linearization:
 
     def curvature(self, step: Tensor) -> Tensor:
         """step . hessian step, [B]. Taken from the Jacobians, it has twice as many right digits."""
-        total = torch.zeros_like(self.cost)
-        for terms, shift in zip(self.terms, self.shifts(step), strict=True):
-            pull = shift if terms.slope is None else terms.slope * shift
-            total += (pull * shift).sum(dim=(1, 2))
-        return total
+        pairs = zip(self.terms, self.shifts(step), strict=True)
+        return torch.stack([(terms.sloped(x) * x).sum(dim=(1, 2)) for terms, x in pairs]).sum(dim=0)
 
     def shifts(self, step: Tensor) -> list[Tensor]:
         """What `step` [B, n] adds to each cost's residuals [B, M, R], to first order."""

@@ -16,6 +16,7 @@ from ngp.solver.cost import Cost
 from ngp.solver.descent import Callback, Descent
 from ngp.solver.freedom import free_unknowns, name_variables
 from ngp.solver.implicit import attach_gradients
+from ngp.solver.isolation import isolate_failures
 from ngp.solver.optimizers import GaussNewton, LevenbergMarquardt
 from ngp.solver.problem import Linearization, Problem
 from ngp.solver.solution import Solution, Status
@@ -42,8 +43,8 @@ def solve(
         costs: One for each kind of term. Many small costs are much slower than one large one.
         optimizer: By default `LevenbergMarquardt()`.
         backward: "implicit" differentiates the minimum itself, in memory that does not grow with
-            the iterations. "unroll" differentiates every step, so it suits a search that is
-            stopped early. "truncated" differentiates the last `backward_iterations` steps.
+            the iterations; an item that ends elsewhere is unrolled. "unroll" differentiates every
+            step, and "truncated" the last `backward_iterations` steps.
         detach_start: Cut the graph of the free variables' start, so that one solution can start
             the next solve. Turn it off to learn a start by unrolling.
         callback: Gets the detached float64 values and costs, at the start and after each step.
@@ -62,33 +63,66 @@ def solve(
         n_last = min(check_integer("backward_iterations", backward_iterations, 1, 2**31), n_steps)
     problem = Problem(costs, optimizer.linear_solver)
     start = problem.start(detach_start)
-    differentiate = torch.is_grad_enabled()
+    for cost in problem.costs:
+        cost.check(*cost.gather(start))
 
-    with torch.set_grad_enabled(differentiate and backward == "unroll"):
-        descent = Descent(problem, start, optimizer, callback)
-        descent.run(n_steps - n_last)
-    with torch.set_grad_enabled(differentiate and backward != "implicit"):
-        if backward == "truncated":
-            values = start if n_last == n_steps else problem.restart(descent.model.values, start)
-            descent.model = Linearization(problem, values)
-        for remaining in reversed(range(n_last)):
-            descent.step(~descent.failed, full=optimizer.finish_with_full_step and not remaining)
-
+    if backward == "unroll":
+        descent = _unroll(problem, start, optimizer, callback)
+    else:
+        descent = _unroll_last(n_last, problem, start, optimizer, callback)
     values, free = descent.model.values, free_unknowns(descent.model)
-    if differentiate and backward == "implicit":
-        values = attach_gradients(descent.model, problem.restart(values, start), free.any(dim=1))
+    if backward == "implicit" and torch.is_grad_enabled():
+        minimum = problem.restart(values, start)
+        minimum, holds = attach_gradients(descent.model, minimum, descent.converged)
+        holds = (holds & ~free.any(dim=1)) | descent.failed
+        if holds.all() or not any(x.requires_grad for x in minimum.values()):
+            values = minimum
+        else:
+            if not optimizer.finish_with_full_step:
+                values = _unroll(problem, start, optimizer, None).model.values
+            values = {v: _choose(holds, minimum[v], x) for v, x in values.items()}
+    if descent.failed.any():
+        isolate_failures(values.values())
     solution = _conclude(descent, values, free)
     _warn_of_faults(solution)
     return solution
 
 
+def _unroll(
+    problem: Problem, start: Values, optimizer: GaussNewton, callback: Callback | None
+) -> Descent:
+    """A search whose every step is recorded for backward."""
+    descent = Descent(problem, start, optimizer, callback)
+    descent.run(optimizer.max_iterations - optimizer.finish_with_full_step)
+    if optimizer.finish_with_full_step:
+        descent.step(~descent.failed, full=True)
+    return descent
+
+
+def _unroll_last(
+    n_last: int, problem: Problem, start: Values, optimizer: GaussNewton, callback: Callback | None
+) -> Descent:
+    """A search that ends with `n_last` recorded steps, which converged items take too."""
+    n_first = optimizer.max_iterations - n_last
+    with torch.no_grad():
+        descent = Descent(problem, start, optimizer, callback)
+        descent.run(n_first)
+    if n_last and torch.is_grad_enabled():
+        values = problem.restart(descent.model.values, start) if n_first else start
+        descent.model = Linearization(problem, values)
+    for remaining in reversed(range(n_last)):
+        descent.step(~descent.failed, full=optimizer.finish_with_full_step and not remaining)
+    return descent
+
+
+def _choose(items: Tensor, chosen: Tensor | float, others: Tensor) -> Tensor:
+    return torch.where(items.view(-1, *[1] * (others.ndim - 1)), chosen, others)
+
+
 def _conclude(descent: Descent, values: Values, free: Tensor) -> Solution:
     names = [name_variables(descent.problem, item) if item.any() else [] for item in free]
     status = list(map(_status, descent.failed.tolist(), descent.converged.tolist(), names))
-    values = {
-        v: x.masked_fill(descent.failed.view(-1, *[1] * (x.ndim - 1)), math.nan).to(v.start.dtype)
-        for v, x in values.items()
-    }
+    values = {v: _choose(descent.failed, math.nan, x).to(v.start.dtype) for v, x in values.items()}
     history = torch.stack(descent.history, dim=1)
     return Solution(values, status, names, descent.converged, descent.iterations, history)
 
@@ -117,8 +151,8 @@ def _warn_of_faults(solution: Solution) -> None:
     if items := items_with(Status.FAILED):
         warnings.warn(
             f"The solve failed in batch item {name_some(list(map(str, items)))}, whose values are "
-            "NaN: the cost is not finite, or no step lowers it. Check the inputs for NaN, start "
-            "closer, or use adaptive Levenberg-Marquardt.",
+            "NaN and give no gradient: the cost is not finite, or no step lowers it. Check the "
+            "inputs for NaN, start closer, or use adaptive Levenberg-Marquardt.",
             NgpWarning,
             stacklevel=3,
         )

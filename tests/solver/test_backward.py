@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from ngp import InputError, NgpWarning, StaleGraphError
+from ngp import InputError, StaleGraphError, TrainingError
 from ngp.solver import (
     SE2,
     SE3,
@@ -23,7 +23,7 @@ from ngp.solver import (
     solve,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:The solve failed", "ignore:The problem")
 
 NEVER_STOP = {"abs_tolerance": 0, "rel_tolerance": 0}
 MODES = [
@@ -159,9 +159,93 @@ def test_a_second_backward_and_a_second_derivative_are_refused_by_name():
         torch.autograd.backward([edge], [torch.ones(1, 1).double()])
 
 
-def test_implicit_gradients_at_a_maximum_come_with_a_warning():
-    x = Variables("x", Vector(1), torch.zeros(1, 1, 1).double())
-    height = torch.tensor(2.0, requires_grad=True)
-    cost = Residual(lambda x: torch.cat([x, x.square() - height], dim=-1), x[:])
-    with pytest.warns(NgpWarning, match="did not end at a strict minimum"):
-        solve([cost])
+def scalars(*starts):
+    return Variables("x", Vector(1), torch.tensor(starts).double().view(-1, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("function", "starts", "optimizer"),
+    [
+        (lambda x, a: (a * x).exp() - 2, [80.0, 1.0], LevenbergMarquardt(max_iterations=12)),
+        (lambda x, a: (a * x).exp() - 2, [3.0], GaussNewton(rel_tolerance=0.9)),
+        (lambda x, a: 1e-9 * ((a * x).exp() - 2), [3.0], GaussNewton()),
+        (lambda x, a: x - a, [0.0], GaussNewton(max_iterations=5, step_size=0.1)),
+        (lambda x, a: torch.cat([x + 1 - a, x * x - 2], -1), [0.0], GaussNewton(max_iterations=1)),
+    ],
+    ids=["far", "loose tolerance", "tiny cost", "short steps", "maximum"],
+)
+def test_a_search_that_ends_at_no_minimum_gets_the_gradient_of_its_result(
+    function, starts, optimizer
+):
+    x = scalars(*starts)
+
+    def solved(a):
+        return solve([Residual(lambda x: function(x, a), x[:])], optimizer)[x]
+
+    assert gradcheck(solved, torch.tensor(1.0).double())
+
+
+def test_one_minimum_of_many_gets_the_gradient_of_the_one_returned():
+    x = Variables("x", Vector(2), torch.tensor([[[1.0, 3.0]]]).double())
+
+    def solved(area):
+        return solve([Residual(lambda x: x[..., :1] * x[..., 1:] ** 2 - area, x[:])])[x]
+
+    area = torch.tensor(1.0, dtype=torch.float64, requires_grad=True)
+    numeric = (solved(area + 1e-3) - solved(area - 1e-3))[0, 0, 0] / 2e-3
+    assert_close(torch.autograd.grad(solved(area)[0, 0, 0], area)[0], numeric, rtol=1e-3, atol=0)
+
+
+def test_a_last_full_step_that_falls_short_is_differentiated_alone():
+    x, square = scalars(1.0), torch.tensor(4.0, dtype=torch.float64, requires_grad=True)
+    optimizer = GaussNewton(max_iterations=2, finish_with_full_step=True)
+    solve([Residual(lambda x: x * x - square, x[:])], optimizer)[x].backward()
+    assert square.grad.item() == pytest.approx(1 / (2 * 2.5))  # Newton's step from 2.5
+
+
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode["backward"])
+@pytest.mark.parametrize("fault", ["nan", "inf", "start", "closure", "root of zero"])
+def test_a_failed_item_leaves_shared_gradients_to_the_others(mode, fault):
+    torch.manual_seed(0)
+    network = torch.nn.Linear(2, 3).double()
+    readings, gains = torch.rand(3, 2, 2).double(), torch.ones(3, 1, 1).double()
+    start = torch.zeros(3, 2, 3).double()
+    where, what = {
+        "nan": (readings, np.nan),
+        "inf": (readings, np.inf),
+        "start": (start, np.nan),
+        "closure": (gains, np.nan),
+        "root of zero": (gains, 0),
+    }[fault]
+    where[2] = what
+    weight, radius, scale, anchor = (torch.ones(n).double().requires_grad_() for n in (3, (), 1, 3))
+
+    def gradients(n):
+        angles = torch.cat([anchor.expand(n, 1, 3), start[:n]], dim=1)
+        poses = Variables("poses", SE2, SE2.from_xy_angle(angles), fixed=[0])
+        odometry = SE2.from_xy_angle(network(readings[:n]))
+        costs = [
+            Between(poses[:-1], poses[1:], odometry, weight=weight, loss=Cauchy(radius)),
+            Residual(lambda p: 0.1 * (scale * gains[:n] * (1 + p * p)).sqrt(), poses[2]),
+        ]
+        solution = solve(costs, LevenbergMarquardt(rel_tolerance=1e-13), **mode)
+        assert solution[poses][2:].isnan().all()
+        shared = [weight, radius, scale, anchor, *network.parameters()]
+        return torch.autograd.grad(solution[poses].square()[:2].sum(), shared)
+
+    assert_close(gradients(3), gradients(2))
+
+
+def test_a_nan_that_cannot_be_kept_out_stops_backward():
+    x, shared = scalars(0.0, 0.0), torch.tensor(1.0, requires_grad=True)
+    divisors = torch.tensor([1.0, 0.0]).view(2, 1, 1)
+    solution = solve([Residual(lambda x: x - shared / divisors, x[:])])
+    with pytest.raises(TrainingError, match="has failed, and makes a gradient NaN"):
+        solution[x][0].backward()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_function_that_mixes_terms_or_items_is_refused(axis):
+    x = Variables("x", Vector(1), torch.rand(2, 2, 1))
+    with pytest.raises(InputError, match="mixes terms or batch items"):
+        solve([Residual(lambda x: 2 * x - x.roll(1, axis), x[:])])

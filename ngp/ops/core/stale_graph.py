@@ -112,7 +112,7 @@ def _fault_of(error: RuntimeError) -> str | None:
     return None
 
 
-def _walk(root: Node) -> Iterator[Node]:
+def walk(root: Node) -> Iterator[Node]:
     pending, seen = [root], {None}
     while pending:
         if (node := pending.pop()) not in seen:
@@ -123,7 +123,7 @@ def _walk(root: Node) -> Iterator[Node]:
 
 def _stale_nodes(tensor: Tensor) -> dict[Node, str]:
     stale = {}
-    for node in _walk(tensor.grad_fn):
+    for node in walk(tensor.grad_fn):
         try:
             for name in dir(node):
                 if name.startswith("_saved_") or name == "saved_tensors":
@@ -144,7 +144,7 @@ def _describe(stale: dict[Node, str], limit: int = 8) -> list[str]:
         name = str(getattr(node, "origin", node.name()))
         if trace := node.metadata.get("traceback_"):
             name += f" ({trace[-1].strip().splitlines()[0]})"
-        leaves = [list(leaf.variable.shape) for leaf in _walk(node) if hasattr(leaf, "variable")]
+        leaves = [list(leaf.variable.shape) for leaf in walk(node) if hasattr(leaf, "variable")]
         lines.append(
             f"- {name}, with a result of shape {list(node._input_metadata[0].shape)} from leaves "
             f"of shape {', '.join(map(str, leaves[:4]))}: {stale[node]}"
