@@ -1,6 +1,6 @@
 """A COLMAP project, restated as the content of a transforms.json."""
 
-import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +8,38 @@ import numpy as np
 
 from ngp.errors import InputError
 from ngp.io.colmap_files import CameraRecord, ImageRecord, read_cameras, read_images, read_points
-from ngp.io.paths import PathResolver, exists, list_folder
+from ngp.io.masks import is_side_name
+from ngp.io.paths import PHOTO_FOLDER, PathResolver, exists, visible_names
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
 
 __all__ = ["find_models", "read_colmap"]
 
-_MODEL_PLACES = (".", "sparse", "colmap/sparse")
+# Where a project's models are, the likelier first. Other places count only if these have none.
+_USUAL_PLACES = (".", "sparse", "colmap/sparse")
+_MODEL_FOLDER = re.compile(r".*(sparse|colmap).*|(un)?distorted|dense|models?|te?xt|\d+", re.I)
+_DEEPEST_MODEL = 3
+# image_undistorter writes new images there, beside a model for them.
+_UNDISTORTED_FOLDERS = ("dense", "undistorted")
 
 
-def find_models(scene: Path) -> list[Path]:
+def find_models(scene: Path, *, anywhere: bool = True) -> list[Path]:
     """The model folders in a project's folder, or that folder itself if it is one."""
-    for place in (scene / name for name in _MODEL_PLACES):
-        if _is_model(place):
-            return [place]
-        is_sparse = os.path.isdir(place) and (place != scene or scene.name == "sparse")
-        if is_sparse and (models := [x for x in list_folder(place) if _is_model(x)]):
+    for place in (scene / name for name in _USUAL_PLACES):
+        inner = visible_names(place) if place.name == "sparse" else []
+        if models := list(filter(_is_model, [place, *(place / name for name in inner)])):
+            return models
+    level = [scene]
+    for _ in range(_DEEPEST_MODEL if anywhere else 0):
+        level = [
+            folder / name
+            for folder in level
+            for name in visible_names(folder)
+            # Numbers name the models of one project, but also the projects of a collection.
+            if _MODEL_FOLDER.fullmatch(name)
+            and not (name.isdecimal() and _is_project(folder / name))
+        ]
+        if models := list(filter(_is_model, level)):
             return models
     return []
 
@@ -38,16 +54,6 @@ def read_colmap(scene: Path, models: list[Path], repairs: Repairs) -> Transforms
         raise InputError(f"{_required(model, 'images')} lists no image. Estimate the poses again.")
     cameras = {camera.id: _keys(camera) for camera in read_cameras(_required(model, "cameras"))}
 
-    root = _project_folder(scene, model)
-    resolver = PathResolver(root, repairs)
-    has_images, has_masks = (
-        exists(root / name) or resolver.reduced_folders(name) for name in ("images", "masks")
-    )
-    # Names start with the folder if COLMAP was given the project's own as that of the images.
-    named_in_full = all(x.name.startswith("images/") for x in images) and not exists(
-        root / "images/images"
-    )
-    prefix = "images/" if has_images and not named_in_full else ""
     frames = []
     for image in images:
         if image.camera_id not in cameras:
@@ -55,23 +61,23 @@ def read_colmap(scene: Path, models: list[Path], repairs: Repairs) -> Transforms
                 f"{model}: {image.name} has camera {image.camera_id}, which "
                 f"{_required(model, 'cameras').name} lacks. Use the files of one model."
             )
-        frame = {"file_path": prefix + image.name, "transform_matrix": _camera_from_world(image)}
-        if has_masks and (mask := resolver.find_or_reduced(f"masks/{image.name}")):
-            frame["mask_path"] = (
-                resolver.name_of(mask[0]) if mask[1] == 1 else f"masks/{image.name}"
-            )
-            repairs.note("left out the pixels that are black in", "masks/")
+        frame = {"file_path": image.name, "transform_matrix": _camera_from_world(image)}
         frames.append(frame | cameras[image.camera_id])
 
     document = {"pose_convention": "opencv_world_to_camera", "frames": frames}
     points_file = _file(model, "points3D")
     points = read_points(points_file) if points_file else None
-    return Transforms(model, document, repairs, folder=root, points=points)
+    resolver = _locate_images(scene, model, [image.name for image in images], repairs)
+    return Transforms(model, document, repairs, resolver=resolver, points=points)
 
 
 def _is_model(folder: Path) -> bool:
     """Even a damaged one, whose photos must not pass for a capture without poses."""
     return any(_file(folder, stem) for stem in ("cameras", "points3D"))
+
+
+def _is_project(folder: Path) -> bool:
+    return any(exists(folder / name) for name in ("images", "sparse", "colmap"))
 
 
 def _file(model: Path, stem: str) -> Path | None:
@@ -84,13 +90,26 @@ def _required(model: Path, stem: str) -> Path:
     raise InputError(f"{model} has no {stem}.bin or {stem}.txt. Copy the whole COLMAP model.")
 
 
-def _project_folder(scene: Path, model: Path) -> Path:
-    """Where the images are: `scene`, unless that was given as `sparse` or `sparse/0`."""
-    for sparse in (model, model.parent):
-        if sparse.name == "sparse" and scene.is_relative_to(sparse):
-            is_nested = sparse.parent.name == "colmap" and not exists(sparse.parent / "images")
-            return sparse.parents[is_nested]
-    return scene
+def _locate_images(scene: Path, model: Path, names: list[str], repairs: Repairs) -> PathResolver:
+    """A resolver for the project's folder: `scene`, unless that is the model's or on the way."""
+    projects = [scene]
+    while (projects[-1] == model or _MODEL_FOLDER.fullmatch(projects[-1].name)) and (
+        len(projects) <= _DEEPEST_MODEL
+    ):
+        projects.append(projects[-1].parent)
+    undistorted = [
+        x for x in model.parents if x.name in _UNDISTORTED_FOLDERS and scene in x.parents
+    ]
+    for project in (*undistorted, *projects):
+        inner = [
+            x for x in visible_names(project) if (project / x).is_dir() and not is_side_name(x)
+        ]
+        usual = [name for name in inner if PHOTO_FOLDER.fullmatch(name)]
+        # Above `scene`, other folders may hold another project's photos under the same names.
+        homes = ["images", "", *usual, *(inner if project == scene else [])]
+        if (resolver := PathResolver(project, repairs)).locate_images(names, homes):
+            return resolver
+    return PathResolver(projects[-1], repairs)
 
 
 def _keys(camera: CameraRecord) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.io.camera_checks import check_positions
 from ngp.io.layouts import read_layout
+from ngp.io.masks import unused_side_files
 from ngp.io.paths import absolute_path
 from ngp.io.repairs import Repairs
 from ngp.io.transforms import Transforms
@@ -95,12 +96,25 @@ def load_dataset(
     check_positions(source, train, repairs)
     for name in _only(test, train.names).names:
         repairs.note("test images are also trained on, which flatters their scores", name)
+    _note_unused(files["train"].resolver.folder, train, [train, test, val], repairs)
 
     factor = downscale or _fitting_downscale(train, repairs)
     train, test, val = (views.downscaled(factor) for views in (train, test, val))
     points = _finite_points(files["train"])
     repairs.warn()
     return Dataset(source, factor, holdout, train, test, val, points)
+
+
+def _note_unused(root: Path, train: Views, splits: list[Views], repairs: Repairs) -> None:
+    files = [file for views in splits for file in views.files]
+    layers = [x for f in files for x in (f.mask, f.inverted_mask, f.alpha, f.depth) if x]
+    used = [file.path for file in (*files, *layers)]
+    for name in unused_side_files(root, [file.path for file in train.files], used):
+        repairs.note(
+            "what looks like masks or depth maps is not used. Name a mask as its photo, or give "
+            'frames a "mask_path" or a "depth_file_path"',
+            name,
+        )
 
 
 def _fitting_downscale(views: Views, repairs: Repairs) -> int:

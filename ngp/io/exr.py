@@ -24,10 +24,24 @@ class ExrImage(ImageFile.ImageFile):
 
     def load(self) -> Any:
         if not self._decoded:
-            channels = self._read(separate_channels=True).channels()
-            self.im = Image.fromarray(self._to_srgb({k: c.pixels for k, c in channels.items()})).im
+            self.im = Image.fromarray(self._to_srgb(self._planes())).im
             self._decoded = True
         return Image.Image.load(self)
+
+    def depths(self) -> NDArray[Any]:
+        """[H, W]: the channel Z, or else the one value that the channels other than A agree on."""
+        planes = {k: v for k, v in self._planes().items() if k.rpartition(".")[2] != "A"}
+        found = [v for k, v in planes.items() if k.rpartition(".")[2] == "Z" and "Normal" not in k]
+        first, *others = found[:1] or list(planes.values()) or [np.empty(0)]
+        if any(
+            other.any() and not np.array_equal(first, other, equal_nan=True) for other in others
+        ):
+            raise OSError(f"none of its channels {', '.join(planes)} is clearly a depth")
+        return first
+
+    def _planes(self) -> dict[str, NDArray[Any]]:
+        channels = self._read(separate_channels=True).channels()
+        return {name: channel.pixels for name, channel in channels.items()}
 
     def _read(self, **options: bool) -> Any:
         assert self.fp is not None
@@ -37,6 +51,8 @@ class ExrImage(ImageFile.ImageFile):
         return file
 
     def _to_srgb(self, planes: dict[str, NDArray[Any]]) -> NDArray[np.uint8]:
+        if layer := next((k[:-1] for k in planes if k.endswith("Combined.R")), ""):  # Blender's
+            planes = {k.removeprefix(layer): v for k, v in planes.items() if k.startswith(layer)}
         names = "RGB" if "R" in planes else "YYY"
         if not planes.keys() >= set(names):
             raise OSError(f"it has the channels {', '.join(planes)}, and not R, G and B")

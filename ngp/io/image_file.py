@@ -14,6 +14,9 @@ from ngp.io.images import as_rgba, box_filter, decode_image, read_header, turned
 
 __all__ = ["Decoded", "ImageFile", "Layer", "layer_size", "read_array"]
 
+# What renderers store as the depth of a ray that meets nothing.
+_SKY, _SKY_HALF = 1e10, 65504
+
 
 class Layer(NamedTuple):
     """A picture that lies over an image, once it has been given the EXIF orientation `turn`."""
@@ -35,8 +38,8 @@ class ImageFile:
     Attributes:
         upright, downscale: As in `read_image`.
         orientation: The EXIF orientation that the pixels still have as they are read.
-        mask: Its dark pixels are left out.
-        inverted_mask: Its bright pixels are left out.
+        mask: Its black pixels are left out.
+        inverted_mask: Its other pixels are left out.
         alpha: Replaces the image's own.
         color_keys: Grey levels, 0 or 255, that stand for transparency.
         depth: Distances along the viewing axis.
@@ -60,9 +63,9 @@ class ImageFile:
         image = decode_image(self.path, upright=self.upright)
         masks = [image.info["finite"]] if "finite" in image.info else []
         if self.mask:
-            masks.append(_is_bright(self.mask, image.size))
+            masks.append(_is_marked(self.mask, image.size))
         if self.inverted_mask:
-            masks.append(~_is_bright(self.inverted_mask, image.size))
+            masks.append(~_is_marked(self.inverted_mask, image.size))
         if self.alpha:
             image.putalpha(Image.fromarray(_brightness(self.alpha, image.size)))
         for level in self.color_keys:
@@ -83,18 +86,21 @@ class ImageFile:
         values = _depth_values(self.depth.path)
         unit = self.depth_unit or (1.0 if values.dtype.kind == "f" else 1e-3)
         with np.errstate(over="ignore", invalid="ignore"):
-            depths = np.nan_to_num(values.astype(np.float32) * np.float32(unit), posinf=0).clip(0)
+            depths = values.astype(np.float32) * np.float32(unit)
+            is_sky = values >= (_SKY_HALF if values.dtype == np.float16 else _SKY)
+            depths = np.where(is_sky, 0, np.nan_to_num(depths, posinf=0).clip(0))
         full = turned(Image.fromarray(depths), self.depth.turn)
         # A mean of depths across an edge would lie on neither surface.
         return np.asarray(full.resize(size, Image.Resampling.NEAREST))
 
 
 def layer_size(path: Path) -> tuple[int, int]:
-    """The stored (width, height) of an image or a .npy depth map."""
-    if path.suffix.lower() != ".npy":
-        return read_header(path).size
-    height, width = _depth_values(path).shape
-    return width, height
+    """The stored (width, height) of an image or a .npy file."""
+    if path.suffix.lower() == ".npy":
+        height, width = _plane(path, read_array(path)).shape
+        return width, height
+    with open_image(path, any_samples=True) as (image, _):
+        return image.size if image.mode in ("I", "F") else read_header(path).size
 
 
 def read_array(path: Path) -> NDArray[np.number]:
@@ -103,7 +109,7 @@ def read_array(path: Path) -> NDArray[np.number]:
         values = np.lib.format.open_memmap(path, mode="r")
     except Exception as error:  # NumPy hands the header to Python's own tokenizer and parser.
         raise InputError(f"{path} is not a whole NumPy array ({error}). Save it again.") from error
-    if values.dtype.kind not in "fiu":
+    if values.dtype.kind not in "fiub":
         raise InputError(f"{path} must hold real numbers, not {values.dtype}.")
     return values
 
@@ -112,15 +118,21 @@ def _depth_values(path: Path) -> NDArray[np.number]:
     if path.suffix.lower() == ".npy":
         values = read_array(path)
     else:
-        with open_image(path) as (image, _):
-            values = np.asarray(image)
-    if values.ndim == 3 and values.shape[2] == 1:
-        values = values[..., 0]
-    if values.ndim != 2 or not values.size or values.itemsize == 1:
+        with open_image(path, any_samples=True) as (image, _):
+            values = image.depths() if hasattr(image, "depths") else np.asarray(image)
+    if values.itemsize == 1:
         raise InputError(
-            f"{path} is no depth map: it holds {values.dtype} {list(values.shape)}. "
-            "Give a 16-bit grey PNG, or a .npy file of [height, width] numbers."
+            f"{path} is no depth map, but an 8-bit picture. Give a 16-bit grey PNG, or numbers in "
+            "a TIFF, OpenEXR or .npy file."
         )
+    return _plane(path, values)
+
+
+def _plane(path: Path, values: NDArray[np.number]) -> NDArray[np.number]:
+    if values.ndim == 3 and 1 in values.shape[::2]:
+        values = values[..., 0] if values.shape[2] == 1 else values[0]
+    if values.ndim != 2 or not values.size:
+        raise InputError(f"{path} must hold [height, width] numbers, not {list(values.shape)}.")
     return values
 
 
@@ -130,7 +142,25 @@ def _brightness(layer: Layer, size: tuple[int, int]) -> NDArray[np.uint8]:
     return np.minimum(rgba[..., :3].max(axis=-1), rgba[..., 3])
 
 
-def _is_bright(layer: Layer, size: tuple[int, int]) -> NDArray[np.bool_]:
-    levels = _brightness(layer, size)
-    # Segmentation tools often store their labels as 0 and 1.
-    return levels >= (1 if levels.max() == 1 else 128)
+def _is_marked(layer: Layer, size: tuple[int, int]) -> NDArray[np.bool_]:
+    """[H, W]: where a mask is not black. Its levels may be labels, so 1 counts as 255."""
+    levels, is_exact = _mask_levels(layer.path)
+    marked = levels > (0 if is_exact else levels.max() / 2)
+    image = turned(Image.fromarray(marked * np.uint8(255)), layer.turn)
+    return np.asarray(image.resize(size, Image.Resampling.BOX)) >= 128
+
+
+def _mask_levels(path: Path) -> tuple[NDArray[np.number], bool]:
+    """The levels [H, W], and whether black is exact: not so after lossy coding, or in a chance."""
+    if path.suffix.lower() == ".npy":
+        levels = _plane(path, read_array(path))
+        return levels, levels.dtype.kind != "f" or bool((levels % 1 == 0).all())
+    with open_image(path, any_samples=True) as (image, file):
+        if image.mode.startswith(("I", "F")):
+            return np.asarray(image), image.mode != "F"
+        file.seek(0)
+        is_lossy = image.format in ("JPEG", "MPO", "HEIF") or (
+            image.format == "WEBP" and b"VP8L" not in file.read(1 << 12)
+        )
+    rgba = as_rgba(decode_image(path))
+    return np.minimum(rgba[..., :3].max(axis=-1), rgba[..., 3]), not is_lossy

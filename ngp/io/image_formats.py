@@ -68,8 +68,11 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 @contextmanager
-def open_image(path: Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
-    """Open an image within our limits. The decoders' many failures become `BrokenImageError`."""
+def open_image(path: Path, *, any_samples: bool = False) -> Iterator[tuple[Image.Image, BinaryIO]]:
+    """Open an image within our limits. The decoders' many failures become `BrokenImageError`.
+
+    `any_samples` admits 32-bit images, for a caller that takes their numbers as they are.
+    """
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     too_large = f"{path} is over the limit of {MAX_SIDE} pixels a side or 512 MP. Reduce it."
@@ -77,7 +80,8 @@ def open_image(path: Path) -> Iterator[tuple[Image.Image, BinaryIO]]:
         with path.open("rb") as file, Image.open(file, "r", _decoders(path, file)) as image:
             if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
-            _check_samples(path, image)
+            if not (any_samples and image.mode in ("I", "F")):
+                _check_samples(path, image)
             yield image, file
     except InputError:
         raise

@@ -34,8 +34,14 @@ def read_layout(scene: Path, repairs: Repairs) -> dict[str, Transforms]:
         return {"train": Transforms(scene, read_json(scene), repairs)}
 
     if files := find_transforms(scene):
-        return {split: Transforms(file, read_json(file), repairs) for split, file in files.items()}
-    models, llff = find_models(scene), scene / LLFF_NAME
+        first = files.pop("train")
+        train = Transforms(first, read_json(first), repairs)
+        return {"train": train} | {
+            split: Transforms(file, read_json(file), repairs, resolver=train.resolver)
+            for split, file in files.items()
+        }
+    llff = scene / LLFF_NAME
+    models = find_models(scene, anywhere=not exists(llff))
     # LLFF's reduced copies are renamed, so a model beside them fits only the full-size images.
     if exists(llff) and not (models and exists(scene / "images")):
         return {"train": read_llff(llff, repairs)}

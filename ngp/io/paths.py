@@ -4,17 +4,32 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import product, takewhile
 from pathlib import Path
 
 from ngp.errors import InputError
 from ngp.io.image_formats import OTHER_SUFFIXES, READABLE_SUFFIXES
 from ngp.io.repairs import Repairs, first_few
 
-__all__ = ["PathResolver", "absolute_path", "exists", "list_folder", "normalize_path"]
+__all__ = [
+    "PHOTO_FOLDER",
+    "PathResolver",
+    "absolute_path",
+    "exists",
+    "fold_name",
+    "list_folder",
+    "normalize_path",
+    "visible_names",
+]
+
+PHOTO_FOLDER = re.compile(r"(image|img|photo|frame|rgb|colou?r|input)s?(_\d+)?", re.IGNORECASE)
 
 # In an undoubled "images\r_0.png", JSON takes the separator and the next letter for an escape.
 _SEPARATORS = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+# Python holds a name's bytes that are not UTF-8 as surrogates. Most such names come from Windows.
+_RAW_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+_N_TRIED = 50
 
 
 def absolute_path(path: str | os.PathLike[str]) -> Path:
@@ -37,6 +52,19 @@ def list_folder(folder: Path) -> list[Path]:
         ) from error
 
 
+def visible_names(folder: Path) -> list[str]:
+    """Like `list_folder`, but only the names, and none for what cannot be listed."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError:
+        return []
+
+
+def fold_name(name: str) -> str:
+    """Equal for names that differ only in case, Unicode form or encoding."""
+    return unicodedata.normalize("NFD", name.translate(_RAW_BYTES)).casefold()
+
+
 def normalize_path(listed: str) -> str:
     """A path from any system with forward slashes and no empty or "." parts."""
     text = listed.strip().translate(_SEPARATORS)
@@ -51,6 +79,40 @@ class PathResolver:
         self.folder = folder
         self._repairs = repairs
         self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._listed_under, self._found_under = "", ""
+
+    def locate_images(self, listed: Sequence[str], homes: Sequence[str] = ("", "images")) -> bool:
+        """Learn where the `listed` images lie, for `find_image`. Returns whether any do.
+
+        A list may have been written from another working folder or on another machine. So the
+        folders that all its names start with give way, as few as possible, to one of `homes`.
+        """
+        names = [normalize_path(name) for name in listed]
+        levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
+        shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
+        tried = names[:: len(names) // _N_TRIED + 1]
+        quiet = PathResolver(self.folder, Repairs(self.folder))
+        quiet._listings = self._listings
+        for n_dropped, home in product(range(len(shared) + 1), homes):
+            old, new = "".join(f"{part}/" for part in shared[:n_dropped]), home and f"{home}/"
+            if any(quiet._fits_a_file(new + name.removeprefix(old)) for name in tried):
+                self._listed_under, self._found_under = old, new
+                if old or home not in ("", homes[0]):
+                    self._repairs.note(f"found images in ./{new} instead of", old or "./")
+                return True
+        return False
+
+    def find_image(self, listed: str) -> tuple[Path, int] | None:
+        """`find_or_reduced`, in the place that `locate_images` has learned."""
+        name = normalize_path(listed)
+        if name.startswith(self._listed_under):
+            name = self._found_under + name.removeprefix(self._listed_under)
+        return self.find_or_reduced(name) or self.find_or_reduced(listed)
+
+    def find_side_file(self, listed: str) -> tuple[Path, int] | None:
+        """`find_or_reduced`, for a file that was listed from the same folder as the images."""
+        moved = normalize_path(listed).removeprefix(self._listed_under)
+        return self.find_or_reduced(listed) or self.find_or_reduced(moved)
 
     def find(self, listed: str) -> Path | None:
         """The image that `listed` stands for, if any. Raises `InputError` if several fit."""
@@ -85,7 +147,7 @@ class PathResolver:
 
     def reduced_folders(self, name: str) -> list[tuple[int, str]]:
         """Each N and `name`_N that the folder holds, from the largest copies to the smallest."""
-        pattern = re.compile(re.escape(_fold(name)) + r"_([1-9][0-9]?)")
+        pattern = re.compile(re.escape(fold_name(name)) + r"_([1-9][0-9]?)")
         listing = self._listing(self.folder).items()
         return sorted(
             (int(m[1]), names[0]) for key, names in listing if (m := pattern.fullmatch(key))
@@ -95,6 +157,12 @@ class PathResolver:
         """A name for a found image that is distinct within the dataset."""
         inside = path.is_relative_to(self.folder)
         return (path.relative_to(self.folder) if inside else path).as_posix()
+
+    def _fits_a_file(self, listed: str) -> bool:
+        try:
+            return self.find_or_reduced(listed) is not None
+        except InputError:  # It fits several.
+            return True
 
     def _find_under(self, folder: Path, parts: Sequence[str]) -> Path | None:
         *folders, name = parts
@@ -121,7 +189,7 @@ class PathResolver:
     def _match(self, folder: Path, names: Sequence[str]) -> Path | None:
         """The entry of `folder` called one of `names`, exactly or else whatever its case."""
         listing = self._listing(folder)
-        similar = [entry for name in names for entry in listing.get(_fold(name), ())]
+        similar = [entry for name in names for entry in listing.get(fold_name(name), ())]
         matches = [entry for entry in similar if entry in names] or similar
         if len(matches) > 1:
             raise InputError(
@@ -143,9 +211,5 @@ class PathResolver:
                 entries = []
             listing = self._listings[folder] = {}
             for entry in entries:
-                listing.setdefault(_fold(entry), []).append(entry)
+                listing.setdefault(fold_name(entry), []).append(entry)
         return self._listings[folder]
-
-
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()

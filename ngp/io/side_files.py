@@ -1,7 +1,6 @@
 """Finding the masks, alpha and depth map of a frame, and fitting them to its image."""
 
 import reprlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,9 @@ from ngp.io.calibration import Calibration, Keys, is_on, same_shape
 from ngp.io.image_file import ImageFile, Layer, layer_size
 from ngp.io.images import ImageHeader, inverse_orientation
 from ngp.io.json_file import as_number
+from ngp.io.masks import MaskFinder
 from ngp.io.paths import PathResolver, exists
+from ngp.io.repairs import Repairs
 
 __all__ = ["SideFiles"]
 
@@ -25,35 +26,59 @@ class SideFiles:
     header: ImageHeader
     calibration: Calibration
     resolver: PathResolver
-    note: Callable[[str], None]
+    masks: MaskFinder
+    repairs: Repairs
 
     def join(self, path: Path) -> ImageFile:
         upright = self.calibration.upright
-        depth_key = "depth_path" if "depth_path" in self.keys else "depth_file_path"
         return ImageFile(
             self.resolver.name_of(path),
             path,
             upright,
             orientation=1 if upright else self.header.orientation,
-            mask=self._listed("mask_path", any_scale=False),
+            mask=self._mask(path),
             inverted_mask=self._beside(path, f"dynamic_mask_{path.stem}.png"),
             alpha=self._beside(path, f"{path.stem}.alpha{path.suffix}")
             or self._beside(path, f"{path.name}.alpha{path.suffix}"),
             color_keys=tuple(level for k, level in _COLOR_KEYS.items() if is_on(self.keys.get(k))),
-            depth=self._listed(depth_key, any_scale=True),
+            depth=self._depth(),
             depth_unit=self._depth_unit(),
         )
 
-    def _listed(self, key: str, *, any_scale: bool) -> Layer | None:
+    def _mask(self, image: Path) -> Layer | None:
+        if listed := self._listed("mask_path"):
+            return self._fitted(listed[0], any_scale=listed[1] > 1)
+        if (path := self.masks.find(image)) is None:
+            return None
+        mask = self._if_usable(path, "masks")
+        if mask:
+            place = path if path.parent == image.parent else path.parent
+            subject = self.resolver.name_of(place) + "/" * (place != path)
+            self.repairs.note("left out the pixels that are black in", subject)
+        return mask
+
+    def _depth(self) -> Layer | None:
+        if not is_on(self.keys.get("enable_depth_loading", True)):
+            return None
+        listed = self._listed("depth_path" if "depth_path" in self.keys else "depth_file_path")
+        return self._if_usable(listed[0], "depth maps") if listed else None
+
+    def _if_usable(self, path: Path, kind: str) -> Layer | None:
+        try:
+            return self._fitted(path, any_scale=True)
+        except InputError as error:
+            self.repairs.note(f"did without {kind} that cannot be used", str(error))
+            return None
+
+    def _listed(self, key: str) -> tuple[Path, int] | None:
         listed = self.keys.get(key, "")
         if not isinstance(listed, str):
             raise InputError(f'"{key}" must name a file, not {reprlib.repr(listed)}.')
         if not listed.strip():
             return None
-        if found := self.resolver.find_or_reduced(listed):
-            return self._fitted(found[0], any_scale=any_scale or found[1] > 1)
-        self.note(f'did without the file that "{key}" names, as it is missing')
-        return None
+        if (found := self.resolver.find_side_file(listed)) is None:
+            self.repairs.note(f'did without the file that "{key}" names, as it is missing', listed)
+        return found
 
     def _beside(self, image: Path, name: str) -> Layer | None:
         path = image.with_name(name)

@@ -17,6 +17,7 @@ from ngp.io.calibration import CALIBRATION_KEYS, Calibration, Keys, declares_siz
 from ngp.io.camera_checks import assemble_cameras
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
 from ngp.io.limits import MAX_IMAGES, check_count
+from ngp.io.masks import MaskFinder
 from ngp.io.paths import PathResolver, normalize_path
 from ngp.io.point_cloud import read_point_cloud
 from ngp.io.poses import CONVENTIONS, Pose, likelier_convention, parse_pose, to_world_from_camera
@@ -32,6 +33,7 @@ _IGNORED_KEYS = {
     "transform_matrix_end": "moving cameras",
     "time": "moving scenes",
 }
+_GARBLED = " If the names look garbled, save the file that lists them as UTF-8."
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class _Frame:
 class Transforms:
     """The parsed `document` of the file at the absolute `path`. What it mends goes to `repairs`.
 
-    Other formats are restated as such a document. They may keep their images under another
-    `folder`, and bring their own `points`.
+    Other formats are restated as such a document. They may bring their own `points`, and a
+    `resolver` that has located their images.
     """
 
     def __init__(
@@ -60,13 +62,15 @@ class Transforms:
         document: dict[str, Any],
         repairs: Repairs,
         *,
-        folder: Path | None = None,
+        resolver: PathResolver | None = None,
         points: NDArray[np.float64] | None = None,
     ) -> None:
         self._path, self._repairs, self._points = path, repairs, points
         self._top = self._without_nulls(document)
-        self._resolver = PathResolver(folder or path.parent, repairs)
         self._frames = self._read_frames()
+        self.resolver = resolver or PathResolver(path.parent, repairs)
+        if resolver is None:
+            self.resolver.locate_images([frame.label for frame in self._frames])
         self._convention = self._top.get("pose_convention", CONVENTIONS[0])
         if self._convention not in CONVENTIONS:
             raise InputError(f'{path}: "pose_convention" must be one of {", ".join(CONVENTIONS)}.')
@@ -86,9 +90,7 @@ class Transforms:
                     raise InputError('"transform_matrix" is missing, zero or not finite. Mend it.')
                 header, reduction = None, 1
                 if not declares_size(self._top, frame.keys):
-                    found = "file_path" in frame.keys and self._resolver.find_or_reduced(
-                        frame.file_path
-                    )
+                    found = "file_path" in frame.keys and self.resolver.find_image(frame.file_path)
                     if not found:
                         raise InputError('no image to take the size from. Add "w" and "h".')
                     header, reduction = read_header(found[0]), found[1]
@@ -108,6 +110,7 @@ class Transforms:
         poses, calibrations, files, missing = [], [], [], []
         first_by_profile: dict[int | None, str] = {}
         listed_as: dict[Path, str] = {}
+        masks = MaskFinder(self.resolver.folder)
         for frame, pose in posed:
             with self._inside(frame) as note:
                 found = self._find_image(frame)
@@ -118,7 +121,10 @@ class Transforms:
                 calibration = read_calibration(self._top, frame.keys, header, note, reduction)
                 self._check_repeat(frame, image, listed_as, note)
                 keys = self._top | frame.keys
-                files.append(SideFiles(keys, header, calibration, self._resolver, note).join(image))
+                side_files = SideFiles(
+                    keys, header, calibration, self.resolver, masks, self._repairs
+                )
+                files.append(side_files.join(image))
             self._note_ignored(keys)
             first_by_profile.setdefault(header.profile, frame.label)
             poses.append(pose)
@@ -127,8 +133,8 @@ class Transforms:
         if len(missing) > max_missing * len(posed):
             raise InputError(
                 f"{self._path}: {len(missing)} of {len(posed)} images are missing or unreadable: "
-                f"{first_few(missing)}. Looked under {self._resolver.folder}; put them there, or "
-                "correct their paths."
+                f"{first_few(missing)}. Looked under {self.resolver.folder}; put them there, or "
+                f"correct their paths.{'' if ''.join(missing).isascii() else _GARBLED}"
             )
         for name in missing:
             self._repairs.note("skipped frames whose image is missing or unreadable", name)
@@ -145,8 +151,8 @@ class Transforms:
         if not isinstance(listed, str):
             return self._points
         try:
-            if file := self._resolver.find(listed):
-                return read_point_cloud(file)
+            if found := self.resolver.find_side_file(listed):
+                return read_point_cloud(found[0])
         except InputError:
             pass
         self._repairs.note("did without seed points that are missing or unreadable", listed)
@@ -166,7 +172,7 @@ class Transforms:
         for entry in entries:
             image = self._locate(entry)
             if image in known:
-                names.add(self._resolver.name_of(image))
+                names.add(self.resolver.name_of(image))
             elif normalize_path(entry) not in listed:
                 raise InputError(
                     f'{self._path}: "{key}" lists {entry}, which is no frame\'s "file_path". '
@@ -175,7 +181,7 @@ class Transforms:
         return names
 
     def _locate(self, listed: str) -> Path | None:
-        found = self._resolver.find_or_reduced(listed)
+        found = self.resolver.find_image(listed)
         return found[0] if found else None
 
     def _read_frames(self) -> list[_Frame]:
@@ -243,7 +249,7 @@ class Transforms:
 
     def _find_image(self, frame: _Frame) -> tuple[Path, ImageHeader, int] | str:
         """The frame's image, its header and its reduction, or else what is missing."""
-        found = self._resolver.find_or_reduced(frame.file_path)
+        found = self.resolver.find_image(frame.file_path)
         if found is None:
             return frame.label
         try:

@@ -26,6 +26,7 @@ _MAX_THREADS = 8
 
 _DAMAGED = "skipped damaged images"
 _BLANK = "skipped images whose mask leaves no pixel"
+_NO_DEPTH = "did without depth maps that cannot be used"
 _CLIPPED = "clipped light above 1 to white"
 
 
@@ -148,23 +149,27 @@ class _Buffers:
         span, name = self._spans[index], self._views.files[index].name
         try:
             pixels, usable, clipped = self._views._decode(index)
-            depths = self._views.depth(index)
         except BrokenImageError as error:
             return _DAMAGED, f"{error.path} ({error.cause})"
         self._pixels[span] = pixels.reshape(-1, 4)
-        if self._depths is not None and depths is not None:
-            self._depths[span] = depths.numpy().ravel()
         if usable is not None:
             if not usable.any():
                 return _BLANK, name
             self._masked[span], self._any_masked = ~usable.ravel(), True
+        try:
+            if self._depths is not None and (depths := self._views.depth(index)) is not None:
+                self._depths[span] = depths.numpy().ravel()
+        except InputError as error:
+            return _NO_DEPTH, str(error)
         return (_CLIPPED, name) if clipped else None
 
     def keep(self, indices: list[int]) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """The pixels, usable flags and depths of the views at the ascending `indices`."""
         spans = [self._spans[index] for index in indices]
         usable = _close_gaps(self._masked, spans).logical_not_() if self._any_masked else None
-        depths = None if self._depths is None else _close_gaps(self._depths, spans)
+        depths = None
+        if self._depths is not None and self._depths.any():
+            depths = _close_gaps(self._depths, spans)
         return _close_gaps(self._pixels, spans), usable, depths
 
 

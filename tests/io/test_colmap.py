@@ -47,6 +47,10 @@ def put_model(tmp_path, put_image):
         (BINARY | {"rigs.bin": b"?", "cameras.txt": "binary wins"}, "sparse/0", "."),
         (BINARY, "sparse/0", "sparse/0"),
         (TEXT, "colmap/sparse/0", "."),
+        *((TEXT, x, y) for x in ("colmap", "colmap_text", "colmap_sparse/0") for y in (".", x)),
+        (TEXT, "distorted/sparse/0", "."),
+        (TEXT, "my export", "my export"),
+        ({name: text.encode("utf-16") for name, text in TEXT.items()}, "sparse", "."),
         (TEXT, "colmap/sparse/0", "colmap/sparse/0"),
         (TEXT | {"images.txt": IMAGES.replace(" 7 ", " 7 images/")}, "sparse/0", "."),
         ({k: "\ufeff" + text.replace("\n", "\r\n") for k, text in TEXT.items()}, "sparse", "."),
@@ -85,6 +89,39 @@ def test_the_largest_model_is_taken(put_model):
         assert len(load_dataset(put_model(BINARY, "sparse/1")).train) == 2
 
 
+def test_a_copy_of_a_small_model_does_not_hide_the_largest(put_model):
+    put_model(TEXT | {"images.txt": "9 1 0 0 0 0 0 0 7 b.png\n"}, "sparse")
+    with pytest.warns(NgpWarning, match="largest of 2"):
+        assert len(load_dataset(put_model(BINARY, "sparse/1")).train) == 2
+
+
+@pytest.mark.parametrize("folder", ["images", "input", "my shoot"])
+@pytest.mark.parametrize("start", ["D:\\shoot\\", "/mnt/shoot/", "../shoot/", ".\\data\\images\\"])
+def test_names_from_another_place_find_their_photos_and_masks(put_model, put_image, folder, start):
+    scene = put_model(TEXT | {"images.txt": IMAGES.replace(" 7 ", f" 7 {start}")})
+    (scene / "images").rename(scene / folder)
+    put_image(f"{folder}/b.png.mask.png")
+    with pytest.warns(NgpWarning, match="found images in|black in"):
+        train = load_dataset(scene).train
+    assert train.names == [f"{folder}/b.png", f"{folder}/my a.png"] and train.files[0].mask
+
+
+def test_an_undistorted_model_takes_the_images_beside_it(put_model, put_image):
+    for name in ("my a.png", "b.png"):
+        put_image(f"dense/images/{name}")
+    train = load_dataset(put_model(TEXT, "dense/sparse")).train
+    assert train.files[0].path.parts[-3:] == ("dense", "images", "b.png")
+
+
+def test_a_name_in_the_bytes_of_windows_finds_its_photo(put_model, put_image):
+    put_image("images/é.png")
+    images = BINARY["images.bin"].replace(b"b.png", b"\xe9.png")
+    with pytest.warns(NgpWarning, match="Unicode form"):
+        assert (
+            "images/é.png" in load_dataset(put_model(BINARY | {"images.bin": images})).train.names
+        )
+
+
 def test_a_text_model_that_lacks_images_says_so(put_model):
     with pytest.warns(NgpWarning, match="has 2 of its 6 images"):
         load_dataset(put_model(TEXT | {"images.txt": "# Number of images: 6\n" + IMAGES}))
@@ -95,7 +132,7 @@ def test_masks_are_found_by_colmaps_names(put_model, put_image, folder):
     put_image(f"{folder}/b.png.png", pixels=np.uint8([[0] * 2 + [255] * 6] * 6))
     with pytest.warns(NgpWarning) as notes:
         assert load_dataset(put_model(BINARY)).train.load().usable.sum() == 36 + 48
-    assert any("black in: masks/" in str(note.message) for note in notes)
+    assert any(f"black in: {folder}/" in str(note.message) for note in notes)
 
 
 @pytest.mark.parametrize(

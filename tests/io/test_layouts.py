@@ -1,6 +1,6 @@
 import pytest
 
-from ngp.errors import InputError
+from ngp.errors import InputError, NgpWarning
 from ngp.io import load_dataset
 from ngp.io.layouts import find_transforms
 
@@ -34,3 +34,15 @@ def test_other_layouts_are_refused_by_name(tmp_path, file, scene, message):
     (tmp_path / file).touch()
     with pytest.raises(InputError, match=message):
         load_dataset(tmp_path / scene)
+
+
+def test_paths_from_another_working_folder_are_found_by_their_tail(put_image, put_transforms):
+    for name in ("images/0.png", "masks/0.png"):
+        put_image(name)
+    frame = {"file_path": "./data/vase/images/0.png", "mask_path": "data/vase/masks/0.png"}
+    scene = put_transforms(frame, name="transforms_train.json").parent
+    put_transforms("data/vase/test/images/0.png", name="transforms_test.json")
+    with pytest.warns(NgpWarning, match="instead of: data/vase/$|missing.*test/images"):
+        dataset = load_dataset(scene)
+    assert dataset.train.names == ["images/0.png"] and dataset.train.files[0].mask
+    assert not dataset.test

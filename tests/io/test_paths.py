@@ -64,7 +64,7 @@ def test_an_absolute_path_that_exists_is_used(resolve, tmp_path):
     assert resolve(str(elsewhere), "1.png") == elsewhere.as_posix()
 
 
-def test_a_relative_path_is_never_shortened(resolve):
+def test_one_relative_path_is_never_shortened(resolve):
     assert resolve("cam1/1.png", "cam0/1.png", "1.png") is None
 
 

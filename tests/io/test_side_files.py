@@ -28,10 +28,15 @@ def images(put_image):
         *(("m.png", Image.fromarray(GREY).convert(mode)) for mode in ("RGB", "L", "1", "P")),
         ("m.jpg", Image.fromarray(GREY)),
         ("m.png", Image.fromarray(np.uint8(LEFT))),
+        ("m.png", Image.fromarray(np.uint16(LEFT))),
+        ("m.png", Image.fromarray(np.uint8(LEFT * [1, 100, 255, 0, 0, 0, 0, 0]))),
+        ("m.jpg", Image.fromarray(GREY // 3)),
+        ("m.webp", Image.fromarray(GREY)),
+        ("m.tif", Image.fromarray(np.float32(LEFT) * 0.9 + 0.05)),
         ("m.png", Image.fromarray(np.dstack([GREY | 255] * 3 + [GREY]))),
     ],
 )
-def test_every_kind_of_mask_keeps_its_bright_pixels(put_transforms, tmp_path, name, mask):
+def test_every_kind_of_mask_keeps_what_is_not_black(put_transforms, tmp_path, name, mask):
     mask.save(tmp_path / name)
     path = put_transforms({"file_path": "a.png", "mask_path": name}, "b.png")
     assert (usable(path) == LEFT).all() and usable(path, 1).all()
@@ -82,6 +87,7 @@ def test_alpha_comes_from_a_side_file_or_a_colour_key(put_image, put_transforms)
     [
         ({"depth_file_path": "d.png"}, np.full((6, 8), 2000, np.uint16)),
         ({"depth_path": "d.png", "integer_depth_scale": 2**-14}, np.full((3, 4), 2**15, np.uint16)),
+        ({"depth_file_path": "d.tif"}, np.full((6, 8), 2.0)),
         ({"depth_file_path": "d.npy"}, np.full((6, 8, 1), 2.0)),
     ],
 )
@@ -90,14 +96,98 @@ def test_a_plane_two_metres_away_has_depth_two_everywhere(
 ):
     np.save(tmp_path / "d.npy", values)
     put_image("d.png", pixels=np.uint16(values.squeeze()))
+    put_image("d.tif", pixels=np.float32(values.squeeze()))
     photos = load_dataset(put_transforms({"file_path": "a.png"} | keys, "b.png")).train.load()
     assert photos.depths.tolist() == pytest.approx([2] * 48 + [0] * 48)
 
 
-def test_a_picture_of_a_depth_map_is_refused(put_transforms):
-    path = put_transforms({"file_path": "a.png", "depth_file_path": "b.png"})
-    with pytest.raises(InputError, match="b.png is no depth map"):
-        load_dataset(path).train.load()
+@pytest.mark.parametrize("channels", ["R", "Z", "Y", "R G B A", "View.Depth.Z View.Combined.R"])
+@pytest.mark.parametrize(("dtype", "sky"), [("f4", 1e10), ("f2", 65504), ("f4", np.inf)])
+def test_exr_depths_keep_their_values(put_transforms, tmp_path, channels, dtype, sky):
+    planes = {
+        name: np.where(LEFT, 1 if name.endswith(("A", "d.R")) else 3.25, sky).astype(dtype)
+        for name in channels.split()
+    }
+    pytest.importorskip("OpenEXR").File({}, planes).write(str(tmp_path / "d.exr"))
+    train = load_dataset(put_transforms({"file_path": "a.png", "depth_path": "d.exr"})).train
+    assert (train.load().depths.numpy() == 3.25 * LEFT.ravel()).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("b.png", "no depth map"),
+        ("square.png", "is 5x5"),
+        ("empty.png", "empty"),
+        ("x.npy", "NumPy"),
+    ],
+)
+def test_training_does_without_an_unusable_depth_map(
+    put_image, put_transforms, tmp_path, name, cause
+):
+    put_image("square.png", pixels=np.ones((5, 5), np.uint16))
+    for empty in ("empty.png", "x.npy"):
+        (tmp_path / empty).touch()
+    frame = {"file_path": "a.png", "depth_file_path": name}
+    with pytest.warns(NgpWarning, match=f"without depth maps.*{name}.*{cause}"):
+        photos = load_dataset(put_transforms(frame)).train.load()
+    assert len(photos) == 1 and photos.depths is None
+    assert load_dataset(put_transforms(frame, enable_depth_loading=False)).train.depth(0) is None
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        *(
+            ("images/c.jpg", name)
+            for name in [
+                "masks/c.jpg.png",
+                "masks/C.PNG",
+                "mask/c.jpg",
+                "masks_2/c.png",
+                "masks/c_mask.png",
+                "Masks/c.jpg.mask.png",
+                "images/c.jpg.mask.png",
+                "images/mask_c.png",
+                "images/masks/c.png",
+                "images_masks/c.png",
+                "masks/images/c.png",
+                "masks/c.npy",
+            ]
+        ),
+        ("images/left/c.jpg", "masks/left/c.png"),
+        ("left/rgb/c.jpg", "left/mask/c.png"),
+        ("train/c.png", "train_mask/c.png"),
+        ("c.jpg", "masks/c.png"),
+    ],
+)
+def test_masks_are_found_by_their_usual_names(put_image, put_transforms, tmp_path, photo, mask):
+    put_image(photo)
+    put_image(mask, pixels=GREY, format="PNG")
+    if mask.endswith(".npy"):
+        np.save(tmp_path / mask, LEFT)
+    with pytest.warns(NgpWarning, match="left out the pixels that are black in") as caught:
+        assert (usable(put_transforms(photo)) == LEFT).all()
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("stray", "named"),
+    [
+        ("masks/other.png", "masks/"),
+        ("masks/c.png", "masks/"),  # It could as well be that of test/c.png.
+        ("sky_masks/train/c.png", "sky_masks/"),
+        ("depths/c.png", "depths/"),
+        ("train/c.depth.exr", "train/c.depth.exr"),
+    ],
+)
+def test_what_looks_like_masks_or_depths_is_not_passed_over(
+    put_image, put_transforms, stray, named
+):
+    put_image("train/c.png")
+    put_image(stray, format="PNG")
+    with pytest.warns(NgpWarning, match=f"is not used.*: {named}$"):
+        assert load_dataset(put_transforms("train/c.png")).train.load().usable is None
 
 
 @pytest.mark.parametrize("size", [{}, {"w": 16, "h": 12}])

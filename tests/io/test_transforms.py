@@ -83,7 +83,7 @@ def test_a_sideways_jpeg_is_turned_to_fit_its_camera(put_image, put_transforms):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        ({"file_path": "b.png", "mask_path": "m.png"}, "mask_path.*missing: b.png"),
+        ({"file_path": "b.png", "mask_path": "m.png"}, "mask_path.*missing: m.png"),
         ({"file_path": "b.png", "depth_file_path": "d.png"}, "depth_file_path.*missing"),
         ({"file_path": "b.png", "time": 0.5}, "moving scenes.*ignored"),
         ("p3.png", "ICC profiles differ: a.png, p3.png"),
