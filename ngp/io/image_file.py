@@ -59,6 +59,12 @@ class ImageFile:
     depth: Layer | None = None
     depth_unit: float | None = None
 
+    @property
+    def paths(self) -> list[Path]:
+        """The image, and the files that go with it."""
+        layers = self.mask, self.inverted_mask, self.alpha, self.depth
+        return [self.path, *(layer.path for layer in layers if layer)]
+
     def decode(self) -> Decoded:
         image = decode_image(self.path, upright=self.upright)
         masks = [image.info["finite"]] if "finite" in image.info else []

@@ -7,6 +7,7 @@ import torch
 
 from ngp.errors import GpuError, InputError, TrainingError
 from ngp.ops.core.backend import checked_device
+from ngp.pipeline.input_paths import PATH_KEYS, find_inputs, write_inputs
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.scene_state import from_state, to_state
 from ngp.pipeline.tensor_file import REPLACE_IT, TensorFormat
@@ -22,20 +23,26 @@ __all__ = [
 ]
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-_FORMAT = TensorFormat("fused-ngp", FORMAT_VERSION, "scene", "checkpoint")
+_FORMAT = TensorFormat("fused-ngp", FORMAT_VERSION, "scene", "checkpoint", layout_checked_from=3)
 
 
 def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
     """Write `scene` atomically to a .safetensors file, or into a run folder; return the file.
+
+    The file names no folder of this machine. Where the dataset is goes into NAME.inputs.json
+    beside it.
 
     Raises:
         TrainingError: Its weights are not finite. An earlier file stays as it is.
     """
     check_finite(scene, path)
     file = _checkpoint_file(path)
-    _FORMAT.write(file, *to_state(scene))
+    tensors, header = to_state(scene)
+    header["provenance"] = {k: v for k, v in scene.provenance.items() if k not in PATH_KEYS}
+    _FORMAT.write(file, tensors, header)
+    write_inputs(file, scene.provenance)
     return file
 
 
@@ -66,11 +73,13 @@ def load_with_version(path: str | os.PathLike[str], device: torch.device) -> tup
         )
     tensors, header, version = _FORMAT.read(file)
     try:
-        return from_state(tensors, header, device), version
+        scene = from_state(tensors, header, device)
     except (GpuError, torch.OutOfMemoryError):
         raise
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} does not describe a scene ({error!r}). {REPLACE_IT}") from error
+    scene.provenance |= find_inputs(file, scene.provenance)
+    return scene, version
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ngp.errors import InputError, NgpWarning
+from ngp.io.capture import find_capture
 from ngp.io.dataset import Dataset, load_dataset
-from ngp.io.image_file import Layer
 from ngp.io.json_file import read_json
 from ngp.io.layouts import find_transforms
 from ngp.io.paths import normalize_path
@@ -25,8 +25,11 @@ def scene_inputs(
 ) -> Iterator[Path]:
     """For `claim_file(out, ...)`: the scene's dataset, wherever it is said to be, and its footage.
 
-    The footage is known by its content, so it is found only as `out` itself.
+    Footage that has moved is known by its content, so it is found only as `out` itself.
     """
+    if capture := scene.provenance.get("capture"):
+        with suppress(InputError):
+            yield from find_capture(Path(capture))
     for source in (dataset, scene.provenance.get("dataset")):
         if source is not None:
             yield from dataset_files(source)
@@ -47,8 +50,7 @@ def dataset_files(dataset: Dataset | str | os.PathLike[str]) -> Iterator[Path]:
             if file.suffix.lower() == ".json" and (points := read_json(file).get("ply_file_path")):
                 yield file.parent / normalize_path(str(points))
         for image in _loaded(dataset).views.files:
-            yield image.path
-            yield from (layer.path for layer in vars(image).values() if isinstance(layer, Layer))
+            yield from image.paths
 
 
 def _loaded(dataset: Dataset | str | os.PathLike[str]) -> Dataset:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.pipeline.photo_share import PhotoShare
-from ngp.pipeline.tensor_file import TensorFormat
+from ngp.pipeline.tensor_file import REPLACE_IT, TensorFormat
 from ngp.pipeline.train_config import TrainConfig
 
 __all__ = [
@@ -27,7 +27,7 @@ STATE_NAME = "resume.safetensors"
 
 State = dict[str, Any]  # of tensors, JSON values, and more such dictionaries
 
-_FORMAT = TensorFormat("fused-ngp-training", 1, "state", "training state")
+_FORMAT = TensorFormat("fused-ngp-training", 2, "state", "training state", layout_checked_from=2)
 _PIXEL_STRIDE = 61
 
 
@@ -52,6 +52,8 @@ def load_state(file: Path) -> State:
         *parents, key = name.split("/")
         node = state
         for parent in parents:
+            if parent not in node:
+                raise InputError(f"{file} is damaged: it has a tensor {name}. {REPLACE_IT}")
             node = node[parent]
         node[key] = tensor
     return state

@@ -50,6 +50,9 @@ def to_state(scene: Scene) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch.device) -> Scene:
     """The inverse of `to_state`."""
+    parts = (*_PARTS, "occupancy", "cameras", "gains")
+    if unknown := [name for name in tensors if name.partition(".")[0] not in parts]:
+        raise ValueError(f"it has the unknown tensor {unknown[0]}")
     side = header["occupancy_resolution"]
     field = RadianceField(
         _PLACEHOLDER,

@@ -15,6 +15,7 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.layouts import NeedsPosesError
+from ngp.io.paths import absolute_path
 from ngp.ops.core.backend import current_backend
 from ngp.pipeline.config_file import read_config
 from ngp.pipeline.curves import Curves, check_tensorboard
@@ -149,6 +150,8 @@ def train(
             if ranks.size > 1 and device.type == "cpu":
                 _warn_of_idle_cores()
         provenance = describe_run(dataset, photos.outlines(), trainer.config, seed)
+        if dataset.source != absolute_path(source):
+            provenance["capture"] = str(absolute_path(source))
         trainer.scene.provenance.update(provenance)
 
         writer, backend = None, current_backend(device)

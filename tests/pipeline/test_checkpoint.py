@@ -82,8 +82,8 @@ def test_another_programs_file_is_refused(file):
 
 
 def test_a_newer_format_asks_for_an_upgrade(file):
-    rewrite_metadata(file, format_version="3")
-    with pytest.raises(InputError, match="version 3.*Upgrade"):
+    rewrite_metadata(file, format_version="4")
+    with pytest.raises(InputError, match="version 4.*Upgrade"):
         load(file)
 
 

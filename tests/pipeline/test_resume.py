@@ -104,7 +104,7 @@ def test_after_a_full_disk_the_run_loads_and_resumes(sphere_dataset, tmp_path, m
     with monkeypatch.context() as patch, pytest.raises(ngp.InputError, match="No space left"):
         patch.setattr("os.fsync", full_disk)
         train(sphere_dataset, tmp_path, steps=3, resume=True)
-    assert ngp.load(tmp_path).step == 2 and len(list(tmp_path.iterdir())) == 4
+    assert ngp.load(tmp_path).step == 2 and len(list(tmp_path.iterdir())) == 5
     assert train(sphere_dataset, tmp_path, steps=4, resume=True).step == 4
 
 

@@ -27,7 +27,13 @@ def saving_every_step(monkeypatch):
 
 def test_the_run_folder_holds_a_checkpoint_and_a_photo_beside_its_render(sphere_run):
     names = {file.name for file in sphere_run.iterdir()}
-    assert names == {"checkpoint.safetensors", "resume.safetensors", "preview.png", "results.json"}
+    assert names == {
+        "checkpoint.safetensors",
+        "checkpoint.inputs.json",
+        "resume.safetensors",
+        "preview.png",
+        "results.json",
+    }
     photo, rendered = read_image(sphere_run / "preview.png").float().chunk(2, dim=1)
     assert photo.shape == (32, 40, 4)
     assert (photo - rendered).abs().mean() < (photo - 255).abs().mean() / 3
