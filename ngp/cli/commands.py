@@ -309,7 +309,7 @@ def _view(
     Args:
         source: A run folder or a checkpoint; or what `ngp train` takes.
         port: By default the first free one from 8080. With 0, the system picks one.
-        host: The address to listen on. The page has no password.
+        host: The address to listen on. Beyond loopback, the page's address has a secret token.
         out: The folder for camera paths and meshes, and for the run that a dataset trains.
         device: Where to render and train.
         seconds: As in `ngp train`.

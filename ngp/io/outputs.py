@@ -17,6 +17,7 @@ from pathlib import Path
 
 from ngp.errors import InputError
 from ngp.io.atomic import (
+    all_or_none,
     check_writable,
     check_writable_folder,
     hidden_beside,
@@ -29,6 +30,7 @@ __all__ = [
     "check_not_inputs",
     "claim_file",
     "claim_folder",
+    "claim_new_file",
     "first_free",
     "may_write_side_file",
     "write_side_file",
@@ -67,6 +69,20 @@ def claim_file(
                 yield
             finally:
                 _claimed_files.reset(token)
+
+
+@contextmanager
+def claim_new_file(path: Path) -> Iterator[None]:
+    """`claim_file` for a name that the program chose because it was free, and that must stay so."""
+
+    def check_free() -> None:
+        if os.path.lexists(path):
+            raise InputError(f"Another process has written {path} meanwhile. Try again.")
+
+    with claim_file(path), all_or_none():
+        check_free()
+        yield
+        check_free()
 
 
 @contextmanager

@@ -9,11 +9,13 @@ import os
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ngp.errors import NgpError, NgpWarning
 from ngp.geometry import Box
+from ngp.io.outputs import claim_file, claim_new_file
 from ngp.pipeline.checkpoint import load, save
 from ngp.pipeline.export import export
 from ngp.pipeline.scene import Scene
@@ -68,6 +70,8 @@ class ExportJob:
         self._process.kill()
         self._process.wait()
         self._temporary.cleanup()
+        with suppress(NgpError), claim_file(self.out):
+            pass  # Claiming a file clears away what a killed writer of it has left.
 
     def _read(self, name: str) -> str:
         return (self._folder / name).read_text("utf-8", errors="replace").strip()
@@ -78,7 +82,8 @@ def _work(folder: Path) -> int:
     with warnings.catch_warnings(record=True) as caught:
         try:
             scene, crop = load(folder, device=device), Box(*box) if box else None
-            print(export(scene, out, faces=faces, crop=crop))
+            with claim_new_file(Path(out)):
+                print(export(scene, out, faces=faces, crop=crop))
         except (NgpError, OSError) as error:
             print(error)
             return 2

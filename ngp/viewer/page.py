@@ -8,7 +8,6 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -17,6 +16,7 @@ import numpy as np
 import viser
 
 from ngp.errors import NgpError
+from ngp.io.outputs import first_free
 from ngp.viewer.painter import Painter
 from ngp.viewer.stage import Stage, Viewpoint
 
@@ -47,11 +47,13 @@ class Page:
         return post
 
     def new_file(self, stem: str, suffix: str) -> Path:
-        """The first of stem, stem-2, ... that no file has, nor one such as stem_compare.png."""
+        """The first of stem, stem-2, ... that no file has, nor one such as stem_compare.png.
+
+        The hidden files of another process that is still writing count too.
+        """
         names = os.listdir(self.folder) if self.folder.is_dir() else []
-        taken = {re.split("[._]", name)[0] for name in names}
-        stems = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
-        return self.folder / (next(s for s in stems if s not in taken) + suffix)
+        taken = {re.split("[._]", name.lower().lstrip("."))[0] for name in names}
+        return self.folder / (first_free(stem, lambda one: one not in taken) + suffix)
 
 
 class Note:

@@ -9,6 +9,7 @@ import viser
 
 from ngp.errors import InputError
 from ngp.io.camera_path import write_camera_path
+from ngp.io.outputs import claim_new_file
 from ngp.pipeline.rendering import check_cameras
 from ngp.viewer.camera_panel import add_frustum
 from ngp.viewer.keyframes import flight
@@ -17,7 +18,7 @@ from ngp.viewer.stage import Viewpoint
 
 __all__ = ["PathPanel"]
 
-_FPS = 30  # as `ngp render` plays it
+_FPS = 30
 _COLOR = (190, 75, 219)
 
 
@@ -80,7 +81,8 @@ class PathPanel:
             cameras = page.stage.cameras(self._frames, *map(round, self._size.value))
             check_cameras(cameras)
             file = page.new_file("path", ".json")
-            write_camera_path(file, cameras, fps=_FPS)
+            with claim_new_file(file):
+                write_camera_path(file, cameras, fps=_FPS)
             uncropped = "" if page.painter.crop is None else ", without the crop box"
             command = f"ngp render RUN --path {shlex.quote(str(file))} --out video.mp4"
             self._note.say(f"Saved {file.name}. To render it{uncropped}:\n{command}")

@@ -48,7 +48,7 @@ def view(
             default the first two go into the folder of the run that is shown, or else the current
             one, and training is not saved.
         port: By default the first free one from 8080. With 0, the system picks one.
-        host: The address to listen on. The page has no password.
+        host: The address to listen on. Beyond loopback, the page's address has a secret token.
         device: Where to load or train. A `Scene` stays where it is.
         seconds, steps, downscale, holdout, config, seed, refine_poses, resume, overwrite,
             tensorboard: For a dataset, as in `train`.
