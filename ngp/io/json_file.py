@@ -4,15 +4,19 @@ import json
 import math
 import re
 import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import rapidjson
+from numpy.typing import NDArray
 
 from ngp.errors import InputError
 from ngp.io.text import decode_text
 
-__all__ = ["as_number", "as_size", "read_json"]
+__all__ = ["as_number", "as_numbers", "as_size", "naming_file", "read_json"]
 
 MAX_BYTES = 1 << 30
 
@@ -52,6 +56,24 @@ def as_number(value: object, key: str, *, finite: bool = True) -> float:
             if math.isfinite(number) or not finite:
                 return number
     raise InputError(f'"{key}" must be a finite number such as 1.5, not {reprlib.repr(value)}.')
+
+
+def as_numbers(value: object, key: str, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Nested lists of finite numbers, of `shape`. Errors name `key`."""
+    if not shape:
+        return np.array(as_number(value, key))
+    if not isinstance(value, list) or len(value) != shape[0]:
+        raise InputError(f'"{key}" must be a list of {shape[0]}, not {reprlib.repr(value)}.')
+    return np.array([as_numbers(entry, key, shape[1:]) for entry in value])
+
+
+@contextmanager
+def naming_file(path: Path) -> Iterator[None]:
+    """Puts `path` in front of the block's errors, which name only a key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def as_size(value: object, key: str) -> int:

@@ -17,7 +17,9 @@ from ngp.errors import InputError
 from ngp.io.atomic import atomic_path, check_writable
 from ngp.io.images import quantize
 
-__all__ = ["VideoWriter", "ffmpeg_program"]
+__all__ = ["DEFAULT_FPS", "MAX_FPS", "VideoWriter", "ffmpeg_program"]
+
+DEFAULT_FPS, MAX_FPS = 30, 1000
 
 # H.264 in 4:2:0 plays everywhere. Without the colour tags, players guess the matrix from the size.
 _ENCODING = (
@@ -35,9 +37,9 @@ class VideoWriter:
     ...         video.write(frame)
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, fps: float = 30) -> None:
-        if not 0 < fps <= 1000:
-            raise InputError(f"Cannot write {path}: fps must lie between 0 and 1000, got {fps}.")
+    def __init__(self, path: str | os.PathLike[str], *, fps: float = DEFAULT_FPS) -> None:
+        if not 0 < fps <= MAX_FPS:
+            raise InputError(f"Cannot write {path}: fps must be from 0 to {MAX_FPS}, got {fps}.")
         check_writable(path)
         self._path, self._fps = path, fps
         self._stack = ExitStack()

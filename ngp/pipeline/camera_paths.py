@@ -9,8 +9,9 @@ from ngp.geometry.bounds import find_focus, find_strays
 from ngp.geometry.cameras import Cameras
 from ngp.io.camera_path import read_camera_path
 from ngp.io.limits import MAX_FRAMES
-from ngp.pipeline.flights import interpolate, orbit
-from ngp.pipeline.provenance import held_out_cameras
+from ngp.pipeline.evaluation import aligned_camera
+from ngp.pipeline.flights import commonest_size, interpolate, orbit
+from ngp.pipeline.provenance import has_refined_poses, held_out_cameras, reload_dataset
 from ngp.pipeline.scene import Scene
 
 __all__ = ["camera_path"]
@@ -21,15 +22,15 @@ _FLIGHTS = {"orbit": orbit, "interpolate": interpolate}
 def camera_path(
     scene: Scene, path: str | os.PathLike[str] = "orbit", *, n_frames: int | None = None
 ) -> Cameras:
-    """Cameras for `scene.render` or `write_frames`, in the dataset's frame. Needs no dataset.
+    """Cameras for `scene.render` or `write_frames`, in the dataset's frame.
 
     Args:
         scene: A trained scene.
         path: "orbit" circles the subject, or swings to and fro if the photos cover only an arc;
-            "interpolate" flies along the photos; "test" gives the held-out cameras; anything else
-            is a transforms.json or a nerfstudio camera path.
-        n_frames: The length of a flight. Of "test" or a file, how many cameras to keep from the
-            start.
+            "interpolate" flies along the photos; "test" gives the held-out cameras, as `evaluate`
+            places them; anything else is a file for `ngp.io.read_camera_path`.
+        n_frames: The length of a flight, also through keyframes. Of "test" or a list of cameras,
+            how many to keep from the start.
     """
     if n_frames is not None and not 1 <= n_frames <= MAX_FRAMES:
         raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES}, not {n_frames}.")
@@ -45,11 +46,30 @@ def camera_path(
             raise InputError(
                 "This run has no held-out views. Choose another path, or train with --holdout 8."
             )
+        if has_refined_poses(scene):
+            cameras = _placed(scene, cameras[:n_frames])
     elif Path(path).expanduser().exists():
-        cameras = read_camera_path(path)
+        width, height = commonest_size(scene.upright_cameras).tolist()
+        dataset = scene.provenance.get("dataset")
+        cameras = read_camera_path(path, dataset=dataset, n_frames=n_frames, size=(width, height))
     else:
         raise InputError(f"{path}: no such path. Give orbit, interpolate, test or a JSON file.")
     if n_frames is not None and n_frames > len(cameras):
         message = f"{path} has only {len(cameras)} cameras, fewer than the {n_frames} asked for."
         warnings.warn(message, NgpWarning, stacklevel=2)
     return cameras[:n_frames]
+
+
+def _placed(scene: Scene, given: Cameras) -> Cameras:
+    """The first held-out cameras, each moved to where its photo fits the refined scene."""
+    try:
+        views = reload_dataset(scene).test
+        cameras = zip(range(len(views)), given, strict=False)
+        placed = [aligned_camera(scene, views.image(i), one, views.names[i]) for i, one in cameras]
+        return Cameras.concatenate([*placed, given[len(placed) :]])
+    except InputError as error:
+        message = (
+            f"Without their photos, the held-out cameras miss the refined scene a little. {error}"
+        )
+        warnings.warn(message, NgpWarning, stacklevel=3)
+        return given

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import math
 import os
+import reprlib
 import tomllib
 import types
 import typing
@@ -11,11 +12,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ngp.errors import InputError
+from ngp.io.text import decode_text
 from ngp.pipeline.bundled import PRESETS
 
 __all__ = ["preset_names", "read_config"]
 
 FORMAT_VERSION = 1
+_MAX_BYTES = 1 << 16
+_MAX_DOTS = 100  # in a line. The parser takes quadratic memory over a dotted key.
 
 Config = TypeVar("Config")
 
@@ -36,16 +40,11 @@ def read_config(config_type: type[Config], source: str | os.PathLike[str]) -> Co
         InputError: The file is unreadable, a key is unknown, or a value does not fit.
     """
     file = _locate(os.fspath(source))
-    try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{file}: cannot be read ({error.strerror}).") from error
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise InputError(f"{file}: not valid TOML in UTF-8: {error}.") from error
+    table = _parse(file)
     if (version := table.pop("format_version", 1)) != FORMAT_VERSION:
         raise InputError(
-            f"{file} has format version {version!r}, but this release reads only version "
-            f"{FORMAT_VERSION}. Upgrade fused-ngp to read newer config files."
+            f"{file} has format version {reprlib.repr(version)}, but this release reads only "
+            f"version {FORMAT_VERSION}. Upgrade fused-ngp to read newer config files."
         )
     try:
         return _apply(config_type(), table, prefix="")
@@ -53,8 +52,28 @@ def read_config(config_type: type[Config], source: str | os.PathLike[str]) -> Co
         raise InputError(f"{file}: {error}") from error
 
 
+def _parse(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read ({error.strerror}).") from error
+    if len(data) > _MAX_BYTES:
+        raise InputError(f"{file} is over the limit of 64 KB for settings. Is it the right file?")
+    lines = decode_text(data, file).splitlines()
+    too_deep = f"{file}: its keys or values are nested too deeply. Settings are plain values."
+    if any(line.partition("#")[0].count(".") > _MAX_DOTS for line in lines):
+        raise InputError(too_deep)
+    try:
+        return tomllib.loads("\n".join(lines))
+    except RecursionError as error:
+        raise InputError(too_deep) from error
+    except ValueError as error:
+        raise InputError(f"{file}: not valid TOML: {error}.") from error
+
+
 def _locate(source: str) -> Path:
-    file = Path(source)
+    file = Path(source).expanduser()
     if source in preset_names() and not file.is_file():
         return PRESETS / f"{source}.toml"
     if not file.exists():
@@ -78,7 +97,9 @@ def _apply(defaults: Any, table: dict[str, Any], prefix: str) -> Any:
             # The parent's default is the base, since it may differ from the child class's own.
             changes[name] = _apply(getattr(defaults, name) or kinds[name](), value, f"{key}.")
         else:
-            raise InputError(f"'{key}' must be a table, written [{key}], not {value!r}.")
+            raise InputError(
+                f"'{key}' must be a table, written [{key}], not {reprlib.repr(value)}."
+            )
     return dataclasses.replace(defaults, **changes)
 
 
@@ -86,7 +107,7 @@ def _convert(value: object, kind: type, key: str) -> object:
     if kind is float and type(value) is int and value.bit_length() <= 64:
         value = float(value)
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        raise InputError(f"'{key}' must be {_KIND_NAMES[kind]}, not {value!r}.")
+        raise InputError(f"'{key}' must be {_KIND_NAMES[kind]}, not {reprlib.repr(value)}.")
     return value
 
 

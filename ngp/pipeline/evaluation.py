@@ -26,7 +26,7 @@ from ngp.pipeline.ranks import current_ranks, together
 from ngp.pipeline.replicas import check_alike
 from ngp.pipeline.scene import Scene
 
-__all__ = ["Scores", "evaluate"]
+__all__ = ["Scores", "aligned_camera", "evaluate"]
 
 _ALIGNMENT_DEGREES = 4.0  # Held-out poses may be as rough as those that were refined.
 
@@ -130,7 +130,7 @@ def evaluate(
             return None
         camera = views.cameras[index]
         if align:
-            camera = _aligned(scene, photos.image(0), camera, views.names[index])
+            camera = aligned_camera(scene, photos.image(0), camera, views.names[index])
         return _score(scene, mesh, camera, photos, background, preview)
 
     ranks = current_ranks()
@@ -181,9 +181,9 @@ def _score(
     return _Row(*figures, duration, psnr(matched, target, usable), covered)
 
 
-def _aligned(scene: Scene, photo: Tensor, camera: Cameras, name: str) -> Cameras:
+def aligned_camera(scene: Scene, photo: Tensor, camera: Cameras, name: str) -> Cameras:
     try:
         return place_photo(scene, photo, camera, max_degrees=_ALIGNMENT_DEGREES)
     except InputError as error:
-        warnings.warn(f"{name} is scored from its given pose. {error}", NgpWarning, stacklevel=3)
+        warnings.warn(f"{name} keeps its given pose. {error}", NgpWarning, stacklevel=3)
         return camera

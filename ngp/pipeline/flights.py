@@ -16,7 +16,7 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.upright import up_direction
 
-__all__ = ["interpolate", "orbit"]
+__all__ = ["commonest_size", "interpolate", "orbit"]
 
 _ORBIT_FRAMES = 120
 # A wider gap between the photos' bearings would show a side of the subject that none has seen.
@@ -86,6 +86,12 @@ def interpolate(cameras: Cameras, center: Tensor, n_frames: int | None = None) -
     poses = _turntable_poses(keys[order], world_from_level, center)
     poses = _smooth_samples(poses, travelled, _checked(n_frames))
     return _place(cameras, world_from_level, center + poses[:, :3], *poses[:, 3:].unbind(-1))
+
+
+def commonest_size(cameras: Cameras) -> Tensor:
+    """[2], the width and height that most of `cameras` have."""
+    sizes, counts = cameras.sizes.unique(dim=0, return_counts=True)
+    return sizes[counts.argmax()]
 
 
 def _checked(n_frames: int) -> int:
@@ -165,8 +171,7 @@ def _place(
     poses[:, :3, :3] = world_from_level @ torch.stack([right, down, forward], dim=-1)
     poses[:, :3, 3] = pivot - distance[:, None] * poses[:, :3, 2]
 
-    sizes, counts = like.sizes.unique(dim=0, return_counts=True)
-    size = sizes[counts.argmax()]
+    size = commonest_size(like)
     focal = like.intrinsics[(like.sizes == size).all(-1), :2].median(0).values
     intrinsics = torch.cat([focal, size.double() / 2])
     return Cameras(poses, intrinsics.repeat(len(yaw), 1), size.repeat(len(yaw), 1))

@@ -11,11 +11,12 @@ import torch
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
+from ngp.io.camera_path import TimedCameras
 from ngp.io.image_formats import READABLE_SUFFIXES
 from ngp.io.images import quantize
 from ngp.io.limits import MAX_FRAMES, check_count
 from ngp.io.outputs import claim_file
-from ngp.io.video import VideoWriter
+from ngp.io.video import DEFAULT_FPS, VideoWriter
 from ngp.pipeline.frame_folder import encode_frame, frame_folder
 from ngp.pipeline.inputs import scene_inputs
 from ngp.pipeline.pictures import Background, depth_picture, normal_picture, thumbnail_camera
@@ -40,7 +41,7 @@ def write_frames(
     output: Literal["color", "depth", "normal"] = "color",
     background: Background = "white",
     preview: bool = False,
-    fps: float = 30,
+    fps: float | None = None,
     progress: bool = True,
 ) -> None:
     """Render `cameras` one at a time into 8-bit pictures. For numbers, use `scene.render`.
@@ -57,9 +58,11 @@ def write_frames(
             Normals are in the dataset's frame and shown as (normal + 1) / 2.
         background: What shows where nothing is hit. "transparent" needs a folder.
         preview: Render faster, at lower quality.
-        fps: A video's frames a second.
+        fps: A video's frames a second. By default those of the cameras' file, or else 30.
         progress: Report progress on stderr.
     """
+    if fps is None:
+        fps = cameras.fps if isinstance(cameras, TimedCameras) else DEFAULT_FPS
     ranks, path = current_ranks(), Path(out).expanduser()
     sink = _open(scene, path, cameras, background, fps) if ranks.is_first else nullcontext()
     with sink as write, ProgressBar("Rendering", enabled=progress) as bar:
