@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import TrainingError
-from ngp.ops.stale_graph import Node, walk
+from ngp.ops.core.stale_graph import Node, walk
 
 Gradients = Sequence[Tensor | None]
 
