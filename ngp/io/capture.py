@@ -4,48 +4,95 @@ import re
 from pathlib import Path
 
 from ngp.io.image_formats import OTHER_SUFFIXES, READABLE_SUFFIXES, VIDEO_SUFFIXES
-from ngp.io.paths import exists, list_folder
+from ngp.io.masks import MaskFinder, is_side_name
+from ngp.io.paths import exists, list_folder, visible_names
+from ngp.io.video_frames import has_video
 
-__all__ = ["find_capture", "is_video"]
+__all__ = ["find_capture", "is_photo", "other_photo_folders"]
 
 _PHOTO_SUFFIXES = (*READABLE_SUFFIXES, *OTHER_SUFFIXES)
+_LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".exr")
 _FEWEST_PHOTOS = 3
+_DEEPEST_FOLDER = 4  # A camcorder's card has PRIVATE/AVCHD/BDMV/STREAM.
+_MOST_PROBED = 8  # files of unknown kind, as each takes a start of ffmpeg
+_COPIES = re.compile(r"images_\d+|thumb(nail)?s?|thmbnl|previews?|@eaDir|__MACOSX", re.IGNORECASE)
+# A folder with any of these is a dataset or a run, and its pictures are no part of a capture.
+_MARKS = ("transforms*.json", "sparse", "poses*.json", "poses_bounds.npy", "*.safetensors")
 
 
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+def is_photo(path: Path) -> bool:
+    return path.suffix.lower() in _PHOTO_SUFFIXES
 
 
 def find_capture(source: Path) -> list[Path]:
-    """The photos in a folder or under its `images`, else its videos, in the order of counting.
+    """The photos of a folder, else its videos, in the order of counting.
 
-    A video file stands for itself. Anything else gives an empty list.
+    Those in the folder itself come first, then those under its `images`, and then those in any
+    subfolders. A video file stands for itself. Anything else gives an empty list.
     """
     if not source.is_dir():
-        return [source] if is_video(source) else []
-    entries = list_folder(source)
-    photos = _photos(entries)
+        return _videos([source])
+    entries = [entry for entry in list_folder(source) if not entry.is_dir()]
+    photos = _photos(source, entries)
     if len(photos) < _FEWEST_PHOTOS and exists(source / "images"):
-        photos = _photos(_files_under(source / "images")) or photos
+        photos = _photos(source, _files_under(source / "images")) or photos
     # A live photo brings a clip with it, and a video may bring a thumbnail.
-    videos = [entry for entry in entries if is_video(entry)]
+    if len(photos) < _FEWEST_PHOTOS and not (videos := _videos(entries)):
+        entries = _files_under(source)
+        photos = _photos(source, entries)
+        videos = _videos(entries) if len(photos) < _FEWEST_PHOTOS else []
     return sorted(photos if len(photos) >= _FEWEST_PHOTOS else videos or photos, key=_by_number)
 
 
-def _photos(entries: list[Path]) -> list[Path]:
-    """One file for each shot: of a JPEG and its raw or HEIC original, the former."""
+def other_photo_folders(source: Path, capture: list[Path]) -> list[str]:
+    """The folders under `source` whose photos `capture` leaves out."""
+    folders = {photo.parent for photo in _photos(source, _files_under(source))}
+    others = folders - {source, *(file.parent for file in capture)}
+    return sorted(f"{folder.relative_to(source).as_posix()}/" for folder in others)
+
+
+def _photos(source: Path, entries: list[Path]) -> list[Path]:
+    """One file for each shot: not its mask or depth map, nor the raw or HEIC original of a JPEG."""
     plain = {e.with_suffix("") for e in entries if e.suffix.lower() in READABLE_SUFFIXES}
-    return [
+    pictures = [
         entry
         for entry in entries
         if entry.suffix.lower()
         in (READABLE_SUFFIXES if entry.with_suffix("") in plain else _PHOTO_SUFFIXES)
     ]
+    # The subject may itself be a mask, so a name alone does not tell.
+    certain = [picture for picture in pictures if not is_side_name(picture.name)]
+    if len(certain) in (0, len(pictures)):
+        return pictures
+    masks = set(map(MaskFinder(source).find, certain))
+    doubtful = set(pictures).difference(certain, masks)
+    return certain + [x for x in doubtful if x.suffix.lower() not in _LOSSLESS_SUFFIXES]
 
 
-def _files_under(folder: Path) -> list[Path]:
-    entries = list_folder(folder)
-    return entries + [file for entry in entries if entry.is_dir() for file in list_folder(entry)]
+def _videos(files: list[Path]) -> list[Path]:
+    """By suffix, which passes over the small copies that action cameras keep, else by content."""
+    if named := [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]:
+        return named
+    unknown = [x for x in files if x.is_file() and not is_photo(x) and x.suffix.lower() != ".json"]
+    largest = sorted(unknown, key=lambda file: -file.stat().st_size)[:_MOST_PROBED]
+    return list(filter(has_video, largest))
+
+
+def _files_under(folder: Path, depth: int = _DEEPEST_FOLDER) -> list[Path]:
+    files = []
+    for entry in (folder / name for name in visible_names(folder)):
+        if not entry.is_dir():
+            files.append(entry)
+        elif depth and _may_hold_capture(entry):
+            files += _files_under(entry, depth - 1)
+    return files
+
+
+def _may_hold_capture(folder: Path) -> bool:
+    if is_side_name(folder.name) or _COPIES.fullmatch(folder.name):
+        return False
+    is_link_back = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
+    return not is_link_back and not any(any(folder.glob(mark)) for mark in _MARKS)
 
 
 def _by_number(path: Path) -> list[str]:

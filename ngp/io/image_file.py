@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ngp.errors import InputError
+from ngp.io.calibration import same_shape
 from ngp.io.image_formats import open_image
 from ngp.io.images import as_rgba, box_filter, decode_image, read_header, turned
 
-__all__ = ["Decoded", "ImageFile", "Layer", "layer_size", "read_array"]
+__all__ = ["Decoded", "ImageFile", "Layer", "layer_size", "read_array", "upright_mask"]
 
 # What renderers store as the depth of a ray that meets nothing.
 _SKY, _SKY_HALF = 1e10, 65504
@@ -107,6 +108,19 @@ def layer_size(path: Path) -> tuple[int, int]:
         return width, height
     with open_image(path, any_samples=True) as (image, _):
         return image.size if image.mode in ("I", "F") else read_header(path).size
+
+
+def upright_mask(mask: Path, photo: Path, size: tuple[int, int]) -> NDArray[np.bool_]:
+    """[H, W]: what `mask` keeps of `photo`, once that is turned upright and reduced to `size`."""
+    header, own = read_header(photo), layer_size(mask)
+    if same_shape(own, header.size):
+        return _is_marked(Layer(mask, header.orientation), size)
+    if header.orientation >= 5 and same_shape(own[::-1], header.size):
+        return _is_marked(Layer(mask), size)
+    raise InputError(
+        f"{mask} is {own[0]}x{own[1]}, but its image is {header.size[0]}x{header.size[1]}. "
+        "Export it at the image's size."
+    )
 
 
 def read_array(path: Path) -> NDArray[np.number]:

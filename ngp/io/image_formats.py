@@ -37,7 +37,10 @@ FORMATS = {
     ".tga": "TGA",
 }
 READABLE_SUFFIXES = tuple(FORMATS)
-VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".3gp")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".3gp"),
+    *(".m2ts", ".mpg", ".mpeg", ".wmv", ".mxf", ".flv"),
+)
 _RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 # Images that need an extra or a conversion. Where a name fits several files, these come last.
 OTHER_SUFFIXES = (".heic", ".heif", ".exr", ".hdr", *_RAW_SUFFIXES)

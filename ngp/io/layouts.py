@@ -28,9 +28,9 @@ def read_layout(scene: Path, repairs: Repairs) -> dict[str, Transforms]:
     if not scene.is_dir():
         if scene.name == LLFF_NAME:
             return {"train": read_llff(scene, repairs)}
+        _check_posed(scene)
         if scene.suffix.lower() in _NOT_JSON:
             raise InputError(f"{scene} is not a JSON file or a video. Give the scene's folder.")
-        _check_posed(scene)
         return {"train": Transforms(scene, read_json(scene), repairs)}
 
     if files := find_transforms(scene):

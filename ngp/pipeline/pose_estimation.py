@@ -7,23 +7,28 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from PIL import Image
+
 from ngp.errors import InputError
 from ngp.io.atomic import write_atomically
-from ngp.io.capture import find_capture, is_video
+from ngp.io.capture import find_capture, is_photo, other_photo_folders
+from ngp.io.exif_lens import read_lenses
+from ngp.io.image_file import upright_mask
 from ngp.io.json_file import read_json
 from ngp.io.limits import MAX_IMAGES, check_count
+from ngp.io.masks import MaskFinder, unused_side_files
 from ngp.io.outputs import claim_folder
 from ngp.io.paths import absolute_path, exists
 from ngp.io.repairs import Repairs, first_few
 from ngp.pipeline.progress import ProgressBar, say
-from ngp.pipeline.stills import stills_from_photos, stills_from_video
-from ngp.pipeline.structure_from_motion import import_pycolmap, reconstruct
+from ngp.pipeline.stills import Still, stills_from_photos, stills_from_video
+from ngp.pipeline.structure_from_motion import Picture, reconstruct, require_pycolmap
 
 __all__ = ["PoseReport", "estimate_poses", "is_posed_from"]
 
 _REPORT_NAME, _WORK_NAME = "poses.json", ".poses.partial"
 _RESULTS = ("images", "sparse")  # They are moved into place in this order, after the report.
-_FORMAT, _FORMAT_VERSION = "fused-ngp-poses", 1
+_FORMAT, _FORMAT_VERSION = "fused-ngp-poses", 2
 _FEWEST_PLACED = 3
 _N_MARKED_BYTES = 1 << 16
 _ADVICE = (
@@ -74,18 +79,20 @@ def estimate_poses(
     """
     source, folder = absolute_path(source), absolute_path(out)
     files = _capture_files(source)
-    mark = _mark(files)
+    repairs = Repairs(source)
+    masks = _find_masks(source, files, repairs)
+    marks = {"files": _mark(files), "masks": _mark(list(masks.values()))}
     with claim_folder(folder):
-        report = _stored_report(folder, mark, overwrite)
+        report = _stored_report(folder, marks, overwrite)
         if report is None:
             if files[0].resolve().is_relative_to(folder.resolve() / "images"):
                 raise InputError(f"The result would replace {source}. Choose another folder.")
-            import_pycolmap()
+            require_pycolmap()
             work = folder / _WORK_NAME
             shutil.rmtree(work, ignore_errors=True)
             try:
-                report = _estimate(source, files, work, progress)
-                _install(work, report, mark)
+                report = _estimate(source, files, masks, work, progress)
+                _install(work, report, marks, [*files, *masks.values()])
             except OSError as error:
                 raise InputError(
                     f"Cannot write {folder}: {error.strerror or error}. Make room, or choose "
@@ -93,7 +100,6 @@ def estimate_poses(
                 ) from error
             finally:
                 shutil.rmtree(work, ignore_errors=True)
-    repairs = Repairs(source)
     for name, reason in report.unplaced.items():
         repairs.note(f"not placed ({reason})", name)
     repairs.warn()
@@ -101,11 +107,14 @@ def estimate_poses(
 
 
 def is_posed_from(folder: Path, file: Path) -> bool:
-    """Whether `file` is the video, or one of the photos, that the dataset `folder` was made of."""
+    """Whether `file` is the video, a photo or a mask that the dataset `folder` was made of."""
     file = file.resolve()
     try:
+        stored = read_json(folder / _REPORT_NAME)
+        if "sources" in stored:
+            return _mark([file]) in stored["sources"]
         files = find_capture(file) or find_capture(file.parent)
-        return file in files and read_json(folder / _REPORT_NAME).get("files") == _mark(files)
+        return file in files and stored.get("files") == _mark(files)
     except InputError:
         return False
 
@@ -115,13 +124,28 @@ def _capture_files(source: Path) -> list[Path]:
         raise InputError(f"{source} does not exist. Give a folder of photos, or a video.")
     files = find_capture(source)
     if not files:
-        raise InputError(f"{source} is neither a folder of photos nor a video. Give one of those.")
-    if is_video(files[0]) and len(files) > 1:
         raise InputError(
-            f"{source} holds several videos. Give one: {first_few(f.name for f in files)}."
+            f"{source} is neither a folder of photos nor a video that ffmpeg can read. Give one of "
+            "those."
         )
+    if not is_photo(files[0]) and len(files) > 1:
+        names = (str(file.relative_to(source)) for file in files)
+        raise InputError(f"{source} holds several videos. Give one: {first_few(names)}.")
     check_count(len(files), f"photos in {source}", MAX_IMAGES)
     return files
+
+
+def _find_masks(source: Path, files: list[Path], repairs: Repairs) -> dict[Path, Path]:
+    """The masks by photo. Notes whatever else in the folder goes unused."""
+    if not source.is_dir():
+        return {}
+    finder = MaskFinder(source)
+    masks = {file: mask for file in filter(is_photo, files) if (mask := finder.find(file))}
+    for name in unused_side_files(source, files, [*files, *masks.values()]):
+        repairs.note("what looks like masks or depth maps is not used", name)
+    for name in other_photo_folders(source, files):
+        repairs.note("left out photos in other folders. To use them, move all to one folder", name)
+    return masks
 
 
 def _mark(files: list[Path]) -> str:
@@ -135,8 +159,8 @@ def _mark(files: list[Path]) -> str:
     return f"{crc:08x}"
 
 
-def _stored_report(folder: Path, mark: str, overwrite: bool) -> PoseReport | None:
-    """The finished result for the files of `mark`, or None if `folder` is free for it."""
+def _stored_report(folder: Path, marks: dict[str, str], overwrite: bool) -> PoseReport | None:
+    """The finished result for the files of `marks`, or None if `folder` is free for it."""
     file = folder / _REPORT_NAME
     stored = read_json(file) if exists(file) else {}
     if stored.get("format") != _FORMAT:
@@ -147,10 +171,12 @@ def _stored_report(folder: Path, mark: str, overwrite: bool) -> PoseReport | Non
     present = [name for name in _RESULTS if exists(folder / name)]
     if not present:
         return None
-    if (version := stored.get("format_version")) != _FORMAT_VERSION:
+    if (version := stored.get("format_version")) not in (1, _FORMAT_VERSION):
         contents = f"poses in format {version}, which this release cannot read"
-    elif stored.get("files") != mark:
+    elif stored.get("files") != marks["files"]:
         contents = "the poses of other pictures"
+    elif version > 1 and stored.get("masks") != marks["masks"]:  # Format 1 took no masks.
+        contents = "the poses of these pictures with other masks"
     elif len(present) < len(_RESULTS):
         contents = f"only {present[0]}/ of an earlier result"
     else:
@@ -163,8 +189,10 @@ def _stored_report(folder: Path, mark: str, overwrite: bool) -> PoseReport | Non
     return None
 
 
-def _estimate(source: Path, files: list[Path], work: Path, progress: bool) -> PoseReport:
-    images, is_sequence = work / "images", is_video(files[0])
+def _estimate(
+    source: Path, files: list[Path], masks: dict[Path, Path], work: Path, progress: bool
+) -> PoseReport:
+    images, is_sequence = work / "images", not is_photo(files[0])
     images.mkdir(parents=True)
     if is_sequence:
         say(f"Choosing sharp frames of {files[0].name}", enabled=progress)
@@ -183,7 +211,12 @@ def _estimate(source: Path, files: list[Path], work: Path, progress: bool) -> Po
         raise InputError(
             f"{source} has {len(whole)} readable pictures; poses need {_FEWEST_PLACED}.{damaged}"
         )
-    reasons = reconstruct(whole, work, is_sequence=is_sequence, progress=progress)
+    if is_sequence:
+        pictures = [Picture(still.name, still.size) for still in whole]
+    else:
+        photos = [photo for photo, still in zip(files, stills, strict=True) if not still.damage]
+        pictures = _pictures(photos, whole, masks, work)
+    reasons = reconstruct(pictures, work, is_sequence=is_sequence, progress=progress)
     unplaced |= {still.origin: reasons[still.name] for still in whole if still.name in reasons}
     n_placed = len(stills) - len(unplaced)
     if n_placed < _FEWEST_PLACED:
@@ -191,16 +224,36 @@ def _estimate(source: Path, files: list[Path], work: Path, progress: bool) -> Po
             f"{source}: only {n_placed} of {len(stills)} pictures could be placed: "
             f"{'; '.join(dict.fromkeys(unplaced.values()))}. {_ADVICE}"
         )
-    for name in reasons:
-        (images / name).unlink()
+    for picture in pictures:
+        if picture.name in reasons:
+            (images / picture.name).unlink()
+        elif picture.has_mask:
+            (work / "masks" / f"{picture.name}.png").rename(images / f"{picture.name}.mask.png")
     return PoseReport(work.parent, n_placed, unplaced)
 
 
-def _install(work: Path, report: PoseReport, mark: str) -> None:
+def _pictures(
+    photos: list[Path], stills: list[Still], masks: dict[Path, Path], work: Path
+) -> list[Picture]:
+    """The `stills` of `photos`, with their lenses. Writes their masks, at their own size."""
+    pictures = []
+    (work / "masks").mkdir()
+    for photo, still, lens in zip(photos, stills, read_lenses(photos), strict=True):
+        if mask := masks.get(photo):
+            kept = upright_mask(mask, photo, still.size)
+            Image.fromarray(kept).convert("L").save(work / "masks" / f"{still.name}.png")
+        # The cameras of a rig have a folder each, and may have equal tags or none.
+        own = lens._replace(camera=(*lens.camera, str(photo.parent)))
+        pictures.append(Picture(still.name, still.size, own, has_mask=mask is not None))
+    return pictures
+
+
+def _install(work: Path, report: PoseReport, marks: dict[str, str], sources: list[Path]) -> None:
     for name in reversed(_RESULTS):
         shutil.rmtree(report.folder / name, ignore_errors=True)
-    document = {"format": _FORMAT, "format_version": _FORMAT_VERSION, "files": mark}
+    document: dict[str, object] = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **marks}
     document |= {"n_placed": report.n_placed, "unplaced": report.unplaced}
+    document["sources"] = [_mark([source]) for source in sources]
     write_atomically(report.folder / _REPORT_NAME, json.dumps(document, indent=1).encode())
     for name in _RESULTS:
         (work / name).rename(report.folder / name)

@@ -6,8 +6,9 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from ngp.errors import InputError
-from ngp.io import VideoWriter, video_frames
+from ngp.io import VideoWriter, load_dataset, video_frames
 from ngp.io.capture import find_capture
+from ngp.io.layouts import NeedsPosesError
 from ngp.io.video import ffmpeg_program
 from ngp.io.video_frames import choose_frames, read_frames
 
@@ -33,13 +34,66 @@ def test_frames_of_a_phone_held_upright_come_out_upright(tmp_path):
     assert frames[:, 4, 8, 1] == pytest.approx(np.arange(1, 300) * 255 / 300, abs=5)
 
 
-def test_hdr_video_keeps_its_colours(tmp_path):
-    to_hlg = "zscale=tin=iec61966-2-1:pin=bt709:t=arib-std-b67:p=bt2020:m=bt2020nc:npl=203"
-    source = ["-f", "lavfi", "-i", "color=0xC82828:32x32,format=gbrp", "-frames:v", "2"]
-    sink = ["-vf", f"{to_hlg},format=yuv420p10le", "-c:v", "libx264", tmp_path / "a.mov"]
-    subprocess.run([ffmpeg_program(), "-v", "error", *source, *sink], check=True)
-    (frame,) = read_frames(tmp_path / "a.mov", [0], 32)
+def encode(path, source, *options):
+    inputs = ["-f", "lavfi", "-i", source]
+    subprocess.run([ffmpeg_program(), "-v", "error", *inputs, *options, path], check=True)
+    return path
+
+
+HLG, PQ, WIDE = "t=arib-std-b67:npl=203", "t=smpte2084:npl=203", "t=iec61966-2-1"
+
+
+@pytest.mark.parametrize(
+    ("transfer", "lost"),
+    [
+        (HLG, ""),
+        (HLG, "color_primaries"),
+        (HLG, "color_trc"),
+        (PQ, "color_primaries colorspace"),
+        (WIDE, ""),
+    ],
+)
+def test_hdr_video_keeps_its_colours_whichever_tags_it_has_lost(tmp_path, transfer, lost):
+    filters = f"zscale=tin=iec61966-2-1:pin=bt709:{transfer}:p=bt2020:m=bt2020nc,format=yuv420p10le"
+    filters += "".join(f",setparams={tag}=unknown" for tag in lost.split())
+    options = "-frames:v", "2", "-vf", filters, "-c:v", "libx264"
+    video = encode(tmp_path / "a.mov", "color=0xC82828:32x32,format=gbrp", *options)
+    (frame,) = read_frames(video, [0], 32)
     assert frame.getpixel((9, 9)) == pytest.approx((200, 40, 40), abs=6)
+
+
+@pytest.mark.parametrize(("size", "matrix"), [("1280x16", "bt709"), ("720x16", "bt601")])
+def test_untagged_video_has_the_colours_of_its_size(tmp_path, size, matrix):
+    filters = f"scale=out_color_matrix={matrix},format=yuv420p,setparams=colorspace=unknown"
+    options = "-frames:v", "1", "-vf", filters
+    video = encode(tmp_path / "a.mp4", f"color=0x28C828:{size},format=gbrp", *options)
+    (frame,) = read_frames(video, [0], 2048)
+    assert frame.getpixel((9, 9)) == pytest.approx((40, 200, 40), abs=4)
+
+
+@pytest.mark.parametrize("flag", ["-flags +ildct+ilme", "-vf setfield=prog"], ids=["told", "lost"])
+def test_interlaced_video_is_not_combed(tmp_path, flag):
+    stripes = "color=s=96x64:r=50:d=1.6,geq=lum='128+90*sin((X+3*N)/5)':cb=128:cr=128"
+    video = encode(tmp_path / "a.mts", f"{stripes},interlace=lowpass=0", "-crf", "5", *flag.split())
+    (frame,) = read_frames(video, [5], 96)
+    assert np.abs(np.diff(np.float32(frame), axis=0)).mean() < 3  # Combed rows differ by 40.
+
+
+@pytest.mark.parametrize(
+    ("name", "container"), [("a.ts", "mpegts"), ("a.insv", "mp4"), ("a", "avi"), ("a.bin", "mp4")]
+)
+def test_a_video_is_known_by_its_content(tmp_path, name, container):
+    video = encode(tmp_path / name, "testsrc=s=32x32:d=0.2", "-f", container)
+    (tmp_path / "notes.txt").write_text("ffmpeg would show these lines as a video.\n" * 99)
+    encode(tmp_path / "cover", "testsrc=s=32x32", "-frames:v", "1", "-f", "image2", "-c:v", "png")
+    assert find_capture(video) == find_capture(tmp_path) == [video]
+    with pytest.raises(NeedsPosesError):
+        load_dataset(video)
+
+
+def test_an_iphones_dolby_vision_is_read(shared_data):
+    (frame,) = read_frames(shared_data / "files/phone/dolbyVision-hdr.MOV", [0], 64)
+    assert max(frame.size) == 64 and np.std(frame) > 20
 
 
 def test_a_file_that_is_no_video_is_refused(tmp_path):
@@ -58,6 +112,11 @@ def test_a_file_that_is_no_video_is_refused(tmp_path):
             "images/a/1.png images/b/1.png images/b/2.png",
         ),
         ("notes.txt", ""),
+        ("a/1.jpg a/2.jpg b/c/1.jpg masks/1.png a/thumbs/1.jpg", "a/1.jpg a/2.jpg b/c/1.jpg"),
+        ("a/1.jpg old/poses.json old/images/1.jpg", "a/1.jpg"),
+        ("1.jpg 2.jpg 3.jpg 1.jpg.mask.png 2_mask.jpg 3_depth.png", "1.jpg 2.jpg 3.jpg"),
+        ("mask_1.jpg mask_2.jpg stand.jpg", "mask_1.jpg mask_2.jpg stand.jpg"),
+        ("PRIVATE/AVCHD/BDMV/STREAM/0.MTS", "PRIVATE/AVCHD/BDMV/STREAM/0.MTS"),
     ],
 )
 def test_a_capture_is_one_file_for_each_shot_in_order(tmp_path, files, found):

@@ -1,4 +1,8 @@
+import json
+import os
+import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -6,11 +10,11 @@ from PIL import Image
 
 import ngp
 from ngp.cli import main
-from ngp.pipeline import pose_estimation
-from ngp.pipeline.structure_from_motion import pairs_to_match
+from ngp.pipeline import colmap_worker, pose_estimation, structure_from_motion
+from ngp.pipeline.colmap_worker import pairs_to_match
 from tests import room
 
-pytest.importorskip("pycolmap")
+pytestmark = pytest.mark.skipif(not find_spec("pycolmap"), reason="needs pycolmap")
 
 CAMERAS = room.arc(6, (256, 192), radians=0.6)
 
@@ -44,12 +48,104 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     monkeypatch.setattr(pose_estimation, "reconstruct", None)
     with pytest.warns(ngp.NgpWarning, match="not placed"):
         assert ngp.estimate_poses(photos, out) == report
+    first_format = json.loads((out / "poses.json").read_text()) | {"format_version": 1}
+    del first_format["masks"], first_format["sources"]
+    (out / "poses.json").write_text(json.dumps(first_format))
+    with pytest.warns(ngp.NgpWarning, match="not placed"):
+        assert ngp.estimate_poses(photos, out) == report
     (out / "sparse").rename(out / "mine")
     with pytest.raises(ngp.InputError, match="only images/ of an earlier result"):
         ngp.estimate_poses(photos, out)
     (photos / "empty.jpg").unlink()
     with pytest.raises(ngp.InputError, match="poses of other pictures"):
         ngp.estimate_poses(photos, out)
+
+
+def test_photos_in_subfolders_keep_their_masks(pictures, tmp_path):
+    shoot, out, exif = tmp_path / "shoot", tmp_path / "out", Image.Exif()
+    for folder in ("left", "right", "masks/left", "depth"):
+        (shoot / folder).mkdir(parents=True)
+    for i, picture in enumerate(pictures):
+        Image.fromarray(picture.numpy()).save(shoot / ("left", "right")[i // 3] / f"{i % 3}.jpg")
+    exif[0x0112] = 6
+    Image.fromarray(pictures[0].numpy()).rotate(90, expand=True).save(
+        shoot / "left/0.jpg", exif=exif
+    )
+    mask = Image.new("L", (256, 192), 1)
+    mask.paste(0, (0, 0, 32, 192))
+    mask.rotate(90, expand=True).save(shoot / "masks/left/0.png")
+    mask.save(shoot / "right/1_mask.png")
+    mask.save(shoot / "depth/0.png")
+
+    with pytest.warns(ngp.NgpWarning, match="is not used: depth/$|black in"):
+        assert ngp.estimate_poses(shoot, out, progress=False).n_placed == 6
+        usable = ngp.load_dataset(out).train.load().usable.view(6, 192, 256)
+    assert usable[..., 32:].all()
+    assert usable[..., :32].flatten(1).float().mean(1).tolist() == [0, 1, 1, 1, 0, 1]
+    assert pose_estimation.is_posed_from(out, shoot / "right/2.jpg")
+    assert not pose_estimation.is_posed_from(out, shoot / "depth/0.png")
+    (shoot / "right/1_mask.png").unlink()
+    with pytest.raises(ngp.InputError, match="with other masks"):
+        ngp.estimate_poses(shoot, out)
+
+
+@pytest.fixture
+def photos(pictures, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for i, picture in enumerate(pictures):
+        Image.fromarray(picture.numpy()).save(tmp_path / f"photos/{i}.jpg")
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def colmap_that(tmp_path, monkeypatch):
+    """Puts a module of the given source in the place of pycolmap."""
+
+    def install(source):
+        (tmp_path / "pycolmap.py").write_text(f"import os, sys, time\n{source}")
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install
+
+
+def test_a_full_disk_is_named(photos, tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+    try:
+        with pytest.raises(ngp.InputError, match="Cannot write .*out.*Make room"):
+            ngp.estimate_poses(photos, tmp_path / "out", progress=False)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "out").exists()
+
+
+def test_colmap_runs_without_torch_and_its_abort_is_an_error(photos, tmp_path, colmap_that):
+    colmap_that("print({'torch', 'ngp'} & set(sys.modules) or 'alone', flush=True); os.abort()")
+    with pytest.raises(ngp.NgpError, match="COLMAP failed: alone"):
+        ngp.estimate_poses(photos, tmp_path / "out", progress=False)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_interrupt_ends_colmap(photos, tmp_path, colmap_that, monkeypatch):
+    def interrupt(lines, *_):
+        raise KeyboardInterrupt(int(next(lines)))
+
+    colmap_that("print(os.getpid(), flush=True); time.sleep(600)")
+    monkeypatch.setattr(structure_from_motion, "_follow", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        ngp.estimate_poses(photos, tmp_path / "out", progress=False)
+    with pytest.raises(ProcessLookupError):
+        os.getpgid(caught.value.args[0])
+
+
+def test_colmap_does_not_outlive_a_killed_parent(tmp_path, colmap_that):
+    colmap_that("time.sleep(600)")
+    command, place = [sys.executable, "-P", colmap_worker.__file__], {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        command, input=b"{}\n", env=os.environ | place, timeout=60, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (1, b"")
 
 
 def test_one_command_takes_a_video_to_a_fly_through(pictures, tmp_path, capsys):
