@@ -1,4 +1,4 @@
-"""OpenEXR as a Pillow format. Importing this module registers it, and needs the OpenEXR package."""
+"""OpenEXR as a Pillow format. Importing this module needs the OpenEXR package."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 import OpenEXR
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
+
+from ngp.io.color_profiles import to_srgb_primaries
 
 
 class ExrImage(ImageFile.ImageFile):
@@ -18,7 +20,9 @@ class ExrImage(ImageFile.ImageFile):
     format = "EXR"
 
     def _open(self) -> None:
-        low, high = self._read(header_only=True).header()["dataWindow"]
+        header = dict(self._read(header_only=True).header())
+        low, high = header["dataWindow"]
+        self._primaries = tuple(header.get("chromaticities", ()))  # with white last
         self._size = int(high[0]) - int(low[0]) + 1, int(high[1]) - int(low[1]) + 1
         self._mode, self._decoded = "RGBA", False
 
@@ -45,7 +49,8 @@ class ExrImage(ImageFile.ImageFile):
 
     def _read(self, **options: bool) -> Any:
         assert self.fp is not None
-        file = OpenEXR.File(self.fp.name, **options)
+        self.fp.seek(0)
+        file = OpenEXR.File(self.fp, **options)
         if not file.parts:
             raise OSError("its pixels are damaged")
         return file
@@ -61,12 +66,11 @@ class ExrImage(ImageFile.ImageFile):
         if not (finite := np.isfinite(rgba).all(axis=-1)).all():
             rgba[~finite] = 0, 0, 0, 1
             self.info["finite"] = finite
+        if xy := self._primaries:
+            rgba[..., :3] = to_srgb_primaries(rgba[..., :3], xy[6:] + xy[:6])
         alpha = rgba[..., 3:].clip(0, 1)
         linear = np.where(alpha > 0, rgba[..., :3].clip(0, 1e6) / alpha.clip(min=1e-6), 0)
         self.info["clipped"] = bool(linear.max() > 1.01)
         linear = linear.clip(max=1)
         srgb = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
         return (255 * np.concatenate([srgb, alpha], axis=-1)).round().astype(np.uint8)
-
-
-Image.register_open("EXR", ExrImage, lambda start: start.startswith(b"v/1\x01"))

@@ -11,7 +11,7 @@ from PIL import Image
 from ngp.errors import InputError
 from ngp.io.calibration import same_shape
 from ngp.io.image_formats import open_image
-from ngp.io.images import as_rgba, box_filter, decode_image, read_header, turned
+from ngp.io.images import StoredPhoto, as_rgba, decode_image, decode_photo, read_header, turned
 
 __all__ = ["Decoded", "ImageFile", "Layer", "layer_size", "read_array", "upright_mask"]
 
@@ -46,6 +46,7 @@ class ImageFile:
         depth: Distances along the viewing axis.
         depth_unit: What a stored 1 is in the dataset's units. By default an integer is a
             thousandth and a float is one.
+        ignores_profile: Take the stored numbers for sRGB.
     """
 
     name: str
@@ -59,6 +60,7 @@ class ImageFile:
     color_keys: tuple[int, ...] = ()
     depth: Layer | None = None
     depth_unit: float | None = None
+    ignores_profile: bool = False
 
     @property
     def paths(self) -> list[Path]:
@@ -67,7 +69,11 @@ class ImageFile:
         return [self.path, *(layer.path for layer in layers if layer)]
 
     def decode(self) -> Decoded:
-        image = decode_image(self.path, upright=self.upright)
+        if self.ignores_profile:
+            photo = StoredPhoto(decode_image(self.path, upright=self.upright))
+        else:
+            photo = decode_photo(self.path, upright=self.upright)
+        image = photo.image
         masks = [image.info["finite"]] if "finite" in image.info else []
         if self.mask:
             masks.append(_is_marked(self.mask, image.size))
@@ -79,7 +85,7 @@ class ImageFile:
             rgba = as_rgba(image)
             image.putalpha(Image.fromarray(rgba[..., 3] * (rgba[..., :3] != level).any(axis=-1)))
 
-        pixels, usable = as_rgba(box_filter(image, self.downscale)), None
+        pixels, usable = as_rgba(photo.in_srgb(self.downscale)), None
         if masks:
             (height, width, _), k = pixels.shape, self.downscale
             blocks = np.logical_and.reduce(masks)[: height * k, : width * k]

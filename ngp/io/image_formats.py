@@ -1,15 +1,24 @@
 """Opening an image by its content: which kinds are read, which are refused, and up to what size."""
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import (  # noqa: F401 (A plugin enters `Image.OPEN` as it is imported.)
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    TgaImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from ngp.errors import InputError
 
@@ -76,22 +85,22 @@ def open_image(path: Path, *, any_samples: bool = False) -> Iterator[tuple[Image
 
     `any_samples` admits 32-bit images, for a caller that takes their numbers as they are.
     """
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
     too_large = f"{path} is over the limit of {MAX_SIDE} pixels a side or 512 MP. Reduce it."
     try:
-        with path.open("rb") as file, Image.open(file, "r", _decoders(path, file)) as image:
+        with path.open("rb") as file, _identify(path, file) as image:
             if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
                 raise InputError(too_large)
             if not (any_samples and image.mode in ("I", "F")):
                 _check_samples(path, image)
+            if image.format == "TIFF":  # Pillow applies its own limit if it is left to allocate.
+                tags = image.getexif()
+                stored = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+                image.im = Image.new(image.mode, stored, None).im
             yield image, file
     except InputError:
         raise
     except Image.DecompressionBombError as error:
-        raise InputError(too_large) from error
-    except UnidentifiedImageError as error:
-        raise BrokenImageError(path, "not a known kind of image") from error
+        raise InputError(f"{path} is over Pillow's limit for its format. Reduce it.") from error
     except (
         *(OSError, ValueError, TypeError, KeyError),
         *(SyntaxError, EOFError, RuntimeError, struct.error),
@@ -99,25 +108,32 @@ def open_image(path: Path, *, any_samples: bool = False) -> Iterator[tuple[Image
         raise BrokenImageError(path, getattr(error, "strerror", None) or str(error)) from error
 
 
-def _decoders(path: Path, file: BinaryIO) -> list[str]:
-    """Pillow's names for the formats that the file may have, going by its start."""
-    start = file.read(32)
+def _identify(path: Path, file: BinaryIO) -> Image.Image:
+    """Like `Image.open`, whose limit on size and list of formats belong to the whole process."""
+    for decoder in _decoders(path, file.read(32)):
+        file.seek(0)
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # Pillow's "not mine"
+            return decoder(file, "")
+    raise BrokenImageError(path, "not a known kind of image")
+
+
+def _decoders(path: Path, start: bytes) -> list[Callable[[BinaryIO, str], Image.Image]]:
+    """Those for the formats that the file may have, going by its start."""
     if not start:
         raise BrokenImageError(path, "the file is empty")
     if start.startswith(b"version https://git-lfs"):
         raise BrokenImageError(path, "a Git LFS pointer, for `git lfs pull` to replace")
     if start.startswith(b"v/1\x01"):
         import_extra("OpenEXR", "images", f"{path}: OpenEXR")
-        import_module("ngp.io.exr")
-        return ["EXR"]
+        return [import_module("ngp.io.exr").ExrImage]
     if start[4:12] in _HEIC_BRANDS:
-        import_extra("pillow_heif", "images", f"{path}: HEIC").register_heif_opener()
-        return ["HEIF"]
+        return [import_extra("pillow_heif", "images", f"{path}: HEIC").HeifImageFile]
     # Raw files pose as TIFF and would be read as their thumbnails, so here the suffix counts.
     kind = _REFUSED.get(path.suffix.lower())
     if kind and not start.startswith((b"\x89PNG", b"\xff\xd8")):
         raise _unsupported(path, kind)
-    return list(dict.fromkeys(FORMATS.values()))
+    plugins = [Image.OPEN[name] for name in dict.fromkeys(FORMATS.values())]
+    return [decoder for decoder, accepts in plugins if not accepts or accepts(start) is True]
 
 
 def _check_samples(path: Path, image: Image.Image) -> None:

@@ -4,6 +4,7 @@ import io
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +14,23 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.io.atomic import atomic_path
+from ngp.io.color_profiles import (
+    Conversion,
+    conversion_of,
+    deep_to_srgb,
+    has_broken_profile,
+    to_srgb,
+)
 from ngp.io.image_formats import FORMATS, BrokenImageError, open_image
 
 __all__ = [
     "BrokenImageError",
     "ImageHeader",
+    "StoredPhoto",
     "as_rgba",
     "box_filter",
     "decode_image",
+    "decode_photo",
     "inverse_orientation",
     "quantize",
     "read_header",
@@ -44,21 +54,33 @@ _UPRIGHT = {
 
 @dataclass(frozen=True)
 class ImageHeader:
-    """An image's stored (width, height), EXIF orientation (1 to 8) and hash of its ICC profile."""
+    """An image's stored (width, height), EXIF orientation (1 to 8), and ICC profile's state."""
 
     size: tuple[int, int]
     orientation: int
-    profile: int | None
+    has_broken_profile: bool
+
+
+class StoredPhoto(NamedTuple):
+    """An RGB or RGBA image, and what is still to do for its colours to be sRGB."""
+
+    image: Image.Image
+    conversion: Conversion | None = None
+
+    def in_srgb(self, downscale: int = 1) -> Image.Image:
+        # Converting a pixel takes longer than decoding it, so it comes after the box filter.
+        image = box_filter(self.image, downscale)
+        return to_srgb(image, self.conversion) if self.conversion else image
 
 
 def read_header(path: Path) -> ImageHeader:
     """Describe an image, and check that it is not cut off, as a rule without decoding it."""
     with open_image(path) as (image, file):
-        size, profile = image.size, image.info.get("icc_profile")
+        size = image.size
         if image.format == "TIFF":
             tags = image.getexif()
             size = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
-        header = ImageHeader(size, _orientation(image), hash(profile) if profile else None)
+        header = ImageHeader(size, _orientation(image), has_broken_profile(image))
         if marker := _END_MARKERS.get(image.format or ""):
             file.seek(-len(marker), os.SEEK_END)
             if file.read() != marker:
@@ -67,15 +89,31 @@ def read_header(path: Path) -> ImageHeader:
 
 
 def decode_image(path: Path, *, upright: bool = False) -> Image.Image:
-    """The whole image in mode RGB, or RGBA if it has any kind of transparency."""
+    """The whole image in mode RGB, or RGBA if it has any kind of transparency.
+
+    Its numbers are as stored, whatever its colour profile, which is right for masks.
+    """
     with open_image(path) as (source, _):
         orientation = _orientation(source)
         source.load()
+        return _oriented(_to_8_bit(source), source, orientation, upright)
+
+
+def decode_photo(path: Path, *, upright: bool = False) -> StoredPhoto:
+    """Like `decode_image`, for numbers that are colours."""
+    with open_image(path) as (source, _):
+        orientation, conversion = _orientation(source), conversion_of(source)
+        source.load()
         image = _to_8_bit(source)
-        # Pillow turns a TIFF upright as it loads, and leaves other formats as stored.
-        if upright != (source.format == "TIFF"):
-            image = turned(image, orientation if upright else inverse_orientation(orientation))
-        return image
+        # Inks, and the bits beyond the eighth, would be lost on the way to the box filter.
+        if conversion and source.mode == "CMYK":
+            image, conversion = to_srgb(source, conversion), None
+        elif conversion and (colors := _deep_colors(source, path)) is not None:
+            opaque, conversion = deep_to_srgb(colors, conversion), None
+            if image.mode == "RGBA":
+                opaque.putalpha(image.getchannel("A"))
+            image = opaque
+        return StoredPhoto(_oriented(image, source, orientation, upright), conversion)
 
 
 def turned(image: Image.Image, orientation: int) -> Image.Image:
@@ -103,16 +141,19 @@ def read_image(
 ) -> Tensor:
     """Decode an image, by its content, to uint8 [H, W, 4] RGBA with straight alpha.
 
+    Colours are converted to sRGB from the profile that the file has.
+
     Args:
         path: A PNG, JPEG, TIFF, BMP, WebP or TGA file, or with their extras HEIC or OpenEXR.
         downscale: Average blocks of this many pixels a side, weighted by alpha. Columns on the
             right and rows at the bottom that do not fill a block are left out.
         upright: Apply the EXIF orientation. By default pixels keep their stored order.
     """
-    image = decode_image(Path(path), upright=upright)
+    photo = decode_photo(Path(path), upright=upright)
+    image = photo.image
     if not 1 <= downscale <= min(image.size):
         raise InputError(f"{path} is {image.width}x{image.height}: cannot divide by {downscale}.")
-    return torch.from_numpy(as_rgba(box_filter(image, downscale)).copy())
+    return torch.from_numpy(as_rgba(photo.in_srgb(downscale)).copy())
 
 
 def write_image(path: str | os.PathLike[str], image: Tensor) -> None:
@@ -157,6 +198,36 @@ def _orientation(image: Image.Image) -> int:
         return 1  # Pillow would decode all pixels to look for EXIF data behind them.
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     return int(orientation) if orientation in _UPRIGHT else 1
+
+
+def _oriented(image: Image.Image, source: Image.Image, turn: int, upright: bool) -> Image.Image:
+    # Pillow turns a TIFF upright as it loads, and leaves other formats as stored.
+    if upright == (source.format == "TIFF"):
+        return image
+    return turned(image, turn if upright else inverse_orientation(turn))
+
+
+def _low_bytes(path: Path) -> NDArray[np.uint8] | None:
+    """[H, W, 3], if the colours have 16 bits. Pillow takes them if given the wrong byte order."""
+    with open_image(path) as (image, _):
+        tiles: list[Any] = getattr(image, "tile", [])
+        for index, (*place, args) in enumerate(tiles):
+            layout, *rest = args if isinstance(args, tuple) else [args]
+            bands, _, order = str(layout).partition(";16")
+            if bands not in ("RGB", "RGBA", "RGBX") or not order:
+                return None
+            swapped = f"{bands};16{'L' if order == 'B' else 'B'}"
+            tile = (*place, (swapped, *rest) if isinstance(args, tuple) else swapped)
+            tiles[index] = getattr(tiles[index], "_make", tuple)(tile)
+        return np.asarray(image)[..., :3] if tiles else None
+
+
+def _deep_colors(source: Image.Image, path: Path) -> NDArray[np.uint16] | None:
+    """[H, W, 3] or [H, W, 1], if the loaded `source` is from a file of 16-bit samples."""
+    if source.mode.startswith("I;16"):
+        return np.asarray(source).astype(np.uint16)[..., None]
+    low = _low_bytes(path) if source.format in ("PNG", "TIFF") else None
+    return None if low is None else np.asarray(source)[..., :3].astype(np.uint16) << 8 | low
 
 
 def _to_8_bit(image: Image.Image) -> Image.Image:

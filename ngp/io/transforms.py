@@ -108,7 +108,6 @@ class Transforms:
         """
         posed = self._posed_frames()
         poses, calibrations, files, missing = [], [], [], []
-        first_by_profile: dict[int | None, str] = {}
         listed_as: dict[Path, str] = {}
         masks = MaskFinder(self.resolver.folder)
         for frame, pose in posed:
@@ -126,7 +125,8 @@ class Transforms:
                 )
                 files.append(side_files.join(image))
             self._note_ignored(keys)
-            first_by_profile.setdefault(header.profile, frame.label)
+            if header.has_broken_profile:
+                self._repairs.note("took for sRGB, as the ICC profile is damaged", frame.label)
             poses.append(pose)
             calibrations.append(calibration)
 
@@ -138,11 +138,6 @@ class Transforms:
             )
         for name in missing:
             self._repairs.note("skipped frames whose image is missing or unreadable", name)
-        if len(first_by_profile) > 1:
-            for name in first_by_profile.values():
-                self._repairs.note(
-                    "read all images as sRGB, though their ICC profiles differ", name
-                )
         return Views(tuple(files), self._assemble(poses, calibrations))
 
     def points(self) -> NDArray[np.float64] | None:

@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,8 @@ from PIL import ExifTags, Image
 
 from ngp.errors import InputError
 from ngp.io.image_formats import BrokenImageError, open_image
-from ngp.io.images import box_filter, decode_image
+from ngp.io.images import decode_photo
+from ngp.io.jpeg_metadata import without_metadata
 from ngp.io.video_frames import choose_frames, read_frames
 
 __all__ = ["Still", "stills_from_photos", "stills_from_video"]
@@ -66,16 +66,17 @@ def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterat
 
 
 def _convert(photo: Path, origin: str, target: Path) -> Still:
-    image, tag = decode_image(photo, upright=True), ExifTags.Base
+    decoded, tag = decode_photo(photo, upright=True), ExifTags.Base
+    image = decoded.image
     with open_image(photo) as (stored, _):
         exif = stored.getexif()
         tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
         is_plain = (stored.format, stored.mode, tags.get(tag.Orientation, 1)) == ("JPEG", "RGB", 1)
     factor = min(math.ceil(max(image.size) / _PHOTO_SIDE), min(image.size))
-    image = box_filter(image, factor)
     if is_plain and factor == 1:
-        shutil.copyfile(photo, target)
+        target.write_bytes(without_metadata(photo.read_bytes()))
     else:
+        image = decoded.in_srgb(factor)
         is_opaque = image.mode == "RGB" or image.getchannel("A").getextrema()[0] == 255
         target = target if is_opaque else target.with_suffix(".png")
         _save(image.convert("RGB") if is_opaque else image, target)
@@ -89,5 +90,5 @@ def _convert(photo: Path, origin: str, target: Path) -> Still:
 
 
 def _save(image: Image.Image, target: Path) -> None:
-    image.info = {}  # An orientation must not be applied twice.
+    image.info = {}  # It may be private, and an orientation must not be applied twice.
     image.save(target, quality=95, subsampling=0)

@@ -50,3 +50,11 @@ def test_a_missing_decoder_is_named(tmp_path, monkeypatch, start, module):
     (tmp_path / "a.png").write_bytes(start)
     with pytest.raises(InputError, match=rf"a.png.*{module}: pip install .*\[images\]"):
         read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_pillows_limit_is_neither_changed_nor_ours(put_image, monkeypatch, name):
+    path = put_image(name, pixels=np.zeros((6, 8, 3), np.uint8))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert read_image(path).shape == (6, 8, 4) and Image.MAX_IMAGE_PIXELS == 10
+    assert "EXR" not in Image.OPEN
