@@ -8,7 +8,7 @@ from ngp.io.masks import MaskFinder, is_side_name
 from ngp.io.paths import exists, list_folder, visible_names
 from ngp.io.video_frames import has_video
 
-__all__ = ["find_capture", "is_photo", "other_photo_folders"]
+__all__ = ["find_capture", "is_dataset", "is_photo", "other_photo_folders"]
 
 _PHOTO_SUFFIXES = (*READABLE_SUFFIXES, *OTHER_SUFFIXES)
 _LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".exr")
@@ -16,8 +16,15 @@ _FEWEST_PHOTOS = 3
 _DEEPEST_FOLDER = 4  # A camcorder's card has PRIVATE/AVCHD/BDMV/STREAM.
 _MOST_PROBED = 8  # files of unknown kind, as each takes a start of ffmpeg
 _COPIES = re.compile(r"images_\d+|thumb(nail)?s?|thmbnl|previews?|@eaDir|__MACOSX", re.IGNORECASE)
-# A folder with any of these is a dataset or a run, and its pictures are no part of a capture.
-_MARKS = ("transforms*.json", "sparse", "poses*.json", "poses_bounds.npy", "*.safetensors")
+_DATASET_MARKS = (
+    *("transforms*.json", "poses.json", "poses_bounds.npy", "cameras.xml", "cameras.sfm"),
+    *("sparse", "colmap*"),
+)
+
+
+def is_dataset(folder: Path) -> bool:
+    """Whether a folder seems to hold poses."""
+    return any(any(folder.glob(mark)) for mark in _DATASET_MARKS)
 
 
 def is_photo(path: Path) -> bool:
@@ -92,7 +99,8 @@ def _may_hold_capture(folder: Path) -> bool:
     if is_side_name(folder.name) or _COPIES.fullmatch(folder.name):
         return False
     is_link_back = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
-    return not is_link_back and not any(any(folder.glob(mark)) for mark in _MARKS)
+    is_run = any(folder.glob("*.safetensors"))
+    return not (is_link_back or is_run or is_dataset(folder))
 
 
 def _by_number(path: Path) -> list[str]:

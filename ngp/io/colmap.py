@@ -101,12 +101,10 @@ def _locate_images(scene: Path, model: Path, names: list[str], repairs: Repairs)
         x for x in model.parents if x.name in _UNDISTORTED_FOLDERS and scene in x.parents
     ]
     for project in (*undistorted, *projects):
-        inner = [
-            x for x in visible_names(project) if (project / x).is_dir() and not is_side_name(x)
-        ]
-        usual = [name for name in inner if PHOTO_FOLDER.fullmatch(name)]
         # Above `scene`, other folders may hold another project's photos under the same names.
-        homes = ["images", "", *usual, *(inner if project == scene else [])]
+        inner = [x for x in visible_names(project) if project == scene and (project / x).is_dir()]
+        inner.sort(key=lambda name: not PHOTO_FOLDER.fullmatch(name))
+        homes = ["images", "", *(name for name in inner if not is_side_name(name))]
         if (resolver := PathResolver(project, repairs)).locate_images(names, homes):
             return resolver
     return PathResolver(projects[-1], repairs)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io.limits import MAX_IMAGES, MAX_POINTS, N_POINTS_KEPT, check_count
-from ngp.io.text import decode_text
+from ngp.io.text import read_text
 
 __all__ = ["CameraRecord", "ImageRecord", "read_cameras", "read_images", "read_points"]
 
@@ -63,13 +63,13 @@ class ImageRecord(NamedTuple):
 
 def read_cameras(path: Path) -> list[CameraRecord]:
     if path.suffix == ".txt":
-        return list(_text_records(path, _read_text(path), _camera_from_line))
+        return list(_text_records(path, read_text(path), _camera_from_line))
     return list(_binary_records(path, _camera_from_bytes, _CAMERA.size, "cameras", MAX_IMAGES))
 
 
 def read_images(path: Path) -> list[ImageRecord]:
     if path.suffix == ".txt":
-        text = _read_text(path)
+        text = read_text(path)
         records = _text_records(path, text, _image_from_line, paired=True)
         images = list(islice(records, MAX_IMAGES + 1))
         check_count(len(images), f"or more images in {path}", MAX_IMAGES)
@@ -85,7 +85,7 @@ def read_images(path: Path) -> list[ImageRecord]:
 def read_points(path: Path) -> NDArray[np.float64]:
     """Positions [P, 3]: all, or an even selection of a large cloud."""
     if path.suffix == ".txt":
-        points = _text_records(path, _read_text(path), _point_from_line)
+        points = _text_records(path, read_text(path), _point_from_line)
     else:
         points = _binary_records(path, _point_from_bytes, _POINT.size, "points", MAX_POINTS)
     kept, stride = [], 1
@@ -157,18 +157,11 @@ def _point_from_bytes(cursor: _Cursor) -> list[float]:
     return position
 
 
-def _read_text(path: Path) -> str:
-    try:
-        return decode_text(path.read_bytes(), path)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
 def _text_records(
     path: Path, text: str, parse: Callable[[str], Record], *, paired: bool = False
 ) -> Iterator[Record]:
     """One record a line. If `paired`, each is followed by a line of keypoints, perhaps empty."""
-    number, keypoints_next = 0, False
+    number, line, keypoints_next = 0, "", False
     try:
         for line in map(str.strip, text.splitlines()):
             number += 1
@@ -182,7 +175,7 @@ def _text_records(
         raise InputError(f"{path}, line {number}: {error}") from error
     except ValueError as error:
         raise InputError(
-            f"{path}, line {number}: {error}. Correct it, or export it again."
+            f"{path}, line {number}: {error}, in {line[:80]!r}. Correct it, or export it again."
         ) from error
 
 

@@ -63,10 +63,10 @@ def load_dataset(
     holdout: int | None = None,
     strict: bool = False,
 ) -> Dataset:
-    """Read a transforms.json, COLMAP or LLFF dataset, leaving its pixels on disk.
+    """Read a transforms.json, COLMAP, LLFF, Metashape or Meshroom dataset, but not its pixels.
 
     Args:
-        path: The dataset's folder, or one JSON file.
+        path: The dataset's folder, or the file that holds its poses.
         downscale: Average blocks of this many pixels a side. None shrinks only photos that are
             over 2048 pixels a side, with a warning.
         holdout: Score every Nth training image, counted by name from the first, instead of

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import reprlib
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import rapidjson
 from numpy.typing import NDArray
 
 from ngp.errors import InputError
-from ngp.io.text import decode_text
+from ngp.io.text import read_text
 
 __all__ = ["as_number", "as_numbers", "as_size", "naming_file", "read_json"]
 
@@ -29,12 +30,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
     Takes comments, trailing commas, and the undoubled backslashes of a Windows path.
     """
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of 1 GB for JSON. Is it the right file?")
-        text = decode_text(path.read_bytes(), path)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if os.path.isfile(path) and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of 1 GB for JSON. Is it the right file?")
+    text = read_text(path)
     try:
         # Only this parser takes the lone surrogates that stand for a file name's raw bytes.
         document = json.loads(text)
@@ -92,10 +90,8 @@ def _parse_leniently(text: str, path: Path) -> Any:
         found = re.fullmatch(r"Parse error at offset (\d+): (.*)", str(error))
         offset, cause = (int(found[1]), found[2]) if found else (0, str(error))
         lines = data[:offset].decode(errors="replace").split("\n")
-        is_cut_off = not data[offset:].strip()
-        fix = (
-            "The file is empty or cut off: export it again." if is_cut_off else "Correct it there."
-        )
+        rest = data[offset:].lstrip()[:20].decode(errors="replace")
+        fix = f"Correct it at {rest!r}." if rest else "It is empty or cut off: export it again."
         raise InputError(
             f"{path} is not valid JSON at line {len(lines)}, column {len(lines[-1]) + 1}: "
             f"{cause} {fix}"

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from ngp.errors import InputError
-from ngp.io.capture import find_capture
+from ngp.io.capture import find_capture, is_dataset
 from ngp.io.colmap import find_models, read_colmap
 from ngp.io.image_formats import OTHER_SUFFIXES, READABLE_SUFFIXES
 from ngp.io.json_file import read_json
 from ngp.io.llff import LLFF_NAME, read_llff
+from ngp.io.meshroom import read_meshroom
+from ngp.io.metashape import read_metashape
 from ngp.io.paths import exists, list_folder
 from ngp.io.repairs import Repairs, first_few
 from ngp.io.transforms import Transforms
@@ -15,6 +17,7 @@ from ngp.io.transforms import Transforms
 __all__ = ["NeedsPosesError", "find_transforms", "read_layout"]
 
 _NOT_JSON = (*READABLE_SUFFIXES, *OTHER_SUFFIXES, ".npy", ".bin", ".zip", ".db", ".ply")
+_READERS = {".xml": read_metashape, ".sfm": read_meshroom}
 
 
 class NeedsPosesError(InputError):
@@ -28,10 +31,20 @@ def read_layout(scene: Path, repairs: Repairs) -> dict[str, Transforms]:
     if not scene.is_dir():
         if scene.name == LLFF_NAME:
             return {"train": read_llff(scene, repairs)}
+        if reader := _READERS.get(scene.suffix.lower()):
+            return {"train": reader(scene, repairs)}
         _check_posed(scene)
         if scene.suffix.lower() in _NOT_JSON:
             raise InputError(f"{scene} is not a JSON file or a video. Give the scene's folder.")
-        return {"train": Transforms(scene, read_json(scene), repairs)}
+        try:
+            document = read_json(scene)
+        except InputError as error:
+            if scene.suffix.lower() == ".json":
+                raise
+            raise InputError(
+                f"{scene} is no video that ffmpeg can read, nor JSON: {error}"
+            ) from error
+        return {"train": Transforms(scene, document, repairs)}
 
     if files := find_transforms(scene):
         first = files.pop("train")
@@ -47,8 +60,12 @@ def read_layout(scene: Path, repairs: Repairs) -> dict[str, Transforms]:
         return {"train": read_llff(llff, repairs)}
     if models:
         return {"train": read_colmap(scene, models, repairs)}
+    for file in list_folder(scene):
+        if file.stem.lower() == "cameras" and file.suffix.lower() in _READERS:
+            return read_layout(file, repairs)
     raise InputError(
-        f"{scene} has no transforms.json, COLMAP model or {LLFF_NAME}. {_diagnose(scene)}"
+        f"{scene} has no transforms.json, COLMAP model, {LLFF_NAME}, cameras.xml or cameras.sfm. "
+        f"{_diagnose(scene)}"
     )
 
 
@@ -77,8 +94,7 @@ def _diagnose(folder: Path) -> str:
     # Other JSON files beside photos are their metadata, as from a photo library's export.
     if not any(name.lower().startswith("transforms") for name in json_files):
         _check_posed(folder)
-    marks = ("transforms*.json", "sparse", LLFF_NAME)
-    if inner := [entry.name for entry in entries if any(any(entry.glob(mark)) for mark in marks)]:
+    if inner := [entry.name for entry in entries if is_dataset(entry)]:
         return f"Give one of the datasets inside it: {first_few(inner)}."
     if json_files:
         return f"If one of its JSON files lists the frames, give that: {first_few(json_files)}."

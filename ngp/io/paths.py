@@ -85,7 +85,8 @@ class PathResolver:
         """Learn where the `listed` images lie, for `find_image`. Returns whether any do.
 
         A list may have been written from another working folder or on another machine. So the
-        folders that all its names start with give way, as few as possible, to one of `homes`.
+        folders that all its names start with give way, as few as possible, to one of `homes`, or
+        else to a folder of a usual name.
         """
         names = [normalize_path(name) for name in listed]
         levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
@@ -93,7 +94,8 @@ class PathResolver:
         tried = names[:: len(names) // _N_TRIED + 1]
         quiet = PathResolver(self.folder, Repairs(self.folder))
         quiet._listings = self._listings
-        for n_dropped, home in product(range(len(shared) + 1), homes):
+        usual = filter(PHOTO_FOLDER.fullmatch, visible_names(self.folder))
+        for n_dropped, home in product(range(len(shared) + 1), [*homes, *usual]):
             old, new = "".join(f"{part}/" for part in shared[:n_dropped]), home and f"{home}/"
             if any(quiet._fits_a_file(new + name.removeprefix(old)) for name in tried):
                 self._listed_under, self._found_under = old, new

@@ -1,12 +1,13 @@
 """Turning the bytes of a user's text file into text."""
 
 import os
+from pathlib import Path
 
 import chardet
 
 from ngp.errors import InputError
 
-__all__ = ["decode_text"]
+__all__ = ["decode_text", "read_text"]
 
 # What editors and shells save. Among all code pages, a few accents in a file of numbers could be
 # anything.
@@ -16,6 +17,13 @@ _ENCODINGS = [
     *("utf-32", "utf-32-le", "utf-32-be"),
     "cp1252",
 ]
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 def decode_text(data: bytes, path: str | os.PathLike[str]) -> str:

@@ -172,15 +172,17 @@ def _stored_report(folder: Path, marks: dict[str, str], overwrite: bool) -> Pose
     if not present:
         return None
     if (version := stored.get("format_version")) not in (1, _FORMAT_VERSION):
-        contents = f"poses in format {version}, which this release cannot read"
+        contents = f"poses in format {version!r}, which this release cannot read"
     elif stored.get("files") != marks["files"]:
         contents = "the poses of other pictures"
     elif version > 1 and stored.get("masks") != marks["masks"]:  # Format 1 took no masks.
         contents = "the poses of these pictures with other masks"
     elif len(present) < len(_RESULTS):
         contents = f"only {present[0]}/ of an earlier result"
+    elif type(stored.get("n_placed")) is not int or type(stored.get("unplaced")) is not dict:
+        contents = f'a {_REPORT_NAME} whose "n_placed" or "unplaced" is damaged'
     else:
-        return PoseReport(folder, stored.get("n_placed", 0), stored.get("unplaced", {}))
+        return PoseReport(folder, stored["n_placed"], stored["unplaced"])
     if not overwrite:
         raise InputError(
             f"{folder} holds {contents}. Choose another folder, or replace that with --overwrite "

@@ -25,6 +25,7 @@ def test_the_transforms_file_is_found_among_others(tmp_path, name):
         ("walk.mp4", "walk.mp4", "need camera poses"),
         ("room/transforms.json", ".", "inside it: room"),
         ("room/sparse/0/cameras.txt", ".", "inside it: room"),
+        ("a.ts", "a.ts", "no video that ffmpeg can read, nor JSON"),
         ("a.zip", "a.zip", "not a JSON file or a video"),
         ("transforms_test.json", ".", "give that: transforms_test.json"),
     ],

@@ -53,6 +53,9 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     (out / "poses.json").write_text(json.dumps(first_format))
     with pytest.warns(ngp.NgpWarning, match="not placed"):
         assert ngp.estimate_poses(photos, out) == report
+    (out / "poses.json").write_text(json.dumps(first_format | {"n_placed": None}))
+    with pytest.raises(ngp.InputError, match='"n_placed" or "unplaced" is damaged'):
+        ngp.estimate_poses(photos, out)
     (out / "sparse").rename(out / "mine")
     with pytest.raises(ngp.InputError, match="only images/ of an earlier result"):
         ngp.estimate_poses(photos, out)
