@@ -1,6 +1,8 @@
 """One function per command. Their signatures and docstrings are the flags and the help."""
 
+import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from json import dumps
 from pathlib import Path
@@ -12,10 +14,10 @@ from ngp.cli.launch import load_on_each_rank
 from ngp.cli.summary import summarize
 from ngp.errors import InputError, NgpError
 from ngp.geometry import Box
-from ngp.io.atomic import check_writable
-from ngp.io.capture import find_capture
+from ngp.io.atomic import all_or_none
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import check_plot, plot_pose_graph
+from ngp.io.outputs import check_not_inputs, claim_file
 from ngp.io.paths import absolute_path
 from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.checkpoint import load
@@ -24,6 +26,7 @@ from ngp.pipeline.evaluation import evaluate
 from ngp.pipeline.export import export
 from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
+from ngp.pipeline.inputs import may_replace
 from ngp.pipeline.pictures import thumbnail_camera
 from ngp.pipeline.pose_estimation import estimate_poses
 from ngp.pipeline.results import record_scores
@@ -110,9 +113,7 @@ def _train(
     posed = absolute_path(out / POSED_NAME)
     if trained.provenance["dataset"] == str(posed) and absolute_path(scene) != posed:
         video = out.expanduser() / VIDEO_NAME
-        if video.exists() and (
-            not overwrite or any(map(video.samefile, find_capture(scene.expanduser())))
-        ):
+        if os.path.lexists(video) and not (overwrite and may_replace(trained, video)):
             results.append(f"Left {video} as it was. `ngp render` makes a fly-through.")
         else:
             cameras = thumbnail_camera(camera_path(trained), _FLY_THROUGH_SIDE)
@@ -173,6 +174,7 @@ def _render(
     out: Annotated[Path, arg(metavar="FOLDER|FILE.mp4")],
     path: Annotated[str, arg(metavar="orbit|interpolate|test|FILE.json")] = "orbit",
     frames: int | None = None,
+    fps: float | None = None,
     background: Literal["white", "black", "transparent"] = "white",
     output: Literal["color", "depth", "normal"] = "color",
     preview: bool = False,
@@ -184,15 +186,20 @@ def _render(
         run: A run folder or a checkpoint.
         out: A folder for 00000.png, 00001.png, ... or an MP4 file.
         path: Around the subject, along the photos, the held-out views, or a file of cameras.
-        frames: The length of an orbit or interpolation. Of other paths, keep the first so many.
+        frames: The length of a flight, also through keyframes. Of others, keep the first so many.
+        fps: A video's frames a second. By default those of the path's file, or else 30.
         background: What shows where nothing is hit.
         output: What to show.
         preview: Render faster, at lower quality.
         device: Where to render.
     """
+    if not out.is_dir():
+        check_not_inputs([out], [run, Path(path)])
     scene = load_on_each_rank(run, device)
     cameras = camera_path(scene, path, n_frames=frames)
-    write_frames(scene, cameras, out, output=output, background=background, preview=preview)
+    write_frames(
+        scene, cameras, out, output=output, background=background, preview=preview, fps=fps
+    )
     print(f"Wrote {len(cameras)} frames to {out}", flush=True)
 
 
@@ -222,6 +229,7 @@ def _export(
         scene: Where the run's dataset is, if it has moved.
         device: Where to render and refine.
     """
+    check_not_inputs([out], [run])
     box = None if crop is None else Box.between(crop[:3], crop[3:])
     written = export(
         load(run, device=device),
@@ -266,22 +274,25 @@ def _solve(
         json: Print one JSON object.
     """
     given = read_g2o(graph)
-    if out is not None:
-        check_writable(out)
-    if plot is not None:
-        check_plot(plot)
-        if plot.resolve() in (graph.resolve(), out and out.resolve()):
-            raise InputError(f"The plot would replace the graph in {plot}. Give it another name.")
-    try:
-        solved = solve_pose_graph(given, cost)
-    except InputError as error:
-        raise InputError(f"{graph}: {error}") from error
-    if solved.status is Status.FAILED:
-        raise NgpError(f"The solve of {graph} failed, so nothing was written.")
-    if out is not None:
-        write_g2o(out, replace(given, poses=solved.poses))
-    if plot is not None:
-        plot_pose_graph(plot, given, solved)
+    with ExitStack() as claims:
+        if out is not None:  # It may be the graph, whose edges it keeps.
+            claims.enter_context(claim_file(out))
+        if plot is not None:
+            if out is not None and plot.resolve() == out.resolve():
+                raise InputError(f"The plot would replace the graph in {plot}. Rename one.")
+            claims.enter_context(claim_file(plot, [graph]))
+            check_plot(plot)
+        try:
+            solved = solve_pose_graph(given, cost)
+        except InputError as error:
+            raise InputError(f"{graph}: {error}") from error
+        if solved.status is Status.FAILED:
+            raise NgpError(f"The solve of {graph} failed, so nothing was written.")
+        with all_or_none():
+            if out is not None:
+                write_g2o(out, replace(given, poses=solved.poses))
+            if plot is not None:
+                plot_pose_graph(plot, given, solved)
     print(dumps(solved.facts()) if json else solved, flush=True)
 
 

@@ -56,7 +56,7 @@ def claim_file(
             another process holds it.
     """
     target = _real(path)
-    check_not_inputs([Path(path).expanduser()], inputs)
+    check_not_inputs([Path(path)], inputs)
     if target in _claimed_files.get():
         yield
         return
@@ -161,7 +161,7 @@ def _real(path: str | os.PathLike[str]) -> Path:
 
 def _identity(path: Path) -> tuple[int, int] | None:
     try:
-        status = path.stat()
+        status = _real(path).stat()
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino

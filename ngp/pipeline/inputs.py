@@ -8,16 +8,20 @@ from pathlib import Path
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io.capture import find_capture
+from ngp.io.colmap import find_models
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.json_file import read_json
 from ngp.io.layouts import find_transforms
-from ngp.io.paths import normalize_path
+from ngp.io.llff import LLFF_NAME
+from ngp.io.outputs import check_not_inputs
+from ngp.io.paths import list_folder, normalize_path
 from ngp.pipeline.pose_estimation import is_posed_from
 from ngp.pipeline.scene import Scene
 
-__all__ = ["dataset_files", "scene_inputs"]
+__all__ = ["dataset_files", "may_replace", "scene_inputs"]
 
-_MODEL_FILES = ("*.npy", "cameras.*", "images.*", "points3D.*", "sparse*/**/*", "colmap/**/*")
+# Checkpoints, camera paths and settings, of which a scene keeps no record. A link may lead to one.
+_UNRECORDED_SUFFIXES = (".safetensors", ".json", ".toml")
 
 
 def scene_inputs(
@@ -27,24 +31,36 @@ def scene_inputs(
 
     Footage that has moved is known by its content, so it is found only as `out` itself.
     """
+    if (target := Path(os.path.realpath(out))).suffix.lower() in _UNRECORDED_SUFFIXES:
+        yield target
     if capture := scene.provenance.get("capture"):
-        with suppress(InputError):
-            yield from find_capture(Path(capture))
+        yield from dataset_files(capture)
     for source in (dataset, scene.provenance.get("dataset")):
         if source is not None:
             yield from dataset_files(source)
             folder = source.source if isinstance(source, Dataset) else Path(source).expanduser()
-            if is_posed_from(folder, out):
-                yield out
+            if is_posed_from(folder, target, capture and Path(capture).name):
+                yield target
+
+
+def may_replace(scene: Scene, file: Path) -> bool:
+    """Whether `--overwrite` may replace `file`, which the user did not name."""
+    try:
+        check_not_inputs([file], scene_inputs(scene, file))
+    except InputError:
+        return False
+    return file.is_file() and not file.is_symlink()
 
 
 def dataset_files(dataset: Dataset | str | os.PathLike[str]) -> Iterator[Path]:
-    """Its poses, points, images, masks and depth maps, as far as they can be found."""
+    """Its poses, points, images, masks and depth maps, or a capture's photos or video."""
     source = dataset.source if isinstance(dataset, Dataset) else Path(dataset).expanduser()
-    yield source
-    for pattern in _MODEL_FILES:
-        yield from source.glob(pattern)
+    yield from (source, source / LLFF_NAME)
     with suppress(InputError):
+        yield from find_capture(source)
+    with suppress(InputError):
+        for model in find_models(source) if source.is_dir() else []:
+            yield from (file for file in list_folder(model) if file.suffix in (".bin", ".txt"))
         for file in find_transforms(source).values() if source.is_dir() else [source]:
             yield file
             if file.suffix.lower() == ".json" and (points := read_json(file).get("ply_file_path")):

@@ -4,14 +4,16 @@ import json
 import os
 import shutil
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
 from ngp.errors import InputError
-from ngp.io.atomic import write_atomically
+from ngp.io.atomic import all_or_none, write_atomically
 from ngp.io.capture import find_capture, is_photo, other_photo_folders
+from ngp.io.colmap_files import read_images
 from ngp.io.exif_lens import read_lenses
 from ngp.io.image_file import upright_mask
 from ngp.io.json_file import read_json
@@ -20,6 +22,7 @@ from ngp.io.masks import MaskFinder, unused_side_files
 from ngp.io.outputs import claim_folder
 from ngp.io.paths import absolute_path, exists
 from ngp.io.repairs import Repairs, first_few
+from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.progress import ProgressBar, say
 from ngp.pipeline.stills import Still, stills_from_photos, stills_from_video
 from ngp.pipeline.structure_from_motion import Picture, reconstruct, require_pycolmap
@@ -28,6 +31,8 @@ __all__ = ["PoseReport", "estimate_poses", "is_posed_from"]
 
 _REPORT_NAME, _WORK_NAME = "poses.json", ".poses.partial"
 _RESULTS = ("images", "sparse")  # They are moved into place in this order, after the report.
+_MODEL_FILES = ("cameras", "images", "points3D", "rigs", "frames")
+_CLUTTER = (".DS_Store", "Thumbs.db")  # which file managers add to the folders that they show
 _FORMAT, _FORMAT_VERSION = "fused-ngp-poses", 2
 _FEWEST_PLACED = 3
 _N_MARKED_BYTES = 1 << 16
@@ -85,8 +90,7 @@ def estimate_poses(
     with claim_folder(folder):
         report = _stored_report(folder, marks, overwrite)
         if report is None:
-            if files[0].resolve().is_relative_to(folder.resolve() / "images"):
-                raise InputError(f"The result would replace {source}. Choose another folder.")
+            _check_nothing_is_lost(folder, source, [*files, *masks.values()])
             require_pycolmap()
             work = folder / _WORK_NAME
             shutil.rmtree(work, ignore_errors=True)
@@ -106,17 +110,17 @@ def estimate_poses(
     return report
 
 
-def is_posed_from(folder: Path, file: Path) -> bool:
+def is_posed_from(folder: Path, file: Path, former_name: str | None) -> bool:
     """Whether `file` is the video, a photo or a mask that the dataset `folder` was made of."""
-    file = file.resolve()
     try:
         stored = read_json(folder / _REPORT_NAME)
-        if "sources" in stored:
-            return _mark([file]) in stored["sources"]
-        files = find_capture(file) or find_capture(file.parent)
-        return file in files and stored.get("files") == _mark(files)
+        marks = {_mark([file]), _mark([file], former_name)}
+        if "sources" not in stored:
+            files = find_capture(file) or find_capture(file.parent)
+            marks |= {_mark(files)} if file in files else set()
     except InputError:
         return False
+    return not marks.isdisjoint([stored.get("files"), *stored.get("sources", [])])
 
 
 def _capture_files(source: Path) -> list[Path]:
@@ -148,11 +152,11 @@ def _find_masks(source: Path, files: list[Path], repairs: Repairs) -> dict[Path,
     return masks
 
 
-def _mark(files: list[Path]) -> str:
+def _mark(files: list[Path], name: str | None = None) -> str:
     """Tells captures apart by their files' names, sizes and beginnings, wherever they lie."""
     crc = 0
     for file in files:
-        crc = zlib.crc32(os.fsencode(file.name), crc)
+        crc = zlib.crc32(os.fsencode(name or file.name), crc)
         if os.access(file, os.R_OK) and file.is_file():
             with file.open("rb") as stream:
                 crc = zlib.crc32(b"%d " % file.stat().st_size + stream.read(_N_MARKED_BYTES), crc)
@@ -189,6 +193,25 @@ def _stored_report(folder: Path, marks: dict[str, str], overwrite: bool) -> Pose
             "(in Python: overwrite=True)."
         )
     return None
+
+
+def _check_nothing_is_lost(folder: Path, source: Path, files: list[Path]) -> None:
+    """The folders of an earlier result go whole, so they must hold nothing else."""
+    images, sparse = results = [folder.resolve() / name for name in _RESULTS]
+    if any(file.resolve().is_relative_to(result) for file in files for result in results):
+        raise InputError(f"The result would replace {source}. Choose another folder.")
+    model = sparse / "0"
+    own = {model / f"{name}.bin" for name in _MODEL_FILES}
+    found = list(sparse.rglob("*"))
+    with suppress(InputError):  # Without a model that can be read, no image can be told apart.
+        own |= {images / image.name for image in read_images(model / "images.bin")}
+        found += images.rglob("*")
+    for file in found:
+        if file not in own and not file.is_dir() and file.name not in _CLUTTER:
+            raise InputError(
+                f"{file} is not from `ngp poses`, and would go with the earlier result. Move it "
+                "away, or choose another folder."
+            )
 
 
 def _estimate(
@@ -251,11 +274,18 @@ def _pictures(
 
 
 def _install(work: Path, report: PoseReport, marks: dict[str, str], sources: list[Path]) -> None:
-    for name in reversed(_RESULTS):
-        shutil.rmtree(report.folder / name, ignore_errors=True)
+    """Whatever can fail for lack of room comes before the earlier result is touched."""
     document: dict[str, object] = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **marks}
     document |= {"n_placed": report.n_placed, "unplaced": report.unplaced}
     document["sources"] = [_mark([source]) for source in sources]
-    write_atomically(report.folder / _REPORT_NAME, json.dumps(document, indent=1).encode())
-    for name in _RESULTS:
-        (work / name).rename(report.folder / name)
+    with deferred_interrupts() as interrupts:
+        with all_or_none():
+            write_atomically(report.folder / _REPORT_NAME, json.dumps(document, indent=1).encode())
+            for name in reversed(_RESULTS):
+                if exists(earlier := report.folder / name):
+                    shutil.copymode(earlier, work / name)
+                    earlier.rename(work / f"earlier_{name}")
+        for name in _RESULTS:
+            (work / name).rename(report.folder / name)
+    if interrupts:
+        raise interrupts[0]

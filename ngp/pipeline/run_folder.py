@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,31 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.io.atomic import check_writable, remove_partial_files
 from ngp.io.images import write_image
-from ngp.io.outputs import claim_folder
+from ngp.io.outputs import check_not_inputs, claim_folder
 from ngp.io.photos import Photos
 from ngp.io.views import Views
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, check_finite, save
 from ngp.pipeline.curves import Curves, event_files
+from ngp.pipeline.inputs import dataset_files
 from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.results import RESULTS_NAME, read_results, write_results
 from ngp.pipeline.resume import STATE_NAME, State, load_state, save_state
 from ngp.pipeline.trainer import Trainer
 
-__all__ = ["POSED_NAME", "VIDEO_NAME", "RunWriter", "claim_run_folder", "stored_state"]
+__all__ = [
+    "POSED_NAME",
+    "PREVIEW_NAME",
+    "VIDEO_NAME",
+    "RunWriter",
+    "claim_run_folder",
+    "stored_state",
+]
 
 PREVIEW_NAME = "preview.png"
 VIDEO_NAME = "orbit.mp4"
 POSED_NAME = "scene"  # the dataset made from photos or a video without poses
 
+_REPLACED_NAMES = STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME, RESULTS_NAME
 _PREVIEW_SIDE = 320
 _FIRST_SAVE_SECONDS = 5.0
 _SAVE_SECONDS = 15.0
@@ -38,18 +48,25 @@ _SAVE_SHARE = 0.02
 
 @contextmanager
 def claim_run_folder(
-    path: str | os.PathLike[str], dataset: Path, resume: bool, overwrite: bool
+    path: str | os.PathLike[str], dataset: Path, config: Path | None, resume: bool, overwrite: bool
 ) -> Iterator[Path]:
-    """Hold the folder, or raise `InputError` if it is not writable, in use or has a run to keep."""
+    """Hold the folder, or raise `InputError` if it is not writable, in use or has files to keep."""
     folder = Path(path).expanduser()
     if os.path.realpath(folder) == os.path.realpath(dataset):
         raise InputError(f"{folder} is the dataset's own folder. Give the run one of its own.")
+    files = [folder / name for name in _REPLACED_NAMES]
     with claim_folder(folder):
+        check_not_inputs(files, chain([config] if config else [], dataset_files(dataset)))
         if not overwrite:
             _check_nothing_is_lost(folder, resume)
-        for name in (STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME, RESULTS_NAME):
-            check_writable(folder / name)
-            remove_partial_files(folder / name)
+        for file in files:
+            if overwrite and file.is_symlink() and file.exists():
+                raise InputError(
+                    f"{file} is a link, and {file.resolve()} is not this folder's to replace. "
+                    "Remove the link, or choose another folder."
+                )
+            check_writable(file)
+            remove_partial_files(file)
         yield folder
 
 
@@ -62,8 +79,7 @@ def stored_state(folder: Path) -> State | None:
 
 
 def _check_nothing_is_lost(folder: Path, resume: bool) -> None:
-    names = STATE_NAME, CHECKPOINT_NAME, PREVIEW_NAME, RESULTS_NAME
-    at_risk = [name for name in names if os.path.lexists(folder / name)]
+    at_risk = [name for name in _REPLACED_NAMES if os.path.lexists(folder / name)]
     if resume and STATE_NAME in at_risk:
         at_risk = [name for name in at_risk if name == RESULTS_NAME]
     if read_results(folder):  # Ours, and of no use without their run.

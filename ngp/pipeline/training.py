@@ -99,6 +99,7 @@ def train(
     device = ranks.own_device(device)
     if tensorboard and ranks.is_first:
         check_tensorboard()
+    config_file = Path(config).expanduser() if isinstance(config, str | os.PathLike) else None
     if not isinstance(config, TrainConfig):
         config = TrainConfig() if config is None else read_config(TrainConfig, config)
     if isinstance(dataset, Dataset):
@@ -115,7 +116,7 @@ def train(
     with ExitStack() as held:
         folder = None if out is None else Path(out).expanduser()
         if folder and ranks.is_first:
-            held.enter_context(claim_run_folder(folder, source, resume, overwrite))
+            held.enter_context(claim_run_folder(folder, source, config_file, resume, overwrite))
         state = ranks.first(lambda: stored_state(folder) if folder and resume else None)
         if folder and state:
             check_same(folder, state["run"], run | flat_settings(config))

@@ -275,7 +275,7 @@ def test_a_plot_never_replaces_a_graph(ngp, tmp_path):
     (tmp_path / "in.png").write_text(TRIANGLE)
     for flags in ("--plot in.png", "--out both.png --plot ./both.png"):
         result = ngp(f"solve in.png {flags}")
-        assert result.code == 2 and "would replace the graph" in result.err
+        assert result.code == 2 and "replace" in result.err and ".png" in result.err
     assert (tmp_path / "in.png").read_text() == TRIANGLE and not (tmp_path / "both.png").exists()
 
 

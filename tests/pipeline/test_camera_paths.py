@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io import load_dataset
 from ngp.pipeline.camera_paths import camera_path
+from ngp.pipeline.evaluation import aligned_camera
 from ngp.pipeline.training import train
 
 
@@ -35,3 +38,17 @@ def test_the_test_path_needs_held_out_views(sphere_dataset):
     scene = train(sphere_dataset / "transforms_train.json", steps=1, progress=False)
     with pytest.raises(InputError, match="no held-out views"):
         camera_path(scene, "test")
+
+
+def test_held_out_cameras_of_a_refined_scene_are_those_that_are_scored(scene, sphere_dataset):
+    given = {"given_centers": scene.cameras.centers.tolist()}
+    refined = replace(scene, provenance=scene.provenance | given)
+    views, camera = load_dataset(sphere_dataset).test, camera_path(refined, "test", n_frames=1)
+    scored = aligned_camera(scene, views.image(0), views.cameras[0], "")
+    assert camera.centers.equal(scored.centers) and not camera.centers.equal(
+        views.cameras[0].centers
+    )
+
+    refined.provenance["dataset"] = str(sphere_dataset / "gone")
+    with pytest.warns(NgpWarning, match="Without their photos"):
+        assert camera_path(refined, "test").centers.equal(views.cameras.centers)

@@ -61,8 +61,11 @@ def test_a_file_changes_only_what_it_names(read):
         ("grid = 3", "'grid' must be a table"),
         ("grid.n_levels = 0", "must be positive"),
         ("\nrate = ", "not valid TOML"),
-        (b"\xff\xfe", "not valid TOML"),
+        ("rate = " + "9" * 5000, "not valid TOML"),
+        ("rate = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("a." * 30_000 + "a = 1", "nested too deeply"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_errors_name_the_file_and_the_key(read, content, message):
     with pytest.raises(InputError, match=f"mine.toml: .*{message}"):
@@ -99,3 +102,10 @@ def test_a_file_may_name_its_format_and_a_newer_one_asks_for_an_upgrade(tmp_path
     file.write_text("format_version = 2\nrate = 0.5")
     with pytest.raises(InputError, match="version 2.*Upgrade"):
         read_config(Config, file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_a_file_reads_the_same_from_any_editor(read, encoding, newline):
+    text = "# Für die Küche\nrate = 0.25\n".replace("\n", newline)
+    assert read(text.encode(encoding)).rate == 0.25

@@ -19,12 +19,17 @@ def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch)
     monkeypatch.setattr(demo, "evaluate", partial(evaluate, preview=True))
     monkeypatch.setattr(survey, "_MOST_VIEWS", 4)
     for _ in range(2):
-        (tmp_path / "orbit.mp4").unlink(missing_ok=True)
         scores = run_demo(tmp_path, seconds=0.5, n_frames=2, progress=False)
         assert scores.views == len(load(tmp_path).provenance["test_cameras"]["sizes"])
         assert (tmp_path / "orbit.mp4").stat().st_size > 0
         assert len(read_mesh(tmp_path / "mesh.glb").faces) > 0
         assert [entry["psnr"] for entry in read_results(tmp_path)["scores"]] == [scores.psnr]
+    (tmp_path / "mesh.glb").write_bytes(b"edited")
+    with pytest.raises(InputError, match="would replace .*mesh.glb"):
+        run_demo(tmp_path, seconds=0.1)
+    (tmp_path / ".demo.json").unlink()
+    with pytest.raises(InputError, match="not a demo"):
+        run_demo(tmp_path, seconds=0.1)
 
 
 def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):
@@ -33,8 +38,9 @@ def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):
         run_demo(tmp_path, seconds=0.1)
 
 
-def test_the_demo_never_replaces_results_of_the_users_own(tmp_path):
-    (tmp_path / "results.json").write_text('{"psnr": 30}')
-    with pytest.raises(InputError, match="would replace .*results.json"):
+@pytest.mark.parametrize("name", ["results.json", "preview.png", "orbit.mp4", "mesh.glb"])
+def test_the_demo_never_replaces_files_of_the_users_own(tmp_path, name):
+    (tmp_path / name).write_text('{"psnr": 30}')
+    with pytest.raises(InputError, match=f"would replace .*{name}"):
         run_demo(tmp_path, seconds=0.1)
-    assert (tmp_path / "results.json").read_text() == '{"psnr": 30}'
+    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"psnr": 30}']

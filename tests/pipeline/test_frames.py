@@ -5,6 +5,8 @@ import torch
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io import read_image, write_image
+from ngp.io.camera_path import write_camera_path
+from ngp.pipeline.camera_paths import camera_path
 from ngp.pipeline.frames import write_frames
 
 
@@ -83,3 +85,33 @@ def test_mixed_sizes_go_to_a_folder_but_not_to_a_video(scene, tmp_path):
         write_frames(scene, cameras, tmp_path / "a.mp4")
     write_frames(scene, cameras, tmp_path, progress=False)
     assert read_image(tmp_path / "00001.png").shape == (8, 10, 4)
+
+
+def test_earlier_frames_outlive_a_render_that_is_stopped(scene, tmp_path, monkeypatch):
+    write_frames(scene, scene.cameras[:3], tmp_path, progress=False)
+    before, n_left = {file: file.read_bytes() for file in tmp_path.iterdir()}, iter([1, 0])
+
+    def encode(_):
+        if not next(n_left):
+            raise KeyboardInterrupt
+        return b"new"
+
+    monkeypatch.setattr("ngp.pipeline.frames.encode_frame", encode)
+    with pytest.raises(KeyboardInterrupt):
+        write_frames(scene, scene.cameras[:2], tmp_path, progress=False)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_frame_over_the_limit_is_refused_before_any_is_drawn(scene, tmp_path):
+    cameras = Cameras.concatenate([scene.cameras[0], scene.cameras[1].resized(16385, 8)])
+    with pytest.raises(InputError, match="frame 1 is 16385x8"):
+        write_frames(scene, cameras, tmp_path / "frames")
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_video_plays_at_the_rate_of_its_path(scene, tmp_path):
+    write_camera_path(tmp_path / "path.json", scene.cameras[:3], fps=6)
+    cameras = camera_path(scene, tmp_path / "path.json")
+    write_frames(scene, cameras, tmp_path / "a.mp4", progress=False)
+    frames = imageio_ffmpeg.read_frames(str(tmp_path / "a.mp4"))
+    assert next(frames)["fps"] == 6 and len(list(frames)) == 3

@@ -62,6 +62,15 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     (photos / "empty.jpg").unlink()
     with pytest.raises(ngp.InputError, match="poses of other pictures"):
         ngp.estimate_poses(photos, out)
+    monkeypatch.undo()
+    (out / "mine").rename(out / "sparse")
+    (out / "images" / "notes.txt").touch()
+    with pytest.raises(ngp.InputError, match="notes.txt is not from `ngp poses`"):
+        ngp.estimate_poses(photos, out, overwrite=True)
+    (out / "images" / "notes.txt").unlink()
+    with pytest.warns(ngp.NgpWarning, match="not placed"):
+        assert "6 of 8" in str(ngp.estimate_poses(photos, out, overwrite=True, progress=False))
+    assert {entry.name for entry in out.iterdir()} == {"images", "sparse", "poses.json"}
 
 
 def test_photos_in_subfolders_keep_their_masks(pictures, tmp_path):
@@ -164,6 +173,12 @@ def test_one_command_takes_a_video_to_a_fly_through(pictures, tmp_path, capsys):
     (video := tmp_path / "run" / "orbit.mp4").unlink()
     video.hardlink_to(tmp_path / "walk.mp4")
     assert main([*line.split(), "--overwrite"]) == 0 and video.samefile(tmp_path / "walk.mp4")
+
+    scene = ngp.load(tmp_path / "run")
+    for footage in (tmp_path / "walk.mp4", tmp_path / "renamed.mp4"):
+        (tmp_path / "walk.mp4").rename(footage)
+        with pytest.raises(ngp.InputError, match="an input"):
+            ngp.write_frames(scene, scene.cameras[0], footage)
 
 
 def test_failures_say_why_and_leave_nothing(tmp_path, monkeypatch):
