@@ -110,7 +110,7 @@ def estimate_poses(
     return report
 
 
-def is_posed_from(folder: Path, file: Path, former_name: str | None) -> bool:
+def is_posed_from(folder: Path, file: Path, former_name: str | None = None) -> bool:
     """Whether `file` is the video, a photo or a mask that the dataset `folder` was made of."""
     try:
         stored = read_json(folder / _REPORT_NAME)
@@ -204,7 +204,10 @@ def _check_nothing_is_lost(folder: Path, source: Path, files: list[Path]) -> Non
     own = {model / f"{name}.bin" for name in _MODEL_FILES}
     found = list(sparse.rglob("*"))
     with suppress(InputError):  # Without a model that can be read, no image can be told apart.
-        own |= {images / image.name for image in read_images(model / "images.bin")}
+        names = [image.name for image in read_images(model / "images.bin")]
+        own |= {images / name for name in names}
+        if read_json(folder / _REPORT_NAME).get("masks") not in (None, _mark([])):
+            own |= {images / f"{name}.mask.png" for name in names}
         found += images.rglob("*")
     for file in found:
         if file not in own and not file.is_dir() and file.name not in _CLUTTER:
