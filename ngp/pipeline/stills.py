@@ -17,7 +17,6 @@ from ngp.io.video_frames import choose_frames, read_frames
 __all__ = ["Still", "stills_from_photos", "stills_from_video"]
 
 _PHOTO_SIDE, _VIDEO_SIDE = 4096, 2048
-_FILM_DIAGONAL = math.hypot(36, 24)  # in millimetres
 
 
 @dataclass(frozen=True)
@@ -27,16 +26,12 @@ class Still:
     Attributes:
         origin: The photo's name or the frame's number, for messages.
         name: Its file in the scene's image folder.
-        camera: Equal for pictures that were taken with one lens at one size.
-        focal: In pixels, if the photo tells.
         damage: Why there is no file, if so.
     """
 
     origin: str
     name: str = ""
     size: tuple[int, int] = (0, 0)
-    camera: tuple[str, ...] = ()
-    focal: float | None = None
     damage: str | None = None
 
 
@@ -66,12 +61,11 @@ def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterat
 
 
 def _convert(photo: Path, origin: str, target: Path) -> Still:
-    decoded, tag = decode_photo(photo, upright=True), ExifTags.Base
+    decoded = decode_photo(photo, upright=True)
     image = decoded.image
     with open_image(photo) as (stored, _):
-        exif = stored.getexif()
-        tags = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
-        is_plain = (stored.format, stored.mode, tags.get(tag.Orientation, 1)) == ("JPEG", "RGB", 1)
+        orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
+        is_plain = (stored.format, stored.mode, orientation) == ("JPEG", "RGB", 1)
     factor = min(math.ceil(max(image.size) / _PHOTO_SIDE), min(image.size))
     if is_plain and factor == 1:
         target.write_bytes(without_metadata(photo.read_bytes()))
@@ -80,13 +74,7 @@ def _convert(photo: Path, origin: str, target: Path) -> Still:
         is_opaque = image.mode == "RGB" or image.getchannel("A").getextrema()[0] == 255
         target = target if is_opaque else target.with_suffix(".png")
         _save(image.convert("RGB") if is_opaque else image, target)
-
-    millimetres = tags.get(tag.FocalLengthIn35mmFilm)
-    focal = None
-    if isinstance(millimetres, int) and millimetres > 0:
-        focal = millimetres / _FILM_DIAGONAL * math.hypot(*image.size)
-    camera = tuple(str(tags.get(key)) for key in (tag.Make, tag.Model, tag.FocalLength))
-    return Still(origin, target.name, image.size, (*camera, str(millimetres)), focal)
+    return Still(origin, target.name, image.size)
 
 
 def _save(image: Image.Image, target: Path) -> None:
