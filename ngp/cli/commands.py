@@ -20,7 +20,7 @@ from ngp.io.graph_plot import check_plot, plot_pose_graph
 from ngp.io.outputs import check_not_inputs, claim_file
 from ngp.io.paths import absolute_path
 from ngp.pipeline.camera_paths import camera_path
-from ngp.pipeline.checkpoint import load
+from ngp.pipeline.checkpoint import is_run, load
 from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
 from ngp.pipeline.evaluation import evaluate
 from ngp.pipeline.export import export
@@ -29,7 +29,7 @@ from ngp.pipeline.info import describe
 from ngp.pipeline.inputs import may_replace
 from ngp.pipeline.pictures import thumbnail_camera
 from ngp.pipeline.pose_estimation import estimate_poses
-from ngp.pipeline.results import record_scores
+from ngp.pipeline.results import forget_mesh_scores, record_scores
 from ngp.pipeline.run_folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.training import DEFAULT_SECONDS, train
 from ngp.solver import Status, solve_pose_graph
@@ -63,7 +63,7 @@ def _train(
     scene: _Scene,
     /,
     *,
-    out: _Run,
+    out: Annotated[Path | None, arg(metavar="RUN")] = None,
     seconds: float | None = None,
     steps: int | None = None,
     downscale: int | None = None,
@@ -80,8 +80,8 @@ def _train(
 
     Args:
         scene: A dataset's folder or its transforms.json. Photos or a video get their poses first,
-            and a fly-through afterwards.
-        out: The run folder, for the checkpoint and a preview picture.
+            and a fly-through afterwards. With --resume, it may be the run folder itself.
+        out: The run folder, for the checkpoint and a preview picture. Needed unless SCENE is one.
         seconds: Time for training, without loading. It is 60 unless --steps is given.
         steps: Optimizer steps. Without --seconds, a seed always gives a CPU the same weights.
         downscale: Shrink the photos by this factor. By default, until most fit 2048 pixels.
@@ -94,6 +94,10 @@ def _train(
         overwrite: Replace a run that the folder already holds.
         tensorboard: Write training curves into RUN/logs.
     """
+    if out is None:
+        if not (resume and is_run(scene) and scene.expanduser().is_dir()):
+            raise InputError("Name the run's folder with --out, or give a run and --resume.")
+        out = scene
     trained = train(
         scene,
         out,
@@ -241,6 +245,7 @@ def _export(
         refine_steps=refine_steps,
         dataset=scene,
     )
+    forget_mesh_scores(run, written.path)
     print(written, flush=True)
 
 

@@ -11,8 +11,9 @@ from ngp.io.camera_path import read_camera_path
 from ngp.io.limits import MAX_FRAMES
 from ngp.pipeline.evaluation import aligned_camera
 from ngp.pipeline.flights import commonest_size, interpolate, orbit
-from ngp.pipeline.provenance import has_refined_poses, held_out_cameras, reload_dataset
+from ngp.pipeline.provenance import has_refined_poses, held_out_cameras, load_as_trained
 from ngp.pipeline.scene import Scene
+from ngp.pipeline.view_records import find_views
 
 __all__ = ["camera_path"]
 
@@ -63,10 +64,11 @@ def camera_path(
 def _placed(scene: Scene, given: Cameras) -> Cameras:
     """The first held-out cameras, each moved to where its photo fits the refined scene."""
     try:
-        views = reload_dataset(scene).test
-        cameras = zip(range(len(views)), given, strict=False)
-        placed = [aligned_camera(scene, views.image(i), one, views.names[i]) for i, one in cameras]
-        return Cameras.concatenate([*placed, given[len(placed) :]])
+        _, found = find_views(scene, load_as_trained(scene, None))
+        views, rows, cameras = found.views, found.rows, list(given)
+        for i in rows.keys() & range(len(given)):
+            cameras[i] = aligned_camera(scene, views.image(rows[i]), given[i], views.names[rows[i]])
+        return Cameras.concatenate(cameras)
     except InputError as error:
         message = (
             f"Without their photos, the held-out cameras miss the refined scene a little. {error}"

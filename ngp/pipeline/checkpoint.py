@@ -8,6 +8,7 @@ import torch
 from ngp.errors import GpuError, InputError, TrainingError
 from ngp.ops.core.backend import checked_device
 from ngp.pipeline.input_paths import PATH_KEYS, find_inputs, write_inputs
+from ngp.pipeline.provenance import IGNORES_PROFILES
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.scene_state import from_state, to_state
 from ngp.pipeline.tensor_file import REPLACE_IT, TensorFormat
@@ -78,6 +79,8 @@ def load_with_version(path: str | os.PathLike[str], device: torch.device) -> tup
         raise
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{file} does not describe a scene ({error!r}). {REPLACE_IT}") from error
+    if version < 3:
+        scene.provenance[IGNORES_PROFILES] = True
     scene.provenance |= find_inputs(file, scene.provenance)
     return scene, version
 

@@ -21,10 +21,11 @@ from ngp.pipeline.metrics import psnr, ssim
 from ngp.pipeline.pictures import Background, photo_picture
 from ngp.pipeline.placement import place_photo
 from ngp.pipeline.progress import ProgressBar
-from ngp.pipeline.provenance import has_refined_poses, reload_dataset
+from ngp.pipeline.provenance import has_refined_poses
 from ngp.pipeline.ranks import current_ranks, together
 from ngp.pipeline.replicas import check_alike
 from ngp.pipeline.scene import Scene
+from ngp.pipeline.view_records import views_to_score
 
 __all__ = ["Scores", "aligned_camera", "evaluate"]
 
@@ -94,8 +95,9 @@ def evaluate(
 
     Args:
         scene: A trained scene.
-        dataset: A `Dataset`, whose test views are scored as they are; or the path of the scene's
-            dataset, which is scaled and split as in training. By default, where it was then.
+        dataset: A `Dataset`, whose test views are scored; or the path of the scene's dataset,
+            which is scaled as in training. By default, the scene's own. With the `holdout` of
+            training, the same views are scored, whatever photos have come or gone since.
         mesh: A mesh or its file, to score in place of the field: unlit, with antialiased outlines.
             In an unbounded scene, of which it is only a part, only the pixels that it covers count.
         background: What shows through transparent parts, of photo and render alike.
@@ -110,8 +112,7 @@ def evaluate(
         if preview:
             raise InputError("Only a field has a preview quality. Give either mesh or preview.")
         mesh = (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(scene.device)
-    if not isinstance(dataset, Dataset):
-        dataset = reload_dataset(scene, dataset)
+    dataset = views_to_score(scene, dataset)
     views = dataset.test
     if not len(views):
         raise InputError(

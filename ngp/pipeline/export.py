@@ -20,6 +20,7 @@ from ngp.pipeline.extraction import Options, extract
 from ngp.pipeline.inputs import scene_inputs
 from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.provenance import has_refined_poses
+from ngp.pipeline.results import forget_mesh_scores
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.training_photos import TrainingPhotos
 
@@ -85,6 +86,7 @@ def export(
             write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
             picture = _picture_path(path)
             write_side_file(picture, encode_png(comparison), _PICTURE_ROLE)
+    forget_mesh_scores(path.parent, path)
     return Export(mesh=mesh, path=path, picture_path=picture, n_unseen_texels=n_unseen)
 
 

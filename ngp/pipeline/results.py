@@ -4,6 +4,8 @@ import json
 import math
 import os
 import warnings
+import zlib
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,18 +13,18 @@ from typing import Any
 from ngp.errors import InputError, NgpWarning
 from ngp.io.atomic import write_atomically
 from ngp.io.outputs import claim_folder
-from ngp.io.paths import absolute_path
+from ngp.io.paths import absolute_path, exists
 from ngp.pipeline.evaluation import Scores
 from ngp.pipeline.provenance import has_refined_poses, held_out_cameras
 from ngp.pipeline.ranks import own_rank
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.trainer import Trainer
 
-__all__ = ["RESULTS_NAME", "read_results", "record_scores", "write_results"]
+__all__ = ["RESULTS_NAME", "forget_mesh_scores", "read_results", "record_scores", "write_results"]
 
 RESULTS_NAME = "results.json"
 
-_HEADER = {"format": "fused-ngp-results", "format_version": 1}
+_HEADER = {"format": "fused-ngp-results", "format_version": 2}
 
 
 def write_results(folder: Path, trainer: Trainer, facts: dict[str, Any]) -> None:
@@ -76,6 +78,8 @@ def record_scores(
         for key, value in asdict(scores).items()
         if key not in conditions
     }
+    if mesh:
+        figures["mesh_crc32"] = _mesh_checksum(absolute_path(mesh))
     try:
         with claim_folder(folder):
             if (results := read_results(folder)) and _describes(results, scene):
@@ -86,13 +90,28 @@ def record_scores(
         warnings.warn(f"The scores are not kept in {RESULTS_NAME}. {error}", NgpWarning, 2)
 
 
+def forget_mesh_scores(run: str | os.PathLike[str], mesh: Path) -> None:
+    """Drop from the results of `run`, if it is one, the scores of a `mesh` that was replaced."""
+    folder, replaced = Path(run).expanduser(), os.path.realpath(mesh)
+
+    def is_kept(entry: dict[str, Any]) -> bool:
+        scored = entry["conditions"].get("mesh")
+        return not scored or os.path.realpath(scored) != replaced
+
+    if (results := read_results(folder)) and not all(map(is_kept, results["scores"])):
+        # A run that is being trained drops them itself, and a read-only one has their checksums.
+        with suppress(InputError), claim_folder(folder):
+            if results := read_results(folder):
+                _write(folder, results | {"scores": list(filter(is_kept, results["scores"]))})
+
+
 def read_results(folder: Path) -> dict[str, Any] | None:
-    """None if the file is missing, or is not one that this release would have written."""
+    """None if the file is missing, or is not one that fused-ngp wrote up to this release."""
     try:
         results = json.loads((folder / RESULTS_NAME).read_bytes())
-        is_ours = _HEADER.items() <= results.items()
-        is_whole = all("conditions" in entry for entry in results["scores"])
-    except (OSError, ValueError, AttributeError, KeyError, TypeError):
+        is_ours = results["format"] == _HEADER["format"] and results["format_version"] in (1, 2)
+        is_whole = all(isinstance(entry["conditions"], dict) for entry in results["scores"])
+    except (OSError, ValueError, AttributeError, KeyError, TypeError, RecursionError):
         return None
     return results if is_ours and is_whole else None
 
@@ -101,7 +120,24 @@ def _describes(results: dict[str, Any], scene: Scene) -> bool:
     return (results.get("step"), results.get("seconds")) == (scene.step, scene.seconds)
 
 
+def _is_stale(entry: dict[str, Any]) -> bool:
+    """Whether it is the score of a mesh whose place another has taken."""
+    if "mesh_crc32" not in entry or not exists(mesh := Path(entry["conditions"]["mesh"])):
+        return False
+    return bool(entry["mesh_crc32"] != _mesh_checksum(mesh))
+
+
+def _mesh_checksum(mesh: Path) -> str:
+    beside = (".mtl", ".png") if mesh.suffix.lower() == ".obj" else ()
+    crc = 0
+    for file in (mesh, *map(mesh.with_suffix, beside)):
+        with suppress(OSError):
+            crc = zlib.crc32(file.read_bytes(), crc)
+    return f"{crc:08x}"
+
+
 def _write(folder: Path, results: dict[str, Any]) -> None:
+    results = results | _HEADER | {"scores": [x for x in results["scores"] if not _is_stale(x)]}
     # NumPy's scalars, which settings may hold, are stored as plain numbers.
     text = json.dumps(results, indent=2, default=lambda scalar: scalar.item())
     write_atomically(folder / RESULTS_NAME, f"{text}\n".encode())

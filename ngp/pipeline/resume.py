@@ -1,5 +1,6 @@
 """What an interrupted run needs to go on, and the check that it is still the same run."""
 
+import warnings
 import zlib
 from dataclasses import asdict
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ngp.errors import InputError
+from ngp.errors import InputError, NgpWarning
 from ngp.pipeline.photo_share import PhotoShare
+from ngp.pipeline.provenance import IGNORES_PROFILES
 from ngp.pipeline.tensor_file import REPLACE_IT, TensorFormat
 from ngp.pipeline.train_config import TrainConfig
 
@@ -17,6 +19,7 @@ __all__ = [
     "STATE_NAME",
     "State",
     "check_same",
+    "check_same_photos",
     "flat_settings",
     "load_state",
     "photo_marks",
@@ -29,6 +32,7 @@ State = dict[str, Any]  # of tensors, JSON values, and more such dictionaries
 
 _FORMAT = TensorFormat("fused-ngp-training", 2, "state", "training state", layout_checked_from=2)
 _PIXEL_STRIDE = 61
+_PIXEL_MARK = "checksum of the pixels"
 
 
 def save_state(state: State, file: Path) -> None:
@@ -47,7 +51,9 @@ def save_state(state: State, file: Path) -> None:
 
 
 def load_state(file: Path) -> State:
-    tensors, state, _ = _FORMAT.read(file)
+    tensors, state, version = _FORMAT.read(file)
+    if version == 1:
+        state["run"][IGNORES_PROFILES] = True
     for name, tensor in tensors.items():
         *parents, key = name.split("/")
         node = state
@@ -56,7 +62,7 @@ def load_state(file: Path) -> State:
                 raise InputError(f"{file} is damaged: it has a tensor {name}. {REPLACE_IT}")
             node = node[parent]
         node[key] = tensor
-    return state
+    return state | {"format_version": version}
 
 
 def photo_marks(share: PhotoShare) -> dict[str, Any]:
@@ -68,7 +74,7 @@ def photo_marks(share: PhotoShare) -> dict[str, Any]:
     return {
         "number of photos": len(cameras),
         "checksum of the cameras": _checksum([cameras.world_from_camera, cameras.sizes, *lenses]),
-        "checksum of the pixels": share.ranks.first(lambda: _checksum(sampled)),
+        _PIXEL_MARK: share.ranks.first(lambda: _checksum(sampled)),
     }
 
 
@@ -89,6 +95,22 @@ def check_same(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> N
             f"Cannot resume {folder}: {'; '.join(changes)}. Give the same data and settings, or "
             "start another run."
         )
+
+
+def check_same_photos(folder: Path, state: State, share: PhotoShare, marks: dict[str, Any]) -> None:
+    """`check_same` for the `marks` of the photos."""
+    has_layers = any(share.ranks.gather(share.usable is not None or share.depths is not None))
+    differs = marks[_PIXEL_MARK] != state["run"][_PIXEL_MARK]
+    # One checksum covers pixels, masks and depths, and version 1 read the last two by other rules.
+    if state["format_version"] == 1 and has_layers and differs:
+        marks = marks | {_PIXEL_MARK: None}
+        warnings.warn(
+            f"{folder} goes on with masks or depth maps that an earlier release read differently, "
+            "or with photos that have changed.",
+            NgpWarning,
+            stacklevel=4,
+        )
+    check_same(folder, state["run"], marks)
 
 
 def _sampled(share: PhotoShare, layer: Tensor | None, blank: float) -> list[Tensor]:

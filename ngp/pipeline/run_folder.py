@@ -19,6 +19,7 @@ from ngp.io.photos import Photos
 from ngp.io.views import Views
 from ngp.pipeline.checkpoint import CHECKPOINT_NAME, check_finite, save
 from ngp.pipeline.curves import Curves, event_files
+from ngp.pipeline.input_paths import INPUTS_NAME
 from ngp.pipeline.inputs import dataset_files
 from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.results import RESULTS_NAME, read_results, write_results
@@ -59,7 +60,7 @@ def claim_run_folder(
         check_not_inputs(files, chain([config] if config else [], dataset_files(dataset)))
         if not overwrite:
             _check_nothing_is_lost(folder, resume)
-        for file in files:
+        for file in (*files, folder / INPUTS_NAME):
             if overwrite and file.is_symlink() and file.exists():
                 raise InputError(
                     f"{file} is a link, and {file.resolve()} is not this folder's to replace. "

@@ -15,22 +15,32 @@ import torch
 from ngp.errors import InputError, NgpWarning
 from ngp.io.dataset import Dataset, load_dataset
 from ngp.io.layouts import NeedsPosesError
-from ngp.io.paths import absolute_path
+from ngp.io.paths import absolute_path, exists
 from ngp.ops.core.backend import current_backend
+from ngp.pipeline.checkpoint import CHECKPOINT_NAME, is_run, load
 from ngp.pipeline.config_file import read_config
 from ngp.pipeline.curves import Curves, check_tensorboard
+from ngp.pipeline.input_paths import find_inputs
 from ngp.pipeline.photo_share import PhotoShare
 from ngp.pipeline.pose_estimation import estimate_poses
 from ngp.pipeline.progress import say
-from ngp.pipeline.provenance import describe_run
+from ngp.pipeline.provenance import IGNORES_PROFILES, describe_run, ignoring_profiles
 from ngp.pipeline.ranks import Ranks, current_ranks, together
 from ngp.pipeline.replicas import check_alike
-from ngp.pipeline.resume import State, check_same, flat_settings, photo_marks
+from ngp.pipeline.resume import (
+    STATE_NAME,
+    State,
+    check_same,
+    check_same_photos,
+    flat_settings,
+    photo_marks,
+)
 from ngp.pipeline.run_folder import POSED_NAME, RunWriter, claim_run_folder, stored_state
 from ngp.pipeline.scene import Scene
 from ngp.pipeline.train_config import TrainConfig
 from ngp.pipeline.trainer import Trainer
 from ngp.pipeline.training_loop import run_to_the_end
+from ngp.pipeline.view_records import record_views
 
 __all__ = ["DEFAULT_SECONDS", "train"]
 
@@ -65,7 +75,8 @@ def train(
 
     Args:
         dataset: From `load_dataset`, or a path. Photos or a video without poses get them from
-            `estimate_poses`, which keeps its result in `out`.
+            `estimate_poses`, which keeps its result in `out`. With `resume`, a run folder stands
+            for its own dataset and for `out`.
         out: The run folder, which is saved now and then, at the end, and on Ctrl-C or SIGTERM.
             By default nothing is written.
         seconds: Time for training, without loading and saving. Schedules stretch to it. With
@@ -91,11 +102,14 @@ def train(
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the step is finished and the run is saved.
     """
     _check_settings(seconds, steps, seed)
+    ranks = current_ranks()
+    if own_dataset := ranks.first(lambda: _dataset_of_run(dataset, out) if resume else None):
+        assert not isinstance(dataset, Dataset)
+        dataset, out = own_dataset, dataset
     if resume and (overwrite or out is None):
-        raise InputError("To resume, give the run's folder as out, and do not ask to overwrite it.")
+        raise InputError("To resume, give the run's folder, and do not ask to overwrite it.")
     if tensorboard and out is None:
         raise InputError("Training curves go into the run's folder. Give it as out.")
-    ranks = current_ranks()
     device = ranks.own_device(device)
     if tensorboard and ranks.is_first:
         check_tensorboard()
@@ -127,12 +141,14 @@ def train(
         with ranks.pooled_warnings():
             if not isinstance(dataset, Dataset):
                 dataset = _load(source, folder, run, ranks, overwrite=overwrite, progress=progress)
+            if run.get(IGNORES_PROFILES):
+                dataset = ignoring_profiles(dataset)
             check_alike(ranks, {"number of photos": len(dataset.train)}, _SAME_DATASET)
             photos = PhotoShare.load(dataset.train, ranks)
             marks, seed = photo_marks(photos), int(run["seed"] or 0)
             check_alike(ranks, marks, _SAME_DATASET)
             if folder and state:
-                check_same(folder, state["run"], marks)
+                check_same_photos(folder, state, photos, marks)
             trainer = Trainer(
                 photos,
                 points=dataset.points,
@@ -151,8 +167,13 @@ def train(
             if ranks.size > 1 and device.type == "cpu":
                 _warn_of_idle_cores()
         provenance = describe_run(dataset, photos.outlines(), trainer.config, seed)
+        provenance["views"] = record_views(dataset, photos)
+        if run.get(IGNORES_PROFILES):
+            provenance[IGNORES_PROFILES] = True
         if dataset.source != absolute_path(source):
             provenance["capture"] = str(absolute_path(source))
+        elif folder and state:
+            provenance = find_inputs(folder / CHECKPOINT_NAME, {}) | provenance
         trainer.scene.provenance.update(provenance)
 
         writer, backend = None, current_backend(device)
@@ -167,6 +188,26 @@ def train(
         label = f"Training on {backend}" + (f", {ranks.size} processes" if ranks.size > 1 else "")
         run_to_the_end(trainer, ranks, folder, writer, label, progress, on_step)
     return trainer.scene
+
+
+def _dataset_of_run(
+    run: Dataset | str | os.PathLike[str], out: str | os.PathLike[str] | None
+) -> Path | None:
+    """Where the dataset of the run folder `run` is. None if it is none, or `out` is another."""
+    if isinstance(run, Dataset):
+        return None
+    folder = absolute_path(run)
+    if out is not None and folder.resolve() != absolute_path(out).resolve():
+        return None
+    if not (os.path.isdir(folder) and (is_run(folder) or exists(folder / STATE_NAME))):
+        return None
+    found = load(folder).provenance.get("dataset") if is_run(folder) else None
+    if not found or not exists(Path(found)):
+        cause = f"its dataset is no longer at {found}" if found else "its dataset is not recorded"
+        raise InputError(
+            f"Cannot resume {run}: {cause}. Name both: ngp train SCENE --out RUN --resume."
+        )
+    return Path(found)
 
 
 def _load(

@@ -1,48 +1,61 @@
 """A scene's training photos, found again on disk."""
 
-import math
 import os
 import warnings
+from dataclasses import replace
 
 from ngp.errors import InputError, NgpWarning
-from ngp.geometry import Cameras
 from ngp.io.dataset import Dataset
 from ngp.io.photos import Photos
-from ngp.io.views import Views
-from ngp.pipeline.provenance import given_centers, load_as_trained
+from ngp.io.repairs import Repairs
+from ngp.pipeline.provenance import load_as_trained
 from ngp.pipeline.scene import Scene
-
-_LARGEST_TWIST = 0.5  # 20 degrees, which is more than refinement turns a camera
+from ngp.pipeline.view_records import find_views
 
 
 class TrainingPhotos:
     """Loads the photo of any of `scene.cameras`, if there is one.
 
-    A `dataset` that is given must fit the scene. If the scene's own is gone or has changed, there
-    is a warning and there are no photos.
+    A `dataset` that is given must fit the scene. Of the scene's own, photos that are gone or have
+    changed are left out, with a warning.
 
     Attributes:
-        dataset: The dataset, or None.
+        dataset: The dataset, with the scene's held-out views as `test`, or None.
     """
 
     def __init__(self, scene: Scene, dataset: Dataset | str | os.PathLike[str] | None) -> None:
         self.dataset: Dataset | None = None
-        if dataset is None and "dataset" not in scene.provenance:
+        if dataset is None and not scene.provenance.keys() & {"dataset", "views"}:
             return
         try:
-            found = dataset if isinstance(dataset, Dataset) else load_as_trained(scene, dataset)
-            self._views = Views.concatenate([found.train, found.test])
-            self._rows = _rows(scene, self._views.cameras)
-            if 2 * len(self._rows) < len(scene.cameras):
-                raise InputError(f"{found.source} does not have the training cameras of this run.")
-            self.dataset = found
+            self._find(scene, load_as_trained(scene, dataset), is_given=dataset is not None)
         except InputError as error:
             if dataset is not None:
                 raise
             _warn(f"The mesh takes after the field's renders, for lack of photos. {error}")
 
+    def _find(self, scene: Scene, dataset: Dataset, is_given: bool) -> None:
+        trained, held_out = find_views(scene, dataset)
+        if not trained.is_of_the_run:
+            raise InputError(f"{dataset.source} does not have the training cameras of this run.")
+        self._views, self._rows = trained.views, dict(trained.rows)
+        repairs, stand_in = Repairs(dataset.source), "the field's renders stand in for"
+        for index in trained.missing:
+            repairs.note(f"{stand_in} missing photos", trained.name(index))
+        for index, what in trained.changes():
+            if is_given and index not in trained.moved:
+                repairs.note(f"used {what} that have changed since training", trained.name(index))
+                continue
+            del self._rows[index]
+            fix = "" if index in trained.moved else ". To use them, name the dataset with --scene"
+            changed = f"{what} that have changed since training"
+            repairs.note(f"{stand_in} {changed}{fix}", trained.name(index))
+        repairs.warn()
+        rows = (row for i, row in sorted(held_out.rows.items()) if i not in held_out.moved)
+        self.dataset = replace(dataset, test=self._views.select(rows))
+
     def __str__(self) -> str:
-        return "the field's renders" if self.dataset is None else "photos"
+        return "photos" if self.dataset and self._rows else "the field's renders"
 
     def load(self, index: int) -> Photos | None:
         if self.dataset is None or index not in self._rows:
@@ -58,17 +71,6 @@ class TrainingPhotos:
             return None
         file = self._views.files[self._rows[index]]
         return self.load(index) if file.mask or file.inverted_mask else None
-
-
-def _rows(scene: Scene, listed: Cameras) -> dict[int, int]:
-    """The row in `listed` of each of the scene's cameras that is there. Poses identify them."""
-    rows, turns = {}, listed.world_from_camera[:, :3, :3]
-    for index, center in enumerate(given_centers(scene)):
-        twists = (turns - scene.cameras.world_from_camera[index, :3, :3]).norm(dim=(1, 2))
-        twists[(listed.centers - center).norm(dim=1) > 1e-4 * scene.bounds.radius] = math.inf
-        if twists.min() < _LARGEST_TWIST:
-            rows[index] = int(twists.argmin())
-    return rows
 
 
 def _warn(message: str) -> None:

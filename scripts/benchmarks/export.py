@@ -27,7 +27,7 @@ from ngp.mesh.fusion import DepthFusion
 from ngp.pipeline import extraction, surface
 from ngp.pipeline.metrics import psnr
 from ngp.pipeline.pictures import photo_picture
-from ngp.pipeline.provenance import reload_dataset
+from ngp.pipeline.provenance import load_as_trained
 from ngp.pipeline.survey import Survey
 
 TURN = SO3.exp(torch.tensor([0.5, -1.1, 0.8], dtype=torch.float64))
@@ -87,7 +87,7 @@ def main() -> None:
         scene = ngp.train(dataset, seconds=args.train)
     else:
         scene = ngp.load(args.source)
-        dataset = reload_dataset(scene)
+        dataset = load_as_trained(scene, None)
     options = {"resolution": args.resolution, "refine_steps": args.refine_steps}
 
     def report(name: str, out: Path) -> None:

@@ -21,7 +21,7 @@ def run(sphere_run, tmp_path):
 
 def test_the_results_describe_the_run(sphere_run, sphere_dataset, scene):
     results = results_of(sphere_run)
-    assert (results["format"], results["format_version"]) == ("fused-ngp-results", 1)
+    assert (results["format"], results["format_version"]) == ("fused-ngp-results", 2)
     assert (results["dataset"], results["n_train"]) == (str(sphere_dataset), 16)
     assert results["budget"] == {"seconds": None, "steps": 200} and results["finished"]
     assert (results["step"], results["seconds"]) == (200, scene.seconds)
