@@ -106,10 +106,9 @@ def load_dataset(
 
 
 def _note_unused(root: Path, train: Views, splits: list[Views], repairs: Repairs) -> None:
-    files = [file for views in splits for file in views.files]
-    layers = [x for f in files for x in (f.mask, f.inverted_mask, f.alpha, f.depth) if x]
-    used = [file.path for file in (*files, *layers)]
-    for name in unused_side_files(root, [file.path for file in train.files], used):
+    used = [path for views in splits for file in views.files for path in file.paths]
+    masks = {file.path: file.mask.path if file.mask else None for file in train.files}
+    for name in unused_side_files(root, masks, used):
         repairs.note(
             "what looks like masks or depth maps is not used. Name a mask as its photo, or give "
             'frames a "mask_path" or a "depth_file_path"',

@@ -41,6 +41,7 @@ class ImageFile:
         orientation: The EXIF orientation that the pixels still have as they are read.
         mask: Its black pixels are left out.
         inverted_mask: Its other pixels are left out.
+        circle: The radius, in widths of the image, beyond which pixels are left out.
         alpha: Replaces the image's own.
         color_keys: Grey levels, 0 or 255, that stand for transparency.
         depth: Distances along the viewing axis.
@@ -56,6 +57,7 @@ class ImageFile:
     orientation: int = 1
     mask: Layer | None = None
     inverted_mask: Layer | None = None
+    circle: float | None = None
     alpha: Layer | None = None
     color_keys: tuple[int, ...] = ()
     depth: Layer | None = None
@@ -68,6 +70,10 @@ class ImageFile:
         layers = self.mask, self.inverted_mask, self.alpha, self.depth
         return [self.path, *(layer.path for layer in layers if layer)]
 
+    @property
+    def has_mask(self) -> bool:
+        return bool(self.mask or self.inverted_mask or self.circle)
+
     def decode(self) -> Decoded:
         if self.ignores_profile:
             photo = StoredPhoto(decode_image(self.path, upright=self.upright))
@@ -79,6 +85,9 @@ class ImageFile:
             masks.append(_is_marked(self.mask, image.size))
         if self.inverted_mask:
             masks.append(~_is_marked(self.inverted_mask, image.size))
+        if self.circle:
+            x, y = (np.arange(side, dtype=np.float32) + (1 - side) / 2 for side in image.size)
+            masks.append(np.hypot(x, y[:, None]) <= self.circle * image.width)
         if self.alpha:
             image.putalpha(Image.fromarray(_brightness(self.alpha, image.size)))
         for level in self.color_keys:
@@ -185,8 +194,11 @@ def _mask_levels(path: Path) -> tuple[NDArray[np.number], bool]:
         if image.mode.startswith(("I", "F")):
             return np.asarray(image), image.mode != "F"
         file.seek(0)
-        is_lossy = image.format in ("JPEG", "MPO", "HEIF") or (
-            image.format == "WEBP" and b"VP8L" not in file.read(1 << 12)
+        is_jpeg = image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
+        is_lossy = (
+            is_jpeg
+            or image.format == "HEIF"
+            or (image.format == "WEBP" and b"VP8L" not in file.read(1 << 12))
         )
     rgba = as_rgba(decode_image(path))
     return np.minimum(rgba[..., :3].max(axis=-1), rgba[..., 3]), not is_lossy

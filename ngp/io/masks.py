@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from ngp.io.image_formats import READABLE_SUFFIXES
@@ -10,8 +10,9 @@ from ngp.io.paths import PHOTO_FOLDER, fold_name, visible_names
 
 __all__ = ["MaskFinder", "is_side_name", "unused_side_files"]
 
+# A word may also end where a capital starts the next, as in "depthImages".
 _SIDE_WORD = re.compile(
-    r"(?<![a-z])(mask|depth|matte|segmentation)(_?map)?s?(?![a-z])", re.IGNORECASE
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(mask|depth|matte|segmentation)(_?map)?s?)(?![a-z])"
 )
 # A mask of something else, such as sky_masks, is as likely to mark what to leave out.
 _MASK_FOLDER = re.compile(r"(?:(?:images?|fg|foreground|object)[_ -]?)?masks?(?:_(\d+))?")
@@ -81,22 +82,33 @@ class MaskFinder:
         return self._files[folder, need_affix]
 
 
-def unused_side_files(root: Path, photos: Collection[Path], used: Collection[Path]) -> list[str]:
-    """What is called like masks or depth maps, beside or above `photos`, and is not among `used`.
+def unused_side_files(
+    root: Path, masks: Mapping[Path, Path | None], used: Collection[Path]
+) -> list[str]:
+    """What is called like masks or depth maps, beside or above the photos, and is not `used`.
 
-    A folder counts as used if a file in it, or in another size of it, is.
+    `masks` has each photo's, or None. A folder counts as used if a file in it, or in another size
+    of it, is. Masks that are left over in it count only while a photo has none, since those of
+    photos without a pose are common.
     """
     used = {Path(os.path.normpath(path)) for path in used}
     used_folders = {_full_size(parent) for path in {p.parent for p in used} for parent in _up(path)}
-    homes = {root, *(folder for home in {p.parent for p in photos} for folder in _up(home))}
+    homes = {root, *(folder for home in {p.parent for p in masks} for folder in _up(home))}
+    entries = [
+        home / name
+        for home in sorted(home for home in homes if home.is_relative_to(root))
+        for name in filter(is_side_name, visible_names(home))
+    ]
+    if None in masks.values():
+        folders = sorted({mask.parent for mask in masks.values() if mask} - homes)
+        entries += [folder / name for folder in folders for name in visible_names(folder)]
     unused = []
-    for home in sorted(home for home in homes if home.is_relative_to(root)):
-        for path in (home / name for name in visible_names(home) if is_side_name(name)):
-            name, path = path.relative_to(root).as_posix(), Path(os.path.normpath(path))
-            if path.suffix.lower() in _SIDE_SUFFIXES and path not in used:
-                unused.append(name)
-            elif visible_names(path) and _full_size(path) not in used_folders:
-                unused.append(f"{name}/")
+    for path in (Path(os.path.normpath(entry)) for entry in entries):
+        name = (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+        if path.suffix.lower() in _SIDE_SUFFIXES and path not in used:
+            unused.append(name)
+        elif visible_names(path) and _full_size(path) not in used_folders:
+            unused.append(f"{name}/")
     return unused
 
 

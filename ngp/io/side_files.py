@@ -13,8 +13,9 @@ from ngp.io.masks import MaskFinder
 from ngp.io.paths import PathResolver, exists
 from ngp.io.repairs import Repairs
 
-__all__ = ["SideFiles"]
+__all__ = ["SIDE_FILE_KEYS", "SideFiles"]
 
+SIDE_FILE_KEYS = ("mask_path", "depth_path", "depth_file_path")
 _COLOR_KEYS = {"black_transparent": 0, "white_transparent": 255}
 
 
@@ -38,6 +39,7 @@ class SideFiles:
             orientation=1 if upright else self.header.orientation,
             mask=self._mask(path),
             inverted_mask=self._beside(path, f"dynamic_mask_{path.stem}.png"),
+            circle=self._circle(),
             alpha=self._beside(path, f"{path.stem}.alpha{path.suffix}")
             or self._beside(path, f"{path.name}.alpha{path.suffix}"),
             color_keys=tuple(level for k, level in _COLOR_KEYS.items() if is_on(self.keys.get(k))),
@@ -56,6 +58,11 @@ class SideFiles:
             subject = self.resolver.name_of(place) + "/" * (place != path)
             self.repairs.note("left out the pixels that are black in", subject)
         return mask
+
+    def _circle(self) -> float | None:
+        radius = as_number(self.keys.get("fisheye_crop_radius", 0), "fisheye_crop_radius")
+        is_cropped = self.calibration.fisheye and radius > 0
+        return radius / self.calibration.declared_size[0] if is_cropped else None
 
     def _depth(self) -> Layer | None:
         if not is_on(self.keys.get("enable_depth_loading", True)):

@@ -17,18 +17,17 @@ from ngp.io.calibration import CALIBRATION_KEYS, Calibration, Keys, declares_siz
 from ngp.io.camera_checks import assemble_cameras
 from ngp.io.images import BrokenImageError, ImageHeader, read_header
 from ngp.io.limits import MAX_IMAGES, check_count
-from ngp.io.masks import MaskFinder
+from ngp.io.masks import MaskFinder, is_side_name
 from ngp.io.paths import PathResolver, normalize_path
 from ngp.io.point_cloud import read_point_cloud
 from ngp.io.poses import CONVENTIONS, Pose, likelier_convention, parse_pose, to_world_from_camera
 from ngp.io.repairs import Repairs, first_few
-from ngp.io.side_files import SideFiles
+from ngp.io.side_files import SIDE_FILE_KEYS, SideFiles
 from ngp.io.views import Views
 
 __all__ = ["Transforms"]
 
 _IGNORED_KEYS = {
-    "fisheye_crop_radius": "cropped fisheye circles",
     "rolling_shutter": "moving cameras",
     "transform_matrix_end": "moving cameras",
     "time": "moving scenes",
@@ -270,6 +269,12 @@ class Transforms:
             value = keys.get(key)
             if any(value) if isinstance(value, list) else value:
                 self._repairs.note(f"{feature} are not supported, so these are ignored", f'"{key}"')
+        for key, value in keys.items():
+            names_file = isinstance(value, str) and Path(value).suffix[1:].isalpha()
+            if names_file and is_side_name(key) and key not in SIDE_FILE_KEYS:
+                self._repairs.note(
+                    'ignored keys that are neither "mask_path" nor "depth_file_path"', f'"{key}"'
+                )
 
     def _assemble(self, poses: Sequence[Pose], calibrations: Sequence[Calibration]) -> Cameras:
         world_from_camera = to_world_from_camera(np.reshape(poses, (-1, 4, 4)), self._convention)

@@ -134,7 +134,7 @@ class _Buffers:
         ends = views.cameras.sizes.prod(dim=1).cumsum(0).tolist()
         self._spans = [slice(*span) for span in pairwise([0, *ends])]
         n_pixels, files = max(ends, default=0), views.files
-        has_masks = any(file.mask or file.inverted_mask for file in files)
+        has_masks = any(file.has_mask for file in files)
         has_depths = any(file.depth for file in files)
         downscale = max((file.downscale for file in files), default=1)
         what = f"{len(files)} photos ({first_few(views.names)})"

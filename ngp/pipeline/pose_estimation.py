@@ -145,7 +145,7 @@ def _find_masks(source: Path, files: list[Path], repairs: Repairs) -> dict[Path,
         return {}
     finder = MaskFinder(source)
     masks = {file: mask for file in filter(is_photo, files) if (mask := finder.find(file))}
-    for name in unused_side_files(source, files, [*files, *masks.values()]):
+    for name in unused_side_files(source, dict.fromkeys(files) | masks, [*files, *masks.values()]):
         repairs.note("what looks like masks or depth maps is not used", name)
     for name in other_photo_folders(source, files):
         repairs.note("left out photos in other folders. To use them, move all to one folder", name)

@@ -70,7 +70,7 @@ class TrainingPhotos:
         if self.dataset is None or index not in self._rows:
             return None
         file = self._views.files[self._rows[index]]
-        return self.load(index) if file.mask or file.inverted_mask else None
+        return self.load(index) if file.has_mask else None
 
 
 def _warn(message: str) -> None:

@@ -178,6 +178,7 @@ def test_masks_are_found_by_their_usual_names(put_image, put_transforms, tmp_pat
         ("masks/c.png", "masks/"),  # It could as well be that of test/c.png.
         ("sky_masks/train/c.png", "sky_masks/"),
         ("depths/c.png", "depths/"),
+        ("sceneDepthImages/c.png", "sceneDepthImages/"),
         ("train/c.depth.exr", "train/c.depth.exr"),
     ],
 )
@@ -188,6 +189,22 @@ def test_what_looks_like_masks_or_depths_is_not_passed_over(
     put_image(stray, format="PNG")
     with pytest.warns(NgpWarning, match=f"is not used.*: {named}$"):
         assert load_dataset(put_transforms("train/c.png")).train.load().usable is None
+
+
+def test_a_misnamed_mask_among_good_ones_is_named(put_image, put_transforms):
+    for name in ("masks/a.png", "masks/b copy.png"):
+        put_image(name)
+    with pytest.warns(NgpWarning) as caught:
+        load_dataset(put_transforms("a.png", "b.png"))
+    assert str(caught[-1].message).endswith(": masks/b copy.png")
+    with pytest.warns(NgpWarning, match="black in"):
+        load_dataset(put_transforms("a.png"))
+
+
+def test_a_fisheye_is_cropped_to_its_circle(put_transforms):
+    path = put_transforms("a.png", is_fisheye=True, fisheye_crop_radius=4, w=16, h=12)
+    with pytest.warns(NgpWarning, match="scaled the intrinsics"):
+        assert usable(path).sum(axis=1).tolist() == [0, 2, 4, 4, 2, 0]
 
 
 @pytest.mark.parametrize("size", [{}, {"w": 16, "h": 12}])

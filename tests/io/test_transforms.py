@@ -85,6 +85,7 @@ def test_a_sideways_jpeg_is_turned_to_fit_its_camera(put_image, put_transforms):
     [
         ({"file_path": "b.png", "mask_path": "m.png"}, "mask_path.*missing: m.png"),
         ({"file_path": "b.png", "depth_file_path": "d.png"}, "depth_file_path.*missing"),
+        ({"file_path": "b.png", "maskFile": "m.png"}, 'ignored keys.*"maskFile"'),
         ({"file_path": "b.png", "time": 0.5}, "moving scenes.*ignored"),
         ("p3.png", "ICC profile is damaged: p3.png"),
         ({"file_path": "b.png", "k1": -2}, "turns back"),
