@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
+from ngp.geometry.neighbors import nearest_neighbors
 from ngp.mesh.mesh import Mesh, face_areas
 from ngp.ops.checks import as_input, check_integer
-
-_PAIRS_AT_ONCE = 1 << 26
 
 
 def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
@@ -21,36 +20,32 @@ def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
     return there.square().sum(1).mean() + back.square().sum(1).mean()
 
 
-def nearest_points(queries: Tensor, points: Tensor, norm: int = 2) -> Tensor:
+def nearest_points(queries: Tensor, points: Tensor) -> Tensor:
     """For each of `queries` [P, D], the row of the nearest of `points` [Q, D]."""
-    queries, points = queries.detach(), points.detach()
-    if not (len(queries) and len(points) and queries.isfinite().all() and points.isfinite().all()):
-        raise InputError("both sets of points must be finite, and neither may be empty")
-    if points.is_cpu:
-        from scipy.spatial import KDTree
-
-        tree = KDTree(points.numpy(), balanced_tree=False)
-        return torch.from_numpy(
-            tree.query(queries.numpy(), p=norm, workers=torch.get_num_threads())[1]
-        )
-    # Centred, because cdist expands the square, and far from the origin its terms cancel.
-    queries, points = queries - points.mean(0), points - points.mean(0)
-    parts = queries.split(max(1, _PAIRS_AT_ONCE // len(points)))
-    return torch.cat([torch.cdist(part, points, norm).argmin(1) for part in parts])
+    if not (len(queries) and len(points)):
+        raise InputError("neither set of points may be empty")
+    return nearest_neighbors(queries, points)[:, 0]
 
 
 def sample_surface(
     mesh: Mesh, n_points: int, *, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
     """Points [n_points, 3] spread evenly by area, with gradients, and the faces of those."""
+    faces, weights = sample_faces(mesh, n_points, generator)
+    return (mesh.vertices[mesh.faces[faces].long()] * weights[..., None]).sum(1), faces
+
+
+def sample_faces(
+    mesh: Mesh, n_points: int, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
+    """The faces of points that are spread evenly by area, and their barycentrics [n_points, 3]."""
     check_integer("n_points", n_points, 0, 2**31 - 1)
-    corners = mesh.vertices[mesh.faces.long()]
     running_area = face_areas(mesh).nan_to_num(0, 0).cumsum(0)
     if not len(running_area) or running_area[-1] == 0:
         raise InputError(f"{mesh} has no area to take points from")
     pick, u, v = torch.rand(
-        3, n_points, generator=generator, dtype=torch.float64, device=corners.device
+        3, n_points, generator=generator, dtype=torch.float64, device=running_area.device
     )
     faces = torch.searchsorted(running_area, pick * running_area[-1], right=True)
-    weights = torch.stack([1 - u.sqrt(), u.sqrt() * (1 - v), u.sqrt() * v], dim=1).to(corners)
-    return (corners[faces] * weights[..., None]).sum(1), faces
+    weights = torch.stack([1 - u.sqrt(), u.sqrt() * (1 - v), u.sqrt() * v], dim=1)
+    return faces, weights.to(mesh.vertices)

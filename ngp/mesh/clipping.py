@@ -1,6 +1,5 @@
 """Cuts faces at the near plane, and refers the fragments of the pieces back to whole faces."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,8 +12,6 @@ from ngp.native.inputs import Hits
 # on its side is 0, the next are 1 and 2, and the cuts between it and those are 3 and 4.
 _PIECES = (((0, 1, 2), (0, 1, 2)), ((3, 1, 4), (4, 1, 2)), ((3, 4, 0), (3, 4, 0)))
 _N_PIECES = (1, 2, 1, 0)
-
-Cutter = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 
 class Pieces(NamedTuple):
@@ -45,8 +42,7 @@ def cut_point(front: Tensor, behind: Tensor, near: float) -> tuple[Tensor, Tenso
     return torch.cat([xy, torch.full_like(along, near)], dim=-1), along
 
 
-def clip(points: Tensor, corners: Tensor, near: float, cutter: Cutter = cut_point) -> Pieces:
-    """`cutter` gets the ends [C, 2, 3] of the sides that meet at each cut face's lone corner."""
+def clip(points: Tensor, corners: Tensor, near: float) -> Pieces:
     behind = (points[:, 2] < near)[corners]
     n_behind = behind.sum(1)
     faces, halves = runs(n_behind.new_tensor(_N_PIECES)[n_behind])
@@ -59,7 +55,7 @@ def clip(points: Tensor, corners: Tensor, near: float, cutter: Cutter = cut_poin
     # The lone corner with each other one: the end in front, and the end behind.
     ends = order[:, :1].expand(-1, 2), order[:, 1:]
     inner, outer = torch.where(lone_is_behind, *ends[::-1]), torch.where(lone_is_behind, *ends)
-    cuts, along = cutter(points[whole.gather(1, inner)], points[whole.gather(1, outer)], near)
+    cuts, along = cut_point(points[whole.gather(1, inner)], points[whole.gather(1, outer)], near)
 
     cut_rows = len(points) + torch.arange(2 * len(cut), device=cut.device).view(-1, 2)
     rows = torch.cat([whole.gather(1, order), cut_rows.int()], dim=1)

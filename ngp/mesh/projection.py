@@ -15,7 +15,7 @@ _NEAR_OVER_MEDIAN = 1e-6
 
 
 class Viewpoints(NamedTuple):
-    """Cameras as the rasterizer needs them. Unlike `Cameras`, they may shear, scale and mirror.
+    """Cameras as the rasterizer needs them.
 
     Attributes:
         eyes: [1 or N, 3], float64 like the other tensors.
@@ -54,15 +54,38 @@ class Projection(NamedTuple):
     Attributes:
         points: [N * n_slots, 3] (column * w, row * w, depth), where w is the depth for a
             perspective camera and 1 for an orthographic one. Straight lines are straight in these.
+        size: The pictures' width and height.
         near: The depth at which faces are cut.
         cuts: Whether any vertex is nearer.
     """
 
     batch: Batch
     points: Tensor
+    size: tuple[int, int]
     perspective: bool
     near: float
     cuts: bool
+
+    @classmethod
+    def of(
+        cls,
+        batch: Batch,
+        points: Tensor,
+        size: tuple[int, int],
+        perspective: bool,
+        near: float | None,
+    ) -> "Projection":
+        """From `points` [N, n_slots, 3]. `near` is as `RasterSettings` takes it."""
+        width, height = size
+        if not 1 <= min(width, height) <= max(width, height) <= MAX_SIDE:
+            raise InputError(
+                f"a picture's sides must be 1 to {MAX_SIDE:,} pixels, got {width}x{height}"
+            )
+        if len(batch) * width * height >= 2**31:
+            raise InputError("a batch may have 2^31 - 1 pixels. Render fewer images at once.")
+        points = points.to(batch.like).flatten(0, 1)
+        plane = _near_plane(points.detach()[:, 2], batch.corners, near)
+        return cls(batch, points, size, perspective, *plane)
 
     def homogeneous(self) -> Tensor:
         """(column * w, row * w, w), without gradients."""
@@ -81,13 +104,6 @@ class Projection(NamedTuple):
 
 def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Projection:
     eyes, axes, intrinsics, width, height, perspective, lenses = viewpoints
-    if not 1 <= min(width, height) <= max(width, height) <= MAX_SIDE:
-        raise InputError(
-            f"a picture's sides must be 1 to {MAX_SIDE:,} pixels, got {width}x{height}"
-        )
-    if len(batch) * width * height >= 2**31:
-        raise InputError("a batch may have 2^31 - 1 pixels. Render fewer images at once.")
-
     focal, center = intrinsics[:, None, :2], intrinsics[:, None, 2:]
     across = axes[..., :2] * focal + axes[..., 2:] * center * perspective
     matrices = torch.cat([across, axes[..., 2:].expand(len(across), -1, -1)], dim=-1)
@@ -98,14 +114,14 @@ def project(batch: Batch, viewpoints: Viewpoints, near: float | None) -> Project
     vertices = batch.per_vertex(lambda mesh: mesh.vertices.double())
     matrices = matrices.to(vertices).expand(len(batch), 3, 3)
     points = torch.baddbmm(shifts.to(vertices), vertices, matrices).to(batch.like)
-    depths = points[..., 2:]
-    near, cuts = _near_plane(depths.detach().flatten(), batch.corners, near)
-    if lenses is not None:
-        each = lenses[[0] * len(batch)] if len(lenses) == 1 else lenses
-        pixels = each.project(vertices)[0].clamp(-1e12, 1e12).to(points)
-        bent = torch.cat([pixels * depths if perspective else pixels, depths], dim=-1)
-        points = torch.where(depths > near, bent, points)
-    return Projection(batch, points.flatten(0, 1), perspective, near, cuts)
+    projection = Projection.of(batch, points, (width, height), perspective, near)
+    if lenses is None:
+        return projection
+    each, depths = lenses[[0] * len(batch)] if len(lenses) == 1 else lenses, points[..., 2:]
+    pixels = each.project(vertices)[0].clamp(-1e12, 1e12).to(points)
+    bent = torch.cat([pixels * depths if perspective else pixels, depths], dim=-1)
+    points = torch.where(depths > projection.near, bent, points)
+    return projection._replace(points=points.flatten(0, 1))
 
 
 def _near_plane(depths: Tensor, corners: Tensor, given: float | None) -> tuple[float, bool]:

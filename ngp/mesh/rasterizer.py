@@ -14,7 +14,7 @@ from ngp.mesh import clipping
 from ngp.mesh.batch import Batch
 from ngp.mesh.fragments import Fragments
 from ngp.mesh.mesh import Mesh
-from ngp.mesh.projection import Viewpoints, project
+from ngp.mesh.projection import Projection, Viewpoints, project
 from ngp.native.inputs import Coverage, Hits, Screen
 from ngp.ops.checks import check_integer
 from ngp.ops.raster import rasterize as ops
@@ -59,27 +59,24 @@ def rasterize(
     return rasterize_batch(Batch(meshes, len(cameras)), viewpoints, settings or RasterSettings())
 
 
-def rasterize_batch(
-    batch: Batch,
-    viewpoints: Viewpoints,
-    settings: RasterSettings,
-    cutter: clipping.Cutter = clipping.cut_point,
-) -> Fragments:
-    projection = project(batch, viewpoints, settings.near)
+def rasterize_batch(batch: Batch, viewpoints: Viewpoints, settings: RasterSettings) -> Fragments:
+    return rasterize_projection(project(batch, viewpoints, settings.near), settings)
+
+
+def rasterize_projection(projection: Projection, settings: RasterSettings) -> Fragments:
+    batch, (width, height) = projection.batch, projection.size
     points, corners, pieces = projection.points, batch.corners, None
     first_faces = torch.tensor(batch.first_faces, device=corners.device)
     if projection.cuts:
-        pieces = clipping.clip(points, corners, projection.near, cutter)
+        pieces = clipping.clip(points, corners, projection.near)
         points, corners = pieces.points, pieces.corners
         first_faces = torch.searchsorted(pieces.faces, first_faces)
 
     blurs = settings.blur_radius > 0
     doubles = blurs and pieces is not None and len(pieces.weights) > 0
-    corrects = settings.perspective_correct and viewpoints.perspective
+    corrects = settings.perspective_correct and projection.perspective
     # Without blur every weight is positive, and clamping only keeps rounding from saying otherwise.
-    screen = Screen(
-        viewpoints.width, viewpoints.height, corrects, settings.clamp_barycentrics or not blurs
-    )
+    screen = Screen(width, height, corrects, settings.clamp_barycentrics or not blurs)
     n_layers = int(settings.n_layers)
     coverage = Coverage(
         float(settings.blur_radius), n_layers * (1 + doubles), bool(settings.cull_backfaces)
@@ -96,5 +93,5 @@ def rasterize_batch(
             whole = pack(whole.pixels[kept], whole.faces[kept], len(hits.offsets) - 1)
             barycentrics, depths, distances = barycentrics[kept], depths[kept], distances[kept]
         hits = whole
-    shape = len(batch), viewpoints.height, viewpoints.width
+    shape = len(batch), height, width
     return Fragments(shape, n_layers, *hits, barycentrics, depths, distances, projection)

@@ -42,14 +42,14 @@ def test_a_script_imports_by_the_originals_paths_and_is_told_what_is_missing(tmp
         "assert SoftPhongShader is pytorch3d.renderer.SoftPhongShader\n"
         "assert not hasattr(pytorch3d.ops, 'cubify')\n"
         "for line in ('from pytorch3d.renderer import PointsRenderer',"
-        "  'import pytorch3d.vis.plotly_vis', 'pytorch3d.ops.cubify'):\n"
+        "  'import pytorch3d.loss.point_mesh_distance', 'pytorch3d.ops.cubify'):\n"
         "    try: exec(line)\n"
         "    except (ImportError, AttributeError) as error: print(error)\n"
     )
     output = subprocess.check_output(
         [sys.executable, "-m", "ngp.compat", tmp_path / "a.py"], text=True
     )
-    names = "renderer.PointsRenderer", "vis", "ops.cubify"
+    names = "renderer.PointsRenderer", "loss.point_mesh_distance", "ops.cubify"
     assert output.splitlines() == [
         f"pytorch3d.{x} is not part of fused-ngp's front end for pytorch3d." for x in names
     ]
@@ -295,5 +295,3 @@ def test_members_read_as_tensors_and_missing_ones_say_so():
     for thing in (lights, ico_sphere(), transforms.Transform3d()):
         with pytest.raises(AttributeError, match="unproject is not part of fused-ngp's front end"):
             thing.unproject()
-    with pytest.raises(ngp.InputError, match="skew"):
-        p3d.PerspectiveCameras(K=torch.ones(1, 4, 4)).transform_points(p[None])

@@ -11,13 +11,17 @@ from ngp.compat.pytorch3d import renderer as p3d
 from ngp.compat.pytorch3d.structures import Meshes
 
 CASES = ["01", "02", "04", "06", "09", "11", "12", "14", "15", "16", "17"]
+# The original's gradient by the geometry is not the derivative where the near plane cuts a face.
+# test_pytorch3d_overrides.py checks ours there against finite differences.
+GEOMETRY = {"grad_verts_0", "grad_R", "grad_T"}
 
 
 @pytest.fixture(params=CASES)
 def case(request, shared_data, backend):
     (path,) = (shared_data.parent / "oracle" / "raster").glob(f"{request.param}_*.npz")
+    wrong = GEOMETRY if "near_plane" in path.name else set()
     with np.load(path) as file:
-        arrays = {name: torch.tensor(file[name]) for name in file if name != "settings"}
+        arrays = {name: torch.tensor(file[name]) for name in file.keys() - {"settings", *wrong}}
         return Case(arrays, json.loads(str(file["settings"])))
 
 

@@ -1,6 +1,7 @@
-"""pytorch3d.renderer.blending. The functions take dense colours [N, H, W, K, 3], and give RGBA."""
+"""pytorch3d.renderer.blending. The functions take dense colours [N, H, W, K, C], and add alpha."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +26,7 @@ class BlendParams(NamedTuple):
 
 def hard_rgb_blend(colors: Tensor, fragments: Fragments, blend_params: BlendParams) -> Tensor:
     hits = packed(fragments)
-    return _blend(colors, hits, hard_shares(hits), blend_params)
+    return blend(colors, hits, hard_shares(hits), blend_params)
 
 
 def softmax_rgb_blend(
@@ -35,33 +36,46 @@ def softmax_rgb_blend(
     znear: Any = 1.0,
     zfar: Any = 100,
 ) -> Tensor:
-    hits = packed(fragments)
-    return _blend(colors, hits, softmax_shares(hits, blend_params, znear, zfar), blend_params)
+    hits = packed(fragments, "zbuf", "dists")
+    return blend(colors, hits, softmax_shares(hits, blend_params, znear, zfar), blend_params)
 
 
 def sigmoid_alpha_blend(colors: Tensor, fragments: Fragments, blend_params: BlendParams) -> Tensor:
-    return torch.cat([colors[..., 0, :], coverage(packed(fragments), blend_params)], dim=-1)
+    return torch.cat([colors[..., 0, :], coverage(fragments, blend_params)], dim=-1)
 
 
-def coverage(hits: Packed, params: BlendParams) -> Tensor:
+def coverage(fragments: Fragments, params: BlendParams) -> Tensor:
     """Alpha [N, H, W, 1]."""
+    hits = packed(fragments, "dists")
     return soft_alpha(hits, params.sigma * pixels_per_unit(hits.shape) ** 2)
 
 
 def softmax_shares(hits: Packed, params: BlendParams, znear: Any, zfar: Any) -> Shares:
     near, far = (as_float64("znear and zfar", x).to(hits.depths.device) for x in (znear, zfar))
-    return soft_shares(
-        hits, params.sigma * pixels_per_unit(hits.shape) ** 2, params.gamma * (far - near), far
-    )
+    scales = params.sigma * pixels_per_unit(hits.shape) ** 2, params.gamma * (far - near), far
+    if type(hits) is Packed or not ((hits.depths.diff() < 0) & (hits.pixels.diff() == 0)).any():
+        return soft_shares(hits, *scales)
+    # The kernel takes a pixel's fragments from near to far, which a program's own may not be.
+    order = hits.depths.argsort()
+    order = order[hits.pixels[order].argsort(stable=True)]
+    in_order = replace(hits, depths=hits.depths[order], distances=hits.distances[order])
+    weights, alpha = soft_shares(in_order, *scales)
+    assert weights is not None
+    return Shares(weights[order.argsort()], alpha)
 
 
-def background_of(params: Any) -> Any:
+def background_of(params: Any, n_channels: int = 3) -> Any:
     picture = getattr(params, "background_image", None)
-    return params.background_color if picture is None else picture[..., :3]
+    return params.background_color if picture is None else picture[..., :n_channels]
 
 
-def _blend(colors: Tensor, hits: Packed, shares: Shares, params: BlendParams) -> Tensor:
-    rgba = pad(colors.flatten(0, 2)[hits.pixels, hits.layers()], (0, 1), value=1)
-    rgba = rgba if shares.weights is None else rgba * shares.weights[:, None]
-    layer = rgba.new_zeros(len(hits.offsets) - 1, 4).index_add(0, hits.pixels, rgba)
-    return over_background(layer.view(*hits.shape, 4), shares.alpha, background_of(params))
+def blend(colors: Tensor, hits: Packed, shares: Shares, params: BlendParams) -> Tensor:
+    rows = pad(colors.flatten(0, 2)[hits.pixels, hits.layers()], (0, 1), value=1)
+    rows = rows if shares.weights is None else rows * shares.weights[:, None]
+    layer = rows.new_zeros(len(hits.offsets) - 1, rows.shape[1]).index_add(0, hits.pixels, rows)
+    layer, background = layer.unflatten(0, hits.shape), background_of(params, colors.shape[-1])
+    if colors.shape[-1] == 3 and layer.dtype == torch.float32:
+        return over_background(layer, shares.alpha, background)
+    color, share = layer[..., :-1], layer[..., -1:]
+    color = color + (1 - share) * as_float64("background_color", background).to(layer)
+    return torch.cat([color, share if shares.alpha is None else shares.alpha], dim=-1)

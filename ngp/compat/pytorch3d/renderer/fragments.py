@@ -1,16 +1,18 @@
 """Fragments that stay packed, unless something reads their dense tensors."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ngp.maths.packing import pack
 from ngp.mesh import Fragments as Packed
 
 _MEMBERS = ("pix_to_face", "zbuf", "bary_coords", "dists")
 
 
+@dataclass(eq=False, repr=False)
 class Fragments:
     """Each member is [N, H, W, K, ...], with -1 in the empty layers."""
 
@@ -19,22 +21,17 @@ class Fragments:
     bary_coords: Tensor
     dists: Tensor
 
-    _packed: Packed | None = None
-    _seen_by: tuple[Any, Tensor | None] = (None, None)  # the cameras, and where they stood
-
-    def __init__(
-        self, pix_to_face: Tensor, zbuf: Tensor, bary_coords: Tensor, dists: Tensor
-    ) -> None:
-        vars(self).update(zip(_MEMBERS, (pix_to_face, zbuf, bary_coords, dists), strict=True))
-
     @classmethod
-    def from_packed(cls, hits: Packed, cameras: Any, eyes: Tensor) -> "Fragments":
+    def from_packed(
+        cls, hits: Packed, cameras: Any = None, pose: Mapping[str, Any] | None = None
+    ) -> "Fragments":
+        """`pose` is the R and T that stood in for the cameras' own."""
         fragments = cls.__new__(cls)
-        fragments._packed, fragments._seen_by = hits, (cameras, eyes)
+        vars(fragments).update(_packed=hits, _seen_by=(cameras, pose))
         return fragments
 
     def __getattr__(self, name: str) -> Tensor:
-        if name not in _MEMBERS or (hits := self._packed) is None:
+        if name not in _MEMBERS or (hits := vars(self).get("_packed")) is None:
             raise AttributeError(f"Fragments has no '{name}'")
         with torch.enable_grad():  # It is kept for later readers, who may want gradients.
             if name == "dists":
@@ -47,7 +44,18 @@ class Fragments:
         return vars(self)[name]
 
     def detach(self) -> "Fragments":
-        return Fragments(*(getattr(self, name).detach() for name in _MEMBERS))
+        members: Any = (getattr(self, name) for name in _MEMBERS)
+        return Fragments(*(x if x is None else x.detach() for x in members))
+
+
+@dataclass(frozen=True, eq=False)
+class _WithGaps(Packed):
+    """From dense tensors, in which a program may have emptied a layer before a full one."""
+
+    places: Tensor = field(kw_only=True)
+
+    def layers(self) -> Tensor:
+        return self.places % self.n_layers
 
 
 def pixels_per_unit(shape: tuple[int, ...]) -> float:
@@ -55,16 +63,32 @@ def pixels_per_unit(shape: tuple[int, ...]) -> float:
     return min(shape[1:3]) / 2
 
 
-def packed(fragments: Any) -> Packed:
-    """A dense member that has been handed out may have been edited, so those then count."""
+def packed(fragments: Any, *needed: str) -> Packed:
+    """A dense member that has been handed out may have been edited, so those then count.
+
+    Programs leave placeholders in members that are not `needed`, so those become zeros.
+    """
     known = getattr(fragments, "_packed", None)
     if known is not None and not vars(fragments).keys() & {*_MEMBERS}:
         return known
     n, height, width, n_layers = shape = fragments.pix_to_face.shape
-    places = (fragments.pix_to_face.flatten() >= 0).nonzero()[:, 0]
-    faces, depths, barycentrics, distances = (
-        getattr(fragments, name).flatten(0, 3)[places] for name in _MEMBERS
+    is_hit = (fragments.pix_to_face >= 0).flatten(0, 2)
+    places = is_hit.flatten().nonzero()[:, 0]
+
+    def read(name: str, *row: int) -> Tensor:
+        if name not in needed:
+            return torch.zeros(len(places), *row, device=places.device)
+        values = getattr(fragments, name).flatten(0, 3)[places]
+        return values if values.is_floating_point() else values.float()
+
+    return _WithGaps(
+        (n, height, width),
+        n_layers,
+        torch.nn.functional.pad(is_hit.sum(1).cumsum(0), (1, 0)).int(),
+        (places // n_layers).int(),
+        fragments.pix_to_face.flatten()[places].int(),
+        read("bary_coords", 3),
+        read("zbuf"),
+        read("dists") * pixels_per_unit(shape) ** 2,
+        places=places,
     )
-    hits = pack(places // n_layers, faces, n * height * width)
-    distances = distances * pixels_per_unit(shape) ** 2
-    return Packed((n, height, width), n_layers, *hits, barycentrics, depths, distances)

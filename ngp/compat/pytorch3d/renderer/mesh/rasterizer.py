@@ -1,110 +1,116 @@
 """pytorch3d.renderer.mesh.rasterizer."""
 
-import math
-from dataclasses import dataclass
-from functools import partial
-from numbers import Integral, Real
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ngp.compat.pytorch3d.renderer.cameras import CamerasBase
-from ngp.compat.pytorch3d.renderer.fragments import Fragments, pixels_per_unit
+from ngp.compat.pytorch3d.common import Device, batch_size, is_stock
+from ngp.compat.pytorch3d.renderer.cameras import try_get_projection_transform
+from ngp.compat.pytorch3d.renderer.fragments import Fragments
+from ngp.compat.pytorch3d.renderer.mesh.rasterize_meshes import (
+    RasterizationSettings,
+    native_settings,
+    rasterize_ndc,
+)
 from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
-from ngp.mesh import RasterSettings
+from ngp.geometry.arrays import as_float64
 from ngp.mesh.batch import Batch
-from ngp.mesh.clipping import cut_point
-from ngp.mesh.projection import Viewpoints
-from ngp.mesh.rasterizer import MAX_LAYERS, rasterize_batch
-from ngp.ops.checks import check_integer
+from ngp.mesh.projection import Projection
+from ngp.mesh.rasterizer import rasterize_projection
 
 __all__ = ["Fragments", "MeshRasterizer", "RasterizationSettings"]
 
 
-@dataclass
-class RasterizationSettings:
-    """The bins' sizes and `cull_to_frustum` only tune the original, and have no effect here."""
-
-    image_size: int | tuple[int, int] = 256
-    blur_radius: float = 0.0
-    faces_per_pixel: int = 1
-    bin_size: int | None = None
-    max_faces_opengl: int = 10_000_000
-    max_faces_per_bin: int | None = None
-    perspective_correct: bool | None = None
-    clip_barycentric_coords: bool | None = None
-    cull_backfaces: bool = False
-    z_clip_value: float | None = None
-    cull_to_frustum: bool = False
-
-
 class MeshRasterizer(torch.nn.Module):
     def __init__(
-        self,
-        cameras: CamerasBase | None = None,
-        raster_settings: RasterizationSettings | None = None,
+        self, cameras: Any = None, raster_settings: RasterizationSettings | None = None
     ) -> None:
         super().__init__()
         self.cameras, self.raster_settings = cameras, raster_settings or RasterizationSettings()
 
-    def to(self, device: torch.device | str) -> Self:  # type: ignore[override]
+    def to(self, device: Device) -> Self:  # type: ignore[override]
         if self.cameras is not None:
-            self.cameras.to(device)
+            self.cameras = self.cameras.to(device)
         return self
 
+    def transform(self, meshes_world: Meshes, **kwargs: Any) -> Meshes:
+        """The meshes with x and y in NDC, and with their depth as z."""
+        cameras, eps = cameras_of(self, kwargs), kwargs.get("eps")
+        verts = meshes_world.verts_padded()
+        seen = cameras.get_world_to_view_transform(**kwargs).transform_points(verts, eps=eps)
+        if (projection := try_get_projection_transform(cameras, kwargs)) is None:
+            projected = cameras.transform_points(verts, eps=eps, **pose_of(kwargs))
+        else:
+            projected = projection.transform_points(seen, eps=eps)
+        ndc = cameras.get_ndc_camera_transform(**kwargs).transform_points(projected)
+        moved = torch.cat([ndc[..., :2], seen[..., 2:].expand(len(ndc), -1, -1)], dim=-1)
+        return for_each_image(meshes_world, len(moved)).update_padded(moved)
+
     def forward(self, meshes_world: Meshes, **kwargs: Any) -> Fragments:
-        cameras, given = (
-            kwargs.get("cameras", self.cameras),
-            kwargs.get("raster_settings", self.raster_settings),
-        )
-        if cameras is None:
-            raise InputError("Cameras must be given, to MeshRasterizer or to its forward pass.")
-        size: Any = (
-            (given.image_size,) * 2 if isinstance(given.image_size, Real) else given.image_size
-        )
-        if len(size) != 2 or not all(isinstance(side, Integral) for side in size):
-            raise InputError(f"image_size must be an integer or (height, width), got {size}")
-        if not given.blur_radius >= 0:
-            raise InputError(f"blur_radius must not be negative, got {given.blur_radius}")
-        corrects = (
-            cameras.is_perspective()
-            if given.perspective_correct is None
-            else given.perspective_correct
-        )
-        near = given.z_clip_value
-        if near is None and corrects and cameras.get_znear() is not None:
-            near = float(cameras.read("znear", {}).detach().min()) / 2
-        settings = RasterSettings(
-            math.sqrt(given.blur_radius) * pixels_per_unit((1, *size)),
-            check_integer("faces_per_pixel", given.faces_per_pixel, 1, MAX_LAYERS),
-            given.cull_backfaces,
-            max(float(near or 0), 0.0),
-            corrects,
-            given.clip_barycentric_coords is not False,
-        )
-        viewpoints = cameras.viewpoints(int(size[1]), int(size[0]), kwargs)
-        batch = Batch(meshes_world.native(), len(viewpoints.eyes))
-        hits = rasterize_batch(
-            batch, viewpoints, settings, partial(_cut_as_the_original, viewpoints)
-        )
-        return Fragments.from_packed(hits, cameras, viewpoints.eyes)
+        cameras = cameras_of(self, kwargs)
+        given = kwargs.get("raster_settings", self.raster_settings)
+        perspective, near = cameras.is_perspective(), given.z_clip_value
+        corrects = perspective if given.perspective_correct is None else given.perspective_correct
+        if near is None and corrects and (znear := cameras.get_znear()) is not None:
+            near = float(as_float64("znear", znear).detach().min()) / 2
+        size, settings = native_settings(given, corrects, near)
+
+        lens = try_get_projection_transform(cameras, kwargs)
+        if lens is None or not is_stock(self, "transform"):
+            hits = rasterize_ndc(
+                self.transform(meshes_world, **kwargs), size, settings, perspective
+            )
+        else:
+            view = cameras.get_world_to_view_transform(**kwargs)
+            steps = view, lens, cameras.get_ndc_camera_transform(**kwargs)
+            view, lens, to_ndc = (x.get_matrix().double() for x in steps)
+            n = batch_size({"R and T": view, "the projection": lens, "image_size": to_ndc})
+            batch = Batch(meshes_world.native(), n)
+            points = _on_pictures(batch, view, lens @ to_ndc, size, perspective)
+            projection = Projection.of(batch, points, size, perspective, settings.near)
+            hits = rasterize_projection(projection, settings)
+        return Fragments.from_packed(hits, cameras, pose_of(kwargs))
 
 
-def _cut_as_the_original(
-    viewpoints: Viewpoints, front: Tensor, behind: Tensor, near: float
-) -> tuple[Tensor, Tensor]:
-    """The exact cuts, with PyTorch3D's gradient, which is not their derivative.
+def cameras_of(module: torch.nn.Module, kwargs: Mapping[str, Any]) -> Any:
+    if (cameras := kwargs.get("cameras", module.cameras)) is None:
+        name = type(module).__name__
+        raise InputError(f"Cameras must be specified, to {name} or to its forward pass.")
+    return cameras
 
-    It holds a face's second cut at a fixed place along its side, and projects that point as if its
-    depth did not move.
-    """
-    exact, along = cut_point(front, behind, near)
-    along = torch.cat([along[:, :1], along[:, 1:].detach()], dim=1)
-    xy, depth = front.lerp(behind, along).split([2, 1], dim=-1)
-    if viewpoints.perspective:
-        center = xy.new_tensor([viewpoints.width, viewpoints.height]) / 2
-        xy = ((xy - center * depth) / near + center) * depth
-    moving = torch.cat([xy, depth], dim=-1)
-    return exact.detach() + (moving - moving.detach()), along
+
+def pose_of(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: kwargs[name] for name in ("R", "T") if kwargs.get(name) is not None}
+
+
+def for_each_image(meshes: Meshes, n_images: int) -> Meshes:
+    return meshes.extend(n_images) if len(meshes) == 1 < n_images else meshes
+
+
+def _on_pictures(
+    batch: Batch, view: Tensor, lens: Tensor, size: tuple[int, int], perspective: bool
+) -> Tensor:
+    """`Projection`'s points, by the matrices from the world to the view, and from there to NDC."""
+    if not (view.isfinite().all() and lens[..., (0, 1, 3)].isfinite().all()):
+        raise InputError("a camera's R, T and projection must be finite")
+    vertices = batch.per_vertex(lambda mesh: mesh.vertices.double())
+    view, lens = torch.broadcast_tensors(view.to(vertices), lens.to(vertices))
+    pixels = (lens[..., 3:] * lens.new_tensor(size) - lens[..., :2] * min(size)) / 2
+    columns = [view @ pixels, view[..., 2:3]]
+    # Most cameras divide by the depth, or by 1, as `Projection` does itself.
+    usual = torch.eye(4).to(lens)[2 if perspective else 3]
+    is_usual = not lens.requires_grad and bool((lens[..., 3] == usual).all())
+    matrices = torch.cat(columns if is_usual else [*columns, view @ lens[..., 3:]], dim=-1)
+    matrices = matrices.expand(len(batch), -1, -1)
+    points = torch.baddbmm(matrices[:, 3:], vertices, matrices[:, :3])
+    if is_usual:
+        return points
+    xy, depths, w = points.split([2, 1, 1], dim=-1)
+    ratios = (depths if perspective else 1) / torch.where(w == 0, 1, w)
+    # In the camera's own plane, both are 0.
+    slopes = lens[:, 2:3, 3:]
+    ratios = torch.where(w == 0, 1 / torch.where(slopes == 0, 1, slopes), ratios)
+    return torch.cat([xy * ratios, depths], dim=-1)
