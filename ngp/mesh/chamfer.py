@@ -23,7 +23,7 @@ def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
 def nearest_points(queries: Tensor, points: Tensor) -> Tensor:
     """For each of `queries` [P, D], the row of the nearest of `points` [Q, D]."""
     if not (len(queries) and len(points)):
-        raise InputError("neither set of points may be empty")
+        raise InputError("got a set without points, and neither may be empty")
     return nearest_neighbors(queries, points)[:, 0]
 
 
