@@ -19,6 +19,7 @@ from ngp.io.outputs import claim_file
 from ngp.io.video import DEFAULT_FPS, VideoWriter
 from ngp.pipeline.frame_folder import encode_frame, frame_folder
 from ngp.pipeline.inputs import scene_inputs
+from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.pictures import Background, depth_picture, normal_picture, thumbnail_camera
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.ranks import current_ranks, together
@@ -65,7 +66,9 @@ def write_frames(
         fps = cameras.fps if isinstance(cameras, TimedCameras) else DEFAULT_FPS
     ranks, path = current_ranks(), Path(out).expanduser()
     sink = _open(scene, path, cameras, background, fps) if ranks.is_first else nullcontext()
-    with sink as write, ProgressBar("Rendering", enabled=progress) as bar:
+    # A signal waits for the frame, so that no half-written files stay. Torchrun cannot wait.
+    signals: Any = deferred_interrupts() if ranks.size == 1 else nullcontext([])
+    with signals as interrupts, sink as write, ProgressBar("Rendering", enabled=progress) as bar:
         views, is_video = ranks.first(lambda: (cameras, _is_video(path)))
         if output == "depth":
             near, far = ranks.first(lambda: _depth_range(scene, views))
@@ -82,9 +85,13 @@ def write_frames(
             return torch.from_numpy(quantize(frame)) if is_video else encode_frame(frame)
 
         for i, frame in enumerate(ranks.deal(draw, len(views))):
+            if interrupts:
+                raise interrupts[0]
             assert write is not None
             write(frame)
             bar.update((i + 1) / len(views))
+    if interrupts:
+        raise interrupts[0]
 
 
 def _is_video(out: Path) -> bool:

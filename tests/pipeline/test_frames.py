@@ -1,3 +1,5 @@
+import signal
+
 import imageio_ffmpeg
 import pytest
 import torch
@@ -93,7 +95,7 @@ def test_earlier_frames_outlive_a_render_that_is_stopped(scene, tmp_path, monkey
 
     def encode(_):
         if not next(n_left):
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGTERM)
         return b"new"
 
     monkeypatch.setattr("ngp.pipeline.frames.encode_frame", encode)
