@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from ngp.errors import InputError
 
@@ -28,24 +29,33 @@ _N_TOKEN_BYTES = 4
 _LONGEST_NAME = 200  # bytes, which leaves room for an ending within the usual 255
 _ACL = "system.posix_acl_access"
 
-# Inside `all_or_none`: the finished temporary files, each with the file that it will replace.
-_finished: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("finished", default=None)
+
+class PendingFile(NamedTuple):
+    """A finished temporary file, and the file that it is to replace."""
+
+    partial: Path
+    target: Path
+
+
+_finished: ContextVar[list[PendingFile] | None] = ContextVar("finished", default=None)
 
 
 @contextmanager
-def all_or_none() -> Iterator[None]:
-    """The block's atomic writes replace their files only once all of them have succeeded."""
-    if _finished.get() is not None:
-        yield
+def all_or_none() -> Iterator[list[PendingFile]]:
+    """The block's atomic writes replace their files only once all of them have succeeded.
+
+    Yields the list that they are added to. A block inside another is a part of that one.
+    """
+    if (finished := _finished.get()) is not None:
+        yield finished
         return
-    finished: list[tuple[Path, Path]] = []
-    token = _finished.set(finished)
+    token = _finished.set(finished := [])
     try:
-        yield
+        yield finished
         try:
             _rename(finished)
         except KeyboardInterrupt:  # Stopping half way would mix old files and new.
-            _rename([pair for pair in finished if pair[0].exists()])
+            _rename([file for file in finished if file.partial.exists()])
             raise
     finally:
         _finished.reset(token)
@@ -76,7 +86,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             if finished is None:
                 partial.replace(target)
             else:
-                finished.append((partial, target))
+                finished.append(PendingFile(partial, target))
         except BaseException:
             with suppress(OSError):
                 partial.unlink()
@@ -131,7 +141,7 @@ def naming_write_errors(path: str | os.PathLike[str]) -> Iterator[None]:
         ) from error
 
 
-def _rename(finished: list[tuple[Path, Path]]) -> None:
+def _rename(finished: list[PendingFile]) -> None:
     for partial, target in finished:
         with naming_write_errors(target):
             partial.replace(target)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
-from ngp.io.atomic import all_or_none
+from ngp.io.atomic import all_or_none, check_writable
 from ngp.io.dataset import Dataset
 from ngp.io.images import encode_png
 from ngp.io.mesh_file import check_mesh_name, write_mesh
@@ -37,6 +37,7 @@ class Export:
     Attributes:
         mesh: As from `Scene.extract_mesh`.
         path: The mesh file.
+        side_paths: An OBJ's texture and MTL file.
         picture_path: A PNG file of a photo, the field's render and the mesh's, side by side.
         n_unseen_texels: How many texels no picture shows. They have the field's colour there.
 
@@ -45,6 +46,7 @@ class Export:
 
     mesh: Mesh
     path: Path
+    side_paths: tuple[Path, ...] = ()
     picture_path: Path
     n_unseen_texels: int
 
@@ -54,7 +56,7 @@ class Export:
         return (
             f"Wrote {self.path}: {len(self.mesh.faces):,} faces, from a texture of "
             f"{len(texture.image)} pixels a side with {self.n_unseen_texels:,} texels that no view "
-            f"shows\nWrote {self.picture_path}"
+            f"shows\nWrote {', '.join(map(str, (*self.side_paths, self.picture_path)))}"
         )
 
 
@@ -79,15 +81,19 @@ def export(
     path = Path(out).expanduser()
     check_mesh_name(path)
     with claim_file(path, scene_inputs(scene, path, dataset)):
+        check_writable(_picture_path(path))
         photos = TrainingPhotos(scene, dataset)
         mesh, n_unseen = extract(scene, options, photos, progress)
         comparison = _comparison(scene, mesh, *_example(scene, photos))
-        with all_or_none():
+        with all_or_none() as written:
             write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
+            sides = tuple(path.with_name(file.target.name) for file in written[:-1])
             picture = _picture_path(path)
             write_side_file(picture, encode_png(comparison), _PICTURE_ROLE)
     forget_mesh_scores(path.parent, path)
-    return Export(mesh=mesh, path=path, picture_path=picture, n_unseen_texels=n_unseen)
+    return Export(
+        mesh=mesh, path=path, side_paths=sides, picture_path=picture, n_unseen_texels=n_unseen
+    )
 
 
 def _picture_path(mesh: Path) -> Path:
