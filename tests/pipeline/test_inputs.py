@@ -76,7 +76,7 @@ def test_a_checkpoint_of_any_name_is_an_input(sphere_run, tmp_path, capsys):
 def test_an_export_names_its_side_files_and_spares_the_users(scene, tmp_path):
     for name in ("fox.png", "fox_compare.png"):
         (tmp_path / name).write_text("mine")
-    written = ngp.export(scene, tmp_path / "fox.obj", 50, resolution=12, refine_steps=0)
+    written = ngp.export(scene, tmp_path / "fox.obj", 50, resolution=16, refine_steps=0)
     names = {path.name for path in (*written.side_paths, written.picture_path)}
     assert names == {"fox-2.png", "fox-2.mtl", "fox_compare-2.png"}
     assert all(name in str(written) for name in names)
