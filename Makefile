@@ -41,7 +41,7 @@ test-sanitized: install-dev
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0 OMP_NUM_THREADS=1 \
 	$(BIN)/python -m pytest --emulate --gpu cuda:1 --examples 3 --capture=sys \
-	-k '(cuda and kernel and the_twin and not fused and not frame) or every_kernel or sanitizer'
+	-k '(cuda and kernel and the_reference and not fused and not frame) or every_kernel or sanitizer'
 
 # The oldest and the newest kind of GPU, and an H100. GPUS=sm takes all six kinds.
 GPUS ?= sm_75 or sm_90 or sm_120

@@ -35,10 +35,10 @@ def stages(arguments: argparse.Namespace) -> list[Stage]:
         return ["-m", "scripts.gpu_check", name, *options]
 
     return [
-        Stage("Self-check", own("self_check"), 40),
+        Stage("Self test", own("self_test"), 40),
         Stage("Tests", [*pytest, "--gpu", arguments.device, *emulate], 230),
         Stage("Demo scene", own("demo"), 60),
-        Stage("Kernels and their twins", own("twins"), 70),
+        Stage("Kernels and their references", own("kernels"), 70),
         Stage("Peers", own("peers"), 70, required=False),
     ]
 

@@ -118,7 +118,7 @@ def emulated():
 
 @pytest.fixture
 def gpu(request, monkeypatch):
-    """The GPU under test. It skips the self-check, which would hide a fault behind the twins."""
+    """The GPU under test. It skips the self test, whose fallback would hide a fault."""
     monkeypatch.setattr("ngp.ops.core.backend.is_trusted", lambda device: True)
     return checked_device(request.config.getoption("gpu"))
 
@@ -154,7 +154,7 @@ def threads():
 
 @pytest.fixture
 def match_reference(native_backend):
-    """Checks a function's results, and its gradients by some leaves, against the twins'."""
+    """Checks a function's results, and its gradients by some leaves, against the references'."""
 
     def evaluate(function, leaves):
         outputs = function()

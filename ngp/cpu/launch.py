@@ -12,16 +12,20 @@ import torch
 from torch import Tensor
 
 from ngp.cpu import library
-from ngp.native.marshal import Filled, Struct
 from ngp.native.memory import large_empty
+from ngp.native.structs import Filled
 
-Host = Struct(
-    "Host",
-    parallel_for=ctypes.c_void_p,
-    n_threads=ctypes.c_int64,
-    scratch=ctypes.c_void_p,
-    scratch_bytes=ctypes.c_int64,
-)
+
+class Host(ctypes.Structure):
+    """As in kernels/host.h."""
+
+    _fields_ = (
+        ("parallel_for", ctypes.c_void_p),
+        ("n_threads", ctypes.c_int64),
+        ("scratch", ctypes.c_void_p),
+        ("scratch_bytes", ctypes.c_int64),
+    )
+
 
 # Set by `ngp.ops.use_backend` to run a particular build.
 forced_isa: str | None = None
@@ -33,7 +37,7 @@ class _Scratch(threading.local):
     memory: Tensor | None = None
 
     def __init__(self) -> None:
-        self.host = Host.ctype(parallel_for=_torch_parallel_for())
+        self.host = Host(parallel_for=_torch_parallel_for())
 
     def grow(self, n_bytes: int) -> None:
         self.host.scratch_bytes, self.memory = 0, None

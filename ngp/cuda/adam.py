@@ -1,46 +1,28 @@
-"""Launches kernels/adam.cu."""
+"""Launches Adam on a factored gradient, which a GPU first sums."""
 
 import torch
 
-from ngp.cuda import abi
-from ngp.cuda.compiler import Program
-from ngp.cuda.driver import run
-from ngp.cuda.hash_grid import float_sums, scatter
-from ngp.native.abi import AdamDense
-from ngp.native.marshal import Filled
-
-_PROGRAM = Program("adam")
+from ngp.cuda.hash_grid import scatter
+from ngp.cuda.launch import launch
+from ngp.native import structs
+from ngp.native.structs import Filled
 
 
-def update(args: Filled) -> None:
-    run(_PROGRAM, args, -(-args.n_values // 4))
-
-
-def update_factored(args: Filled) -> None:
+def adam_factored(args: Filled) -> None:
     grid = args.given["grid"]
-    table = grid.given["table"]
-    n, means, squares = table.numel(), args.given["means"].view(-1), args.given["squares"].view(-1)
-    state = {
-        "rule": args.given["rule"],
-        "values": table.view(-1),
-        "means": means,
-        "squares": squares,
-    }
+    table, n = grid.given["table"], grid.n_entries * grid.n_features
+    state = {key: args.given[key].view(-1) for key in ("means", "squares")}
+    state |= {"rule": args.given["rule"], "values": table.view(-1)}
     # An atomic adds halves in pairs, which a single feature does not fill.
     if table.dtype != torch.float16 or grid.n_features == 1:
         gradient = table.new_zeros(n, dtype=torch.float32)
-        scatter(args, float_sums(gradient))
-        update(AdamDense(storage=grid.storage, n_values=n, gradient=gradient, **state))
+        scatter(args, structs.TableSums(floats=gradient))
+        launch(structs.AdamDense(gradient=gradient, **state))
         return
     # The entries of a level too coarse to be hashed get so many terms that a half sum would stall.
-    n_floats = grid.n_features * sum(x.n_entries for x in grid.shape.levels if not x.hash_mask)
+    n_floats = grid.n_features * sum(size for _, hashed, _, size in grid.rows if not hashed)
     zeros = table.new_zeros(n_floats + (n - n_floats) // 2 + 1, dtype=torch.float32)
-    sums = abi.TableSums(
-        n_floats=n_floats,
-        n_halves=n - n_floats,
-        floats=zeros[:n_floats],
-        halves=zeros[n_floats:-1].view(torch.float16),
-        bound=zeros[-1],
-    )
+    halves = zeros[n_floats:-1].view(torch.float16)
+    sums = structs.TableSums(floats=zeros[:n_floats], halves=halves, bound=zeros[-1])
     scatter(args, sums)
-    run(_PROGRAM, abi.AdamScaled(sums=sums, **state), n // 4)
+    launch(structs.AdamScaled(sums=sums, **state))

@@ -1,13 +1,11 @@
 """Turns kernel source into machine code with NVRTC, which comes with torch's CUDA wheels."""
 
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ngp.cuda import cache as disk
 from ngp.errors import GpuError
+from ngp.native.header import sources
 
-_PACKAGE = Path(__file__).parents[1]
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose")
 # NVRTC has no standard headers.
 _STDINT = "#pragma once\n" + "".join(
@@ -48,16 +46,6 @@ class Program(NamedTuple):
 class Compiled(NamedTuple):
     image: bytes  # what the driver loads
     log: str  # with each kernel's registers and spills
-
-
-@cache
-def sources() -> dict[str, str]:
-    """Every file that a program may include, by the name that includes it."""
-    files = [*_PACKAGE.glob("cuda/kernels/*.cu*"), *_PACKAGE.glob("native/include/*.h")]
-    return {
-        f"ngp/{file.relative_to(_PACKAGE).as_posix()}": file.read_text(encoding="utf-8")
-        for file in sorted(files)
-    }
 
 
 def identity() -> tuple[object, ...]:

@@ -12,7 +12,7 @@ import torch
 from ngp.cuda import compiler
 from ngp.cuda.compiler import Program
 from ngp.errors import GpuError
-from ngp.native.marshal import Filled
+from ngp.native.structs import Filled
 
 OLDEST_ARCHITECTURE = 75  # the first with ldmatrix and mma.m16n8k8
 WARP = 32
@@ -24,7 +24,7 @@ class _Limits(threading.local):
     n_blocks = 2**31 - 1
 
 
-# The self-check lowers its threads' limit, so that blocks stride even over a tiny input.
+# The self test lowers its threads' limit, so that blocks stride even over a tiny input.
 limits = _Limits()
 
 
@@ -135,7 +135,7 @@ def run(program: Program, args: Filled, n_threads: int, name: str | None = None)
     if n_threads:
         program = program if args.aligned else program._replace(aligned=False)
         n_blocks = -(-n_threads // program.n_threads)
-        gpu_at(args.device).launch(program, name or type(args).__name__, args, n_blocks)
+        gpu_at(args.beside.device).launch(program, name or type(args).__name__, args, n_blocks)
 
 
 def _call(name: str, *arguments: Any) -> list[Any]:

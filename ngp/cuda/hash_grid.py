@@ -1,12 +1,9 @@
 """Launches kernels/hash_grid.cu and kernels/table_gradient.cu."""
 
-from torch import Tensor
-
-from ngp.cuda import abi
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import run
-from ngp.native.abi import n_encoded
-from ngp.native.marshal import Filled
+from ngp.native import structs
+from ngp.native.structs import Filled
 
 _TYPE_NAMES = ("float", "Half")  # by `Storage`
 _RUN = 8  # points that one thread of the table's gradient takes
@@ -16,26 +13,22 @@ def grid_sizes(grid: Filled) -> tuple[str, str]:
     return "GRID", f"{grid.n_dims}, {grid.n_features}, {grid.n_levels}, {_TYPE_NAMES[grid.storage]}"
 
 
-def forward(args: Filled) -> None:
-    program = Program("hash_grid", (grid_sizes(args.grid),))
-    run(program, args, args.n_points * -(-n_encoded(args) // 4))
+def hash_grid_forward(args: Filled) -> None:
+    n_quads = -(-args.grid.n_levels * args.grid.n_features // 4)
+    run(Program("hash_grid", (grid_sizes(args.grid),)), args, args.n_points * n_quads)
 
 
-def backward(args: Filled) -> None:
+def hash_grid_backward(args: Filled) -> None:
     if args.d_points:
         run(Program("hash_grid", (grid_sizes(args.grid),)), args, args.n_points, "HashGridDPoints")
     if args.d_table:
-        scatter(args, float_sums(args.given["d_table"].zero_()))
-
-
-def float_sums(zeros: Tensor) -> Filled:
-    return abi.TableSums(n_floats=zeros.numel(), n_halves=0, floats=zeros.view(-1))
+        scatter(args, structs.TableSums(floats=args.given["d_table"].zero_().view(-1)))
 
 
 def scatter(factors: Filled, sums: Filled) -> None:
     """Add the table's gradient, from a struct's `points` and `d_features`, to `sums`."""
-    given = {key: factors.given[key] for key in ("grid", "n_points", "points", "d_features")}
-    args = abi.Scatter(sums=sums, **given)
+    given = {key: factors.given[key] for key in ("grid", "points", "d_features")}
+    args = structs.Scatter(sums=sums, **given)
     program = Program("table_gradient", (grid_sizes(args.grid), ("RUN", _RUN)))
     if sums.n_halves:
         run(program, args, args.n_points, "ScatterBound")

@@ -7,12 +7,17 @@ import torch
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import WARP, gpu_at, run, untraced
 from ngp.native.inputs import ACTIVATIONS, MlpShape
-from ngp.native.marshal import Filled
+from ngp.native.structs import Filled
 
 _TILE = 16
 _TILE_BYTES = 2 * _TILE * _TILE
 
 
+def shape_of(mlp: Filled) -> MlpShape:
+    return MlpShape(*map(mlp.given.get, MlpShape._fields))
+
+
+@cache
 def template_arguments(shape: MlpShape) -> str:
     """Those of MlpShape in kernels/mlp.cuh."""
     return ", ".join(str(ACTIVATIONS.index(x) if isinstance(x, str) else int(x)) for x in shape)
@@ -29,14 +34,14 @@ def fits(shape: MlpShape, device: torch.device) -> bool:
     return _backward_program(shape, limit).shared_bytes <= limit
 
 
-def forward(args: Filled) -> None:
-    run(_forward_program(args.given["mlp"].shape), args, WARP * -(-args.n_rows // _TILE))
+def mlp_forward(args: Filled) -> None:
+    run(_forward_program(shape_of(args.given["mlp"])), args, WARP * -(-args.n_rows // _TILE))
 
 
-def backward(args: Filled) -> None:
+def mlp_backward(args: Filled) -> None:
     args.given["d_weights"].zero_()
-    pairs = bool(args.tangents)
-    program = _backward_program(args.given["mlp"].shape, gpu_at(args.device).shared_bytes, pairs)
+    pairs, limit = bool(args.tangents), gpu_at(args.beside.device).shared_bytes
+    program = _backward_program(shape_of(args.given["mlp"]), limit, pairs)
     run(program, args, WARP * -(-args.n_rows * (1 + pairs) // _TILE))
 
 

@@ -1,24 +1,15 @@
-"""Launches kernels/occupancy.cu."""
+"""Launches the distance transform, one axis at a time."""
 
 import torch
 
-from ngp.cuda import abi
-from ngp.cuda.compiler import Program
-from ngp.cuda.driver import WARP, run
-from ngp.native.marshal import Filled
-
-_PROGRAM = Program("occupancy", n_threads=512, shared_bytes=4 * 512 // WARP)
+from ngp.cuda.launch import launch
+from ngp.native import structs
+from ngp.native.structs import Filled
 
 
-def clearance(args: Filled) -> None:
-    side = args.resolution
+def occupancy_clearance(args: Filled) -> None:
     source = (~args.given["occupied"]).to(torch.uint8).mul_(args.reach)
     target = args.given["clearance"]
-    for stride in (1, side, side * side):
-        spread = abi.Spread(resolution=side, stride=stride, source=source, target=target)
-        run(_PROGRAM, spread, side**3)
+    for axis in range(3):
+        launch(structs.Spread(stride=args.resolution**axis, source=source, target=target))
         source, target = target, source
-
-
-def probes(args: Filled) -> None:
-    run(_PROGRAM, args, args.resolution * _PROGRAM.n_threads)

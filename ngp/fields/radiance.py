@@ -8,7 +8,7 @@ from torch.nn.functional import softsign
 
 from ngp.errors import InputError
 from ngp.maths.density import density_from_log
-from ngp.native.inputs import HARMONICS_DEGREE, N_CHANNELS, N_RAY_INPUTS, FieldShape
+from ngp.native.inputs import HARMONICS_DEGREE, N_CHANNELS, N_RAY_INPUTS, FieldShape, Weights
 from ngp.nn import FusedMLP, HashGrid, SphericalHarmonics
 from ngp.ops.checks import check_choice, check_integer
 from ngp.ops.volume.trace import trace
@@ -119,7 +119,7 @@ class RadianceField(nn.Module):
         """
         rays = checked_rays(origins, directions, jitter, self.grid.table)
         shape, sparse = self.shape(sampling or Sampling()), self.grid.sparse_gradient
-        return Composited(*trace(shape, *rays, *self.weights(), sparse, fused))
+        return Composited(*trace(shape, rays, self.weights(), sparse, fused))
 
     def density(self, points: Tensor) -> Tensor:
         """The density [...] at `points` [..., 3] of the unit cube."""
@@ -131,9 +131,8 @@ class RadianceField(nn.Module):
         harmonics = SphericalHarmonics(HARMONICS_DEGREE)(directions)
         return self.ray_mlp(torch.cat([harmonics, features], dim=-1))
 
-    def weights(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The learned tensors, in the order that the kernels take them."""
-        return self.grid.table, self.sample_mlp.weights, self.ray_mlp.weights
+    def weights(self) -> Weights:
+        return Weights(self.grid.table, self.sample_mlp.weights, self.ray_mlp.weights)
 
     def get_extra_state(self) -> Tensor:
         settings = self.step, self.near, self.occupancy.contracted, self.grid.n_active_levels

@@ -9,7 +9,7 @@ from ngp.native.inputs import MAX_LOG_DENSITY
 
 
 class _Density(torch.autograd.Function):
-    """A bounded exp(), whose slope is at least `min_gradient_density` where the density should rise."""
+    """A bounded exp(), whose slope is `min_gradient_density` or more where it should rise."""
 
     @staticmethod
     def forward(ctx: Any, log_density: Tensor, min_gradient_density: float) -> Tensor:

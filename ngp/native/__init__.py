@@ -1,1 +1,1 @@
-"""What every backend shares: the kernels' inputs, their binary form, and maths in `include/`."""
+"""What every backend shares: the kernels' headers in `include/`, and what is derived from them."""

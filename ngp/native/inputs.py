@@ -1,10 +1,13 @@
-"""The kernels' compound arguments. A kernel and its twin take the same ones."""
+"""The kernels' compound arguments. A kernel and its reference take the same ones."""
 
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from torch import Tensor
+
+from ngp.native import structs
+from ngp.native.grid_encoding import GridShape
+from ngp.native.structs import Filled
 
 ACTIVATIONS = ("none", "relu", "leaky_relu", "sigmoid", "tanh", "exp", "softplus", "squareplus")
 
@@ -15,56 +18,11 @@ N_CHANNELS = N_APPEARANCE_FEATURES + 1  # of the sample MLP, whose last is the d
 N_RAY_INPUTS = HARMONICS_DEGREE**2 + N_APPEARANCE_FEATURES
 MAX_LOG_DENSITY = 15.0
 MIN_WEIGHT = 1e-4
+TAPE_TILE = 64
 
 # Those of the mesh kernels.
 WRAPS = ("clamp", "repeat", "mirror", "zero")
-MAP_COLUMNS = 6
-FINISH_COLUMNS = 14
-LOOKUP_FLOATS = 7
 LEAST_BACKGROUND = 1e-10
-TILE = 16
-
-
-class Level(NamedTuple):
-    resolution: int  # cells along an axis
-    hash_mask: int  # 0 where every vertex has an entry of its own
-    start: int
-    n_entries: int
-
-
-class GridShape(NamedTuple):
-    """The sizes of a hash grid, from which the layout of its table follows."""
-
-    n_dims: int
-    n_features: int
-    log2_table_size: int
-    resolutions: tuple[int, ...]
-    n_active_levels: int  # the finer ones give zeros and learn nothing
-
-    @property
-    def levels(self) -> tuple[Level, ...]:
-        return _lay_out(self)
-
-    @property
-    def n_entries(self) -> int:
-        return self.levels[-1].start + self.levels[-1].n_entries
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.resolutions) * self.n_features
-
-
-@cache
-def _lay_out(shape: GridShape) -> tuple[Level, ...]:
-    levels, start, size = [], 0, 2**shape.log2_table_size
-    for resolution in shape.resolutions:
-        n_vertices = (resolution + 1) ** shape.n_dims
-        hashed = n_vertices > size
-        # The last hashed entry needs a neighbour to make a pair, and levels are whole vectors.
-        n_entries = -(-(size + 1 if hashed else n_vertices) // 16) * 16
-        levels.append(Level(resolution, size - 1 if hashed else 0, start, n_entries))
-        start += n_entries
-    return tuple(levels)
 
 
 class MlpShape(NamedTuple):
@@ -97,6 +55,9 @@ class MlpShape(NamedTuple):
             at = end + n_out * self.has_biases
         return layers
 
+    def struct(self, weights: Tensor) -> Filled:
+        return structs.Mlp(**self._asdict(), n_weights=self.n_weights, weights=weights.float())
+
 
 class AdamRule(NamedTuple):
     rate: float  # with the bias corrections folded in
@@ -117,6 +78,12 @@ class Volume(NamedTuple):
     near: float
 
 
+class Rays(NamedTuple):
+    origins: Tensor
+    directions: Tensor
+    jitter: Tensor | None = None
+
+
 class Cascade(NamedTuple):
     """Nested boxes of cells, and the steps that rays take through them."""
 
@@ -127,13 +94,16 @@ class Cascade(NamedTuple):
     limit: int  # of one ray's steps
 
 
-class Packing(NamedTuple):
-    """How packed samples make up rays."""
+class Samples(NamedTuple):
+    """What is composited. include/composite.h explains it."""
 
-    offsets: Tensor  # [R + 1] int64: ray r has the samples from offsets[r] to offsets[r + 1]
-    arcs: Tensor  # [S] where the distortion loss places each sample,
-    lengths: Tensor  # [S] and how long it takes it to be
     min_transmittance: float
+    thickness: Tensor
+    values: Tensor
+    distances: Tensor
+    offsets: Tensor
+    arcs: Tensor
+    lengths: Tensor
 
 
 class Sampling(NamedTuple):
@@ -141,8 +111,8 @@ class Sampling(NamedTuple):
 
     Attributes:
         min_transmittance: A ray stops, and counts as opaque, once less light than this is left.
-        min_alpha: Fainter samples are dropped.
-        faint_period: Every so-manyth ray keeps its faint samples, so that they learn. 0 for none.
+        min_alpha: Samples of a lower alpha are dropped.
+        faint_period: Every so-manyth ray keeps those samples, so that they learn. 0 for none.
         min_gradient_density: Density that should rise gets the gradient of at least this density.
             That of exp() vanishes where a thin part was pruned, which could then never return.
     """
@@ -153,14 +123,31 @@ class Sampling(NamedTuple):
     min_gradient_density: float = 0.0
 
 
+class Weights(NamedTuple):
+    """What a radiance field learns."""
+
+    table: Tensor
+    sample_mlp: Tensor
+    ray_mlp: Tensor
+
+
 class FieldShape(NamedTuple):
-    """All of a radiance field but its three learned tensors."""
+    """All of a radiance field but its `Weights`."""
 
     grid: GridShape
     sample_mlp: MlpShape
     ray_mlp: MlpShape
     volume: Volume
     sampling: Sampling
+
+    def struct(self, weights: Weights) -> Filled:
+        return structs.Field(
+            volume=self.volume,
+            grid=self.grid.paired_struct(weights.table),
+            sample_mlp=self.sample_mlp.struct(weights.sample_mlp),
+            ray_mlp=self.ray_mlp.struct(weights.ray_mlp),
+            **self.sampling._asdict(),
+        )
 
 
 class Tape(NamedTuple):
@@ -191,7 +178,7 @@ class RayBatch(NamedTuple):
         jitter: [R] in [0, 1), which shifts each ray's samples.
         backgrounds: [R, 3] random colours, which force the field to learn opacity.
         targets: [R, 3] the pixels over those colours.
-        pdf: [R] how likely each ray was to be drawn, relative to the likeliest.
+        pdf: [R] each ray's probability density, relative to the likeliest.
         slots: [R] int64, where the error of each ray's patch is kept.
         images: [R] int64, each ray's photo.
         places: [R, 2] where in its photo each ray is, in pixel coordinates.
@@ -228,6 +215,9 @@ class Screen(NamedTuple):
     perspective: bool
     clamped: bool
 
+    def struct(self, vertices: Tensor, faces: Tensor) -> Filled:
+        return structs.Triangles(screen=vertices, faces=faces, **self._asdict())
+
 
 class Coverage(NamedTuple):
     """Which faces a pixel keeps."""
@@ -244,7 +234,7 @@ class Hits(NamedTuple):
 
 
 class Shading(NamedTuple):
-    """The first `N_SHADING_GRADIENTS` get gradients."""
+    """include/shade.h explains it. The first group gets gradients."""
 
     barycentrics: Tensor
     weights: Tensor | None
@@ -265,6 +255,3 @@ class Shading(NamedTuple):
     maps: Tensor | None = None
     finish_maps: Tensor | None = None
     levels: Tensor | None = None
-
-
-N_SHADING_GRADIENTS = 8

@@ -1,20 +1,16 @@
-"""Memory for kernels to write into."""
+"""Memory for the large tables that kernels look things up in."""
 
 import contextlib
 import math
 import mmap
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from ngp.native.structs import dry_run
+
 _CPU = torch.device("cpu")
 _HUGE_PAGE = 2 << 20
-
-
-def allocator(beside: Tensor) -> Callable[..., Tensor]:
-    """A function `empty(*shape, dtype=torch.float32)` for the device of `beside`."""
-    return lambda *shape, dtype=torch.float32: beside.new_empty(shape, dtype=dtype)
 
 
 def large_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device = _CPU) -> Tensor:
@@ -23,7 +19,8 @@ def large_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     Random lookups in a table of ordinary pages miss the address-translation cache nearly always.
     """
     n_bytes = math.prod(shape) * dtype.itemsize
-    if device != _CPU or n_bytes < _HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+    can_ask = device == _CPU and hasattr(mmap, "MADV_HUGEPAGE") and not dry_run.get()
+    if not can_ask or n_bytes < _HUGE_PAGE:
         return torch.empty(shape, dtype=dtype, device=device)
     memory = mmap.mmap(-1, n_bytes + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):

@@ -1,81 +1,207 @@
-"""The compound arguments of `inputs`, as the structs of `abi`."""
+"""The kernels' argument structs, by their names in C: `structs.March(volume=..., rays=...)`.
 
+Such a call checks each tensor against its declaration, and allocates the outputs. It takes:
+
+    a number   It may be left out if a tensor's shape or dtype tells it. An enum's is its name.
+    a struct   Filled already, or as a dict or a named tuple of its members.
+    a tensor   An optional one may be left out. True asks for an optional output.
+"""
+
+import ctypes
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ngp.native import abi
-from ngp.native.inputs import ACTIVATIONS, FieldShape, GridShape, Level, MlpShape, Volume
-from ngp.native.marshal import Filled
+from ngp.errors import InputError
+from ngp.native import header
+from ngp.native.header import Member
+
+# A ctypes structure. Beside its members it has its `struct`; the values as `given`, which keeps the
+# tensors alive; its outputs as `results`; a tensor that it lies `beside`; and whether all of its
+# tensors are `aligned` to 16 bytes.
+Filled = Any
+
+# Set while torch traces shapes. Structs then only allocate their outputs, and are never launched.
+dry_run = ContextVar("dry_run", default=False)
+
+_NUMBERS = {
+    "int32_t": ctypes.c_int32,
+    "uint32_t": ctypes.c_uint32,
+    "int64_t": ctypes.c_int64,
+    "float": ctypes.c_float,
+}
+_DTYPES = {
+    "Bool": torch.bool,
+    "uint8_t": torch.uint8,
+    "int32_t": torch.int32,
+    "int64_t": torch.int64,
+    "BFloat16": torch.bfloat16,
+    "Half": torch.float16,
+    "float": torch.float32,
+}
+_ALLOCATORS = {"zeroed": "new_zeros", "ones": "new_ones"}
+
+
+class _Array:
+    """A pointer, with what the kernel assumes of its tensor."""
+
+    def __init__(self, member: Member) -> None:
+        self.name, self.sizes, kind = member.name, member.shape or (), member.type
+        self.optional, self.is_given, self.allocator = False, member.is_const, "new_empty"
+        for trait in member.traits:
+            if trait == "optional":
+                self.optional = True
+            elif trait == "in place":
+                self.is_given = True
+            elif trait in _ALLOCATORS:
+                self.allocator = _ALLOCATORS[trait]
+            else:
+                kind = trait
+        if kind in header.index().structs:
+            row = header.declaration(kind).members
+            kind, self.sizes = row[0].type, (*self.sizes, str(sum(x.n_elements for x in row)))
+        kinds, _, self.chooser = kind.partition(" by ")
+        self.dtypes = [_DTYPES[name] for name in kinds.split(" or ")]
+        self.choice = header.formula(self.chooser or "0")
+        self.shape = header.formula("(" + "".join(f"{size}, " for size in self.sizes) + ")")
+
+    def reader(self, number: str) -> Callable[[Tensor], int] | None:
+        """How to read another member off this one's tensor. If that is amiss, `check` says so."""
+        if number == self.chooser:
+            return lambda tensor: (
+                self.dtypes.index(tensor.dtype) if tensor.dtype in self.dtypes else 0
+            )
+        for axis, size in enumerate(self.sizes):
+            if size in (number, f"{number} + 1"):
+                extra = int(size != number)
+                return lambda tensor: (
+                    max(0, tensor.shape[axis] - extra) if tensor.ndim > axis else 0
+                )
+        return None
+
+    def check(self, tensor: Tensor, args: Filled) -> None:
+        if tensor.dtype != (dtype := self.dtypes[self.choice(args)]):
+            raise TypeError(f"{self.name} must be {dtype}, got {tensor.dtype}")
+        if tensor.shape != (shape := self.shape(args)):
+            raise ValueError(f"{self.name} must have shape {list(shape)}, got {list(tensor.shape)}")
+        if not tensor.is_contiguous():
+            raise ValueError(f"{self.name} must be contiguous, got strides {tensor.stride()}")
+        _check_device(self.name, tensor, args.beside)
+
+
+class Struct:
+    """Fills the C struct of some name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.stem, members, self.launch = header.declaration(name)
+        self.names = {member.name for member in members}
+        # Inputs come first, since outputs are allocated beside them.
+        arrays = [_Array(member) for member in members if member.shape is not None]
+        self.arrays = sorted(arrays, key=lambda array: not array.is_given)
+        self.structs: dict[str, Struct] = {}
+        self.numbers: dict[str, list[tuple[_Array, Callable[[Tensor], int]]]] = {}
+        fields: list[tuple[str, Any]] = []
+        for key, kind, _, shape, *_ in members:
+            if shape is not None:
+                fields.append((key, ctypes.c_void_p))
+            elif kind in header.index().structs:
+                self.structs[key] = named(kind)
+                fields.append((key, named(kind).ctype))
+            else:
+                self.numbers[key] = [(x, read) for x in self.arrays if (read := x.reader(key))]
+                fields.append((key, _NUMBERS["int32_t" if kind in header.index().enums else kind]))
+        self.ctype: Any = type(name, (ctypes.Structure,), {"_fields_": fields, "struct": self})
+
+    def __call__(self, **given: Any) -> Filled:
+        return self._fill(given, None, dry_run.get())
+
+    def _fill(self, given: dict[str, Any], beside: Tensor | None, dry: bool) -> Filled:
+        if not given.keys() <= self.names:
+            raise TypeError(f"{self.name} has no {sorted(given.keys() - self.names)}")
+        args: Filled = SimpleNamespace() if dry else self.ctype()  # Traced sizes are symbols.
+        aligned, outputs = True, []
+        for key, struct in self.structs.items():
+            inner = given.get(key, {})
+            if isinstance(inner, dict | tuple):
+                members = dict(inner) if isinstance(inner, dict) else inner._asdict()  # type: ignore[attr-defined]
+                inner = given[key] = struct._fill(members, beside, dry)
+            if beside is None:
+                beside = inner.beside
+            elif inner.beside is not beside:
+                _check_device(key, inner.beside, beside)
+            setattr(args, key, inner)
+            aligned &= inner.aligned
+        for key in self.numbers:
+            value = given[key] if key in given else self._infer(key, given)
+            setattr(args, key, _enum_value(value) if isinstance(value, str) else value)
+
+        args.beside = beside
+        for array in self.arrays:
+            tensor = given.get(array.name)
+            if isinstance(tensor, Tensor):
+                if args.beside is None:
+                    args.beside = tensor
+                if not dry:
+                    array.check(tensor, args)
+            elif array.optional and not tensor:
+                continue
+            elif array.is_given:
+                raise TypeError(f"{array.name} must be a tensor, got {tensor}")
+            else:
+                new = getattr(args.beside, array.allocator)
+                tensor = given[array.name] = new(array.shape(args), dtype=array.dtypes[0])
+            if not array.is_given:
+                outputs.append(tensor)
+            if not dry:
+                setattr(args, array.name, address := tensor.data_ptr())
+                aligned &= address % 16 == 0
+        args.given, args.results, args.aligned = given, tuple(outputs), aligned
+        return args
+
+    def _infer(self, key: str, given: dict[str, Any]) -> int:
+        for array, read in self.numbers[key]:
+            if isinstance(tensor := given.get(array.name), Tensor):
+                return read(tensor)
+        if self.numbers[key] and all(x.optional or x.is_given for x, _ in self.numbers[key]):
+            return 0
+        raise TypeError(f"{self.name} needs its {key}")
 
 
 @cache
-def _level_table(levels: tuple[Level, ...], device: torch.device) -> Tensor:
-    return torch.tensor(levels, device=device)
+def named(name: str) -> Struct:
+    return Struct(name)
 
 
-def grid(shape: GridShape, table: Tensor) -> Filled:
-    """It keeps its `shape` too, for launchers that compile for one."""
-    filled = abi.Grid(
-        n_dims=shape.n_dims,
-        n_features=shape.n_features,
-        n_levels=len(shape.resolutions),
-        n_active_levels=shape.n_active_levels,
-        storage=abi.VALUE_DTYPES.index(table.dtype),
-        n_entries=shape.n_entries,
-        levels=_level_table(shape.levels, table.device),
-        table=table,
-    )
-    filled.shape = shape
-    return filled
+def __getattr__(name: str) -> Struct:
+    if not name[0].isupper() or name not in header.index().structs:
+        raise AttributeError(f"no kernel's header declares a struct {name}")
+    globals()[name] = named(name)
+    return named(name)
 
 
-def mlp(shape: MlpShape, weights: Tensor) -> Filled:
-    """It keeps its `shape` too."""
-    filled = abi.Mlp(
-        n_inputs=shape.n_inputs,
-        n_outputs=shape.n_outputs,
-        width=shape.width,
-        n_hidden_layers=shape.n_hidden_layers,
-        activation=ACTIVATIONS.index(shape.activation),
-        output_activation=ACTIVATIONS.index(shape.output_activation),
-        has_biases=shape.has_biases,
-        n_weights=shape.n_weights,
-        weights=weights.float(),
-    )
-    filled.shape = shape
-    return filled
+def constants(values: tuple[Any, ...], dtype: torch.dtype, beside: Tensor) -> Tensor:
+    """A small table of numbers on the device of `beside`, to which it is copied only once."""
+    if dry_run.get():
+        return beside.new_empty(len(values), dtype=dtype)
+    return _constants(values, dtype, beside.device)
 
 
-def mlp_backward(
-    shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor, **paired: Tensor
-) -> Filled:
-    """With new tensors for the results."""
-    return abi.MlpBackward(
-        mlp=mlp(shape, weights),
-        n_rows=inputs.shape[0],
-        inputs=inputs,
-        d_outputs=d_outputs,
-        d_inputs=inputs.new_empty(inputs.shape),
-        d_weights=inputs.new_empty(weights.shape),
-        **paired,
-    )
+@cache
+def _constants(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
 
 
-def volume(volume: Volume) -> Filled:
-    return abi.Volume(resolution=volume.clearance.shape[0], **volume._asdict())
+@cache
+def _enum_value(name: str) -> int:
+    return header.constant("k" + name.title().replace("_", ""))
 
 
-def rays(origins: Tensor, directions: Tensor, jitter: Tensor | None) -> Filled:
-    return abi.Rays(n_rays=origins.shape[0], origins=origins, directions=directions, jitter=jitter)
-
-
-def field(shape: FieldShape, table: Tensor, sample_weights: Tensor, ray_weights: Tensor) -> Filled:
-    return abi.Field(
-        volume=volume(shape.volume),
-        grid=grid(shape.grid, table),
-        sample_mlp=mlp(shape.sample_mlp, sample_weights),
-        ray_mlp=mlp(shape.ray_mlp, ray_weights),
-        **shape.sampling._asdict(),
-    )
+def _check_device(name: str, tensor: Tensor, beside: Tensor) -> None:
+    if tensor.device != beside.device:
+        raise InputError(f"{name} must be on the device '{beside.device}', got '{tensor.device}'")

@@ -7,8 +7,7 @@ Float16 weights get float32 gradients, and need `SparseAdam`.
 
 from ngp.nn.adam import SparseAdam
 from ngp.nn.bounded_exp import bounded_exp
-from ngp.nn.hash_grid import HashGrid
-from ngp.nn.lattice import Lattice
+from ngp.nn.grid_encoding import HashGrid, Lattice
 from ngp.nn.mlp import FusedMLP
 from ngp.nn.spherical_harmonics import SphericalHarmonics
 from ngp.nn.waves import Frequency, OneBlob, TriangleWave

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ngp.native.inputs import GridShape
+from ngp.native.grid_encoding import GridShape
 from ngp.nn import HashGrid
 from ngp.ops.network.factored_gradient import FactoredGradient
 from ngp.pipeline.ranks import Ranks

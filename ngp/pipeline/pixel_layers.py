@@ -20,7 +20,7 @@ _MOST_DEPTH_RATIO = 30  # Beyond this, depths and poses are in different units.
 
 
 def leave_out_masked(batch: RayBatch, pool: PixelPool, usable: Tensor, footprint: int) -> RayBatch:
-    """Give no weight, by an infinite chance, to rays that stand for any pixel not `usable` [P]."""
+    """Give no weight, by an infinite pdf, to rays that stand for any pixel not `usable` [P]."""
     offsets = torch.arange(footprint, device=usable.device) - (footprint - 1) / 2
     square = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy"), dim=-1).view(-1, 2)
     counts = usable[_pixel_indices(batch, pool, batch.places[:, None] + square)].all(dim=1)

@@ -11,7 +11,7 @@ from ngp.fields import RadianceField
 from ngp.geometry.bounds import Bounds, camera_rows
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.normals import normals_from_points
-from ngp.native.inputs import FieldShape, Shot
+from ngp.native.inputs import FieldShape, Rays, Shot
 from ngp.ops.checks import check_choice
 from ngp.ops.volume.render_frame import render_frame
 from ngp.ops.volume.resize import resize
@@ -61,7 +61,7 @@ def render(
         camera_rows(cameras.resized(*traced) if enlarged else cameras, bounds)
     ):
         shot = Shot(row, traced[1], traced[0], backdrop, with_geometry)
-        frame, opacity, distance = render_frame(shape, *field.weights(), shot)
+        frame, opacity, distance = render_frame(shape, field.weights(), shot)
         if output == "color" and gains is not None:
             _expose(frame, opacity[..., None], backdrop.to(frame), gains[index].to(frame))
         if output != "color":
@@ -80,7 +80,7 @@ def render(
 @torch.no_grad()
 def render_rays(field: RadianceField, origins: Tensor, directions: Tensor) -> Composited:
     """Single rays in the normalised frame, sampled as a picture's are."""
-    return Composited(*trace(_shape(field, _FULL), origins, directions, None, *field.weights()))
+    return Composited(*trace(_shape(field, _FULL), Rays(origins, directions), field.weights()))
 
 
 def _shape(field: RadianceField, quality: _Quality) -> FieldShape:

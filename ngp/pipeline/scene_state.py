@@ -13,6 +13,7 @@ from ngp.nn import FusedMLP, HashGrid
 from ngp.pipeline.scene import Scene
 
 _PARTS = ("grid", "sample_mlp", "ray_mlp")
+_GRID_KEYS = ("n_dims", "n_features", "log2_table_size", "resolutions", "n_active_levels")
 _CAMERA_TENSORS = ("world_from_camera", "intrinsics", "sizes", "distortion", "fisheye")
 _PLACEHOLDER = FieldConfig(n_levels=1, log2_table_size=4)  # Its parts give way to the stored ones.
 
@@ -34,7 +35,8 @@ def to_state(scene: Scene) -> tuple[dict[str, Tensor], dict[str, Any]]:
     header = {
         "field": asdict(field.config),
         # A user may have replaced a part by one that the config does not describe.
-        **{name: getattr(field, name).shape._asdict() for name in _PARTS},
+        "grid": {key: getattr(field.grid.shape, key) for key in _GRID_KEYS},
+        **{name: getattr(field, name).shape._asdict() for name in _PARTS[1:]},
         "occupancy_resolution": field.occupancy.resolution,
         "march_step": float(field.step),
         "near": float(field.near),

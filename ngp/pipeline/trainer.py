@@ -12,7 +12,7 @@ from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry import Bounds
 from ngp.io.photos import Photos
-from ngp.native.abi import TAPE_TILE
+from ngp.native.inputs import TAPE_TILE
 from ngp.nn import SparseAdam
 from ngp.ops.core.backend import checked_device
 from ngp.ops.network.factored_gradient import n_points
@@ -223,7 +223,7 @@ class Trainer:
         running.count([sum(column) for column in errors])
         if not tally.is_finite(sum(losses), self.n_steps, self._plan.learning_rate):
             return False
-        # The twins' dense gradient does not tell, so there the batch keeps its rays.
+        # The references' dense gradient does not tell, so there the batch keeps its rays.
         if n_own is not None:
             tally.count_samples(int(sum(counts)), n_rays * ranks.size)
             tally.check_not_empty(self.n_steps)

@@ -1,4 +1,4 @@
-"""Every kernel's twin in plain torch, for any floating dtype and device.
+"""Every kernel's reference implementation in plain torch, for any floating dtype and device.
 
-A twin has its kernel's name and arguments. The twin of a backward kernel is autograd.
+It has its kernel's name and arguments. That of a backward kernel is autograd.
 """

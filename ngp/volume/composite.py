@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ngp.native.inputs import MIN_WEIGHT, Packing
+from ngp.native import inputs
 from ngp.ops.checks import as_input
 from ngp.ops.volume import composite as ops
 from ngp.volume.march import Samples
@@ -47,8 +47,9 @@ def composite(
         for name in ("distances", "arcs", "lengths")
     )
     check_offsets("samples.offsets", offsets, densities)
-    packing = Packing(offsets, arcs, lengths, min_transmittance)
     color, opacity, depth, distortion = ops.composite(
-        packing, densities * lengths, colors, distances
+        inputs.Samples(
+            min_transmittance, densities * lengths, colors, distances, offsets, arcs, lengths
+        )
     )
-    return Composited(color, opacity, depth / opacity.clamp_min(MIN_WEIGHT), distortion)
+    return Composited(color, opacity, depth / opacity.clamp_min(inputs.MIN_WEIGHT), distortion)

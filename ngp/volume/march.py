@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ngp.maths.contraction import follow_rays
+from ngp.native.inputs import Rays
 from ngp.ops.checks import as_input
 from ngp.ops.volume import march as ops
 from ngp.volume.occupancy import OccupancyGrid
@@ -55,19 +56,15 @@ def march(
         near: No sample is closer to its ray's origin.
         jitter: [R] in [0, 1), which shifts each ray's samples by that part of a step.
     """
-    origins, directions, jitter = checked_rays(origins, directions, jitter, grid.box)
-    offsets, distances, arcs, points = ops.march(
-        grid.volume(step, near), origins, directions, jitter
-    )
-    points = follow_rays(points, origins, directions, offsets, distances, grid.contracted)
+    rays = checked_rays(origins, directions, jitter, grid.box)
+    offsets, distances, arcs, points = ops.march(grid.volume(step, near), rays)
+    points = follow_rays(points, *rays[:2], offsets, distances, grid.contracted)
     return Samples(offsets, points, distances, arcs, torch.full_like(arcs, step))
 
 
-def checked_rays(
-    origins: Tensor, directions: Tensor, jitter: Tensor | None, like: Tensor
-) -> tuple[Tensor, Tensor, Tensor | None]:
+def checked_rays(origins: Tensor, directions: Tensor, jitter: Tensor | None, like: Tensor) -> Rays:
     origins = as_input("origins", origins, (None, 3), like)
     directions = as_input("directions", directions, origins.shape, like)
     if jitter is not None:
         jitter = as_input("jitter", jitter, origins.shape[:1], like)
-    return origins, directions, jitter
+    return Rays(origins, directions, jitter)

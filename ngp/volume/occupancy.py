@@ -120,7 +120,7 @@ class OccupancyGrid(nn.Module):
         Args:
             density_at: Maps points [N, 3] of the unit cube to densities [N].
             threshold: Cells above it are dense. It yields to the mean of the probes if that is
-                lower, so a faint field keeps samples to learn from.
+                lower, so a thin field keeps samples to learn from.
             decay: What a probed cell's former density is multiplied by.
             margin: Also occupy cells this close to a dense one, which lets surfaces move and grow.
             explore: The share of empty cells to probe, besides occupied ones and their neighbours.

@@ -1,5 +1,5 @@
 """Times the tinycudann front end against nerfstudio's torch field, and an eikonal step against the
-twins. Each pair runs in turns, and each figure is the median of its trials.
+references. Each pair runs in turns, and each figure is the median of its trials.
 
 scripts/check_nerfstudio.py says how to install nerfstudio. Without it, its rows are left out.
 """

@@ -11,24 +11,24 @@ import ngp
 from ngp.cuda.driver import gpu_at
 from ngp.io.images import write_image
 from ngp.ops.core.backend import checked_device
-from ngp.ops.self_check import find_fault
+from ngp.ops.core.self_test import find_fault
 from ngp.pipeline.bundled import DEMO_SCENE
 from ngp.pipeline.pictures import photo_picture
 from scripts.check_gpu import NO_GPU
-from scripts.gpu_check import peers, twins
+from scripts.gpu_check import kernels, peers
 from scripts.gpu_check.timing import Bench
 
 _DEMO_SECONDS = 15
 _MIN_PSNR = 27  # Two CPU cores pass this within seconds.
 
 
-def self_check(bench: Bench, out: Path) -> None:
+def self_test(bench: Bench, out: Path) -> None:
     gpu = gpu_at(bench.device)
     print(f"{gpu.name}, sm_{gpu.architecture}, {gpu.n_multiprocessors} multiprocessors")
     print(f"torch {torch.__version__}, driver {gpu.driver_version}")
     if fault := find_fault(bench.device):
         sys.exit(fault)
-    print("Every kernel matches its twin.")
+    print("Every kernel matches its reference.")
 
 
 def demo(bench: Bench, out: Path) -> None:
@@ -71,7 +71,7 @@ def main() -> None:
         from tests import emulator
 
         emulator.install()
-    stages = {"self_check": self_check, "demo": demo, "twins": twins.main, "peers": peers.main}
+    stages = {"self_test": self_test, "demo": demo, "kernels": kernels.main, "peers": peers.main}
     try:
         device = checked_device(arguments.device)
     except ngp.InputError as error:

@@ -14,9 +14,13 @@ import torch
 import ngp
 from ngp.cuda import compiler, driver, launch, mlp, trace
 from ngp.cuda.compiler import Program
-from ngp.native.inputs import Shot
-from ngp.ops import launchers
-from ngp.ops.trials import trials
+from ngp.native.inputs import AdamRule, Rays, Shot, Weights
+from ngp.ops.core.self_test import CAMERA, cases
+from ngp.ops.network.grid_encoding import grid_encoding
+from ngp.ops.network.mlp import FusedMlp
+from ngp.ops.training.adam import _adam_factored
+from ngp.ops.volume.march import march
+from ngp.ops.volume.render_frame import render_frame
 from ngp.pipeline.config_file import preset_names, read_config
 from ngp.pipeline.plan import make_plan
 from ngp.volume import Sampling
@@ -40,19 +44,18 @@ def programs_of(monkeypatch):
         with monkeypatch.context() as patch:
             for module in (driver, mlp, trace):
                 patch.setattr(module, "gpu_at", lambda device: listener)
-            patch.setattr(launchers.launch, "cpu", launch)
-            patch.setattr(
-                torch.Tensor, "new_empty", torch.Tensor.new_zeros
-            )  # No counts are written.
+            patch.setattr("ngp.ops.core.launch.cpu", launch)
+            patch.setattr("ngp.ops.volume.trace.cpu", trace)
+            patch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)  # No count is written.
             launch_all()
         return set(programs)
 
     return record
 
 
-def launch_trials():
-    for trial in trials():
-        trial.kernel(*trial.arguments)
+def launch_self_tests():
+    for case in cases():
+        case.kernel(*case.arguments)
 
 
 def launch_preset(name):
@@ -66,27 +69,24 @@ def launch_preset(name):
         grid, volume = shape.grid, shape.volume
         assert trace.fits(shape, None)
 
-        table, rays = torch.zeros(grid.n_entries, grid.n_features).half(), torch.zeros(1, 3)
-        weights = table, *(torch.zeros(x.shape) for x in field.weights()[1:])
-        trace.trace(shape, rays, rays, None, *weights)
-        trace.trace_recorded(shape, rays, rays, None, *weights)
-        shot = Shot(torch.zeros(ngp.native.abi.CAMERA_FLOATS), 1, 1, rays[0], False)
-        launchers.render_frame.render_frame(shape, *weights, shot)
-        launchers.march.march(volume, rays, rays, None)
-        features = launchers.hash_grid.hash_grid(grid, rays, table)
-        moments, rule = [table.bfloat16()] * 2, ngp.native.inputs.AdamRule(*[0] * 6)
-        launchers.adam.adam_factored(rule, table, *moments, grid, rays, features)
+        table, points = torch.zeros(grid.n_entries, grid.n_features).half(), torch.zeros(1, 3)
+        weights = Weights(table, *(torch.zeros(x.shape) for x in field.weights()[1:]))
+        rays = Rays(points, points)
+        ngp.ops.volume.trace.trace(shape, rays, weights)
+        trace.record(shape.struct(weights), rays)
+        render_frame(shape, weights, Shot(torch.tensor(CAMERA), 1, 1, points[0], False))
+        march(volume, rays)
+        factors = grid, points, *grid_encoding(grid, points, table)
+        _adam_factored(AdamRule(*[0] * 6), table, table.bfloat16(), table.bfloat16(), *factors)
         for network, values in zip((shape.sample_mlp, shape.ray_mlp), weights[1:], strict=True):
-            inputs = torch.zeros(1, network.n_inputs)
-            launchers.mlp.mlp_backward(
-                network, inputs, values, launchers.mlp.mlp(network, inputs, values)
-            )
+            inputs = torch.zeros(1, network.n_inputs), values
+            FusedMlp.backward_kernel((network,), inputs, FusedMlp.run((network,), *inputs), ())
 
 
 @pytest.mark.parametrize("architecture", SHARED_KIB)
 def test_no_shipped_variant_asks_for_more_shared_memory_than_there_is(programs_of, architecture):
     programs = programs_of(
-        architecture, lambda: [launch_trials(), *map(launch_preset, preset_names())]
+        architecture, lambda: [launch_self_tests(), *map(launch_preset, preset_names())]
     )
     assert 0 < max(program.shared_bytes for program in programs) <= 1024 * SHARED_KIB[architecture]
 
@@ -100,7 +100,7 @@ def test_every_shipped_variant_compiles_and_the_default_ones_spill_nothing(
         name: programs_of(architecture, lambda n=name: launch_preset(n)) for name in preset_names()
     }
     default = (
-        programs_of(architecture, launch_trials)
+        programs_of(architecture, launch_self_tests)
         | by_preset["gpu"]
         | by_preset["small"]
         | by_preset["default"]

@@ -112,7 +112,7 @@ def test_every_command_runs_on_the_gpu(gpu, sphere_dataset, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out.splitlines()[-1])["psnr"] > 5
 
 
-def test_the_twins_train_on_the_gpu_too(gpu, tiny_photos):
+def test_the_references_train_on_the_gpu_too(gpu, tiny_photos):
     with ngp.ops.use_backend("reference"):
         trainer = ngp.Trainer(tiny_photos, steps=4, config=TINY, device=gpu)
         before = trainer.scene.field.grid.table.clone()

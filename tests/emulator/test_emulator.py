@@ -1,8 +1,10 @@
 """The emulator must catch the faults that it is trusted to catch."""
 
+import ctypes
 import faulthandler
 import multiprocessing
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,13 +13,9 @@ from torch.testing import assert_close
 import ngp
 from ngp.cuda import compiler, driver
 from ngp.cuda.compiler import Program
-from ngp.native.abi import floats
-from ngp.native.marshal import Struct
-from ngp.ops import self_check
-from ngp.ops.trials import trials
+from ngp.ops.core.self_test import cases
 from tests.emulator.host_compiler import SANITIZED
 
-Planted = Struct("Planted", data=floats(1024))
 SOURCE = """
 #include "ngp/cuda/kernels/tile.cuh"
 namespace ngp {
@@ -30,14 +28,6 @@ NGP_KERNEL(Planted, Planted) {
 }
 """
 
-# The trials that run each file's barriers.
-USERS = {
-    "block.cuh": "occupancy_probes",
-    "draw_rays.cu": "draw_rays",
-    "mlp.cu": "mlp",
-    "mlp_backward.cu": "mlp_backward",
-    "trace.cuh": "trace",
-}
 BARRIERS = [
     pytest.param(name, found.start(), id=f"{name.split('/')[-1]}-{k}")
     for name, text in compiler.sources().items()
@@ -68,9 +58,9 @@ def run(emulated, gpu, monkeypatch):
     def run(body, data=None, n_blocks=1, **options):
         monkeypatch.setitem(compiler.sources(), "ngp/cuda/kernels/planted.cu", SOURCE % body)
         program = Program("planted", **{"n_threads": 128, "shared_bytes": 512} | options)
-        args = Planted(data=(torch.zeros(1024) if data is None else data).to(gpu))
-        driver.Gpu(gpu.index).launch(program, "Planted", args, n_blocks)
-        return args.given["data"].cpu()
+        data = (torch.zeros(1024) if data is None else data).to(gpu)
+        driver.Gpu(gpu.index).launch(program, "Planted", ctypes.c_void_p(data.data_ptr()), n_blocks)
+        return data.cpu()
 
     return run
 
@@ -175,16 +165,15 @@ def test_torch_is_as_strict_about_devices_as_on_a_gpu(emulated, gpu):
 
 @pytest.mark.parametrize(("name", "at"), BARRIERS)
 def test_no_barrier_can_be_removed_unnoticed(emulated, gpu, name, at):
-    (trial,) = (trial for trial in trials() if trial.name == USERS[name.split("/")[-1]])
-    expected = trial.twin(*trial.arguments)
+    stem = Path(name).stem.replace("block", "occupancy_probes")
+    (case,) = (case for case in cases() if case.name == stem)
+    expected = case.expected(*case.arguments)
 
     def attempt():
         text = compiler.sources()[name]
         compiler.sources()[name] = text[:at] + text[at:].replace("__syncthreads();", "", 1)
         driver.gpu_at.cache_clear()
-        faults = (
-            self_check.attempt(trial._replace(twin=lambda *_: expected), gpu) for _ in range(5)
-        )
+        faults = (case._replace(reference=lambda *_: expected).fault(gpu) for _ in range(5))
         raise SystemExit(3 * any(faults))
 
     assert in_a_process(attempt) not in (0, 1), "the fault went unnoticed, or this test is broken"

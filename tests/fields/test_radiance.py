@@ -44,7 +44,7 @@ def off_the_edge(rays, first, second, error):
 
 
 @given(options=FIELDS, sampling=SAMPLINGS, n=st.sampled_from([0, 1, 70, 300]))
-def test_the_fused_kernels_match_the_twin(
+def test_the_fused_kernels_match_the_reference(
     match_reference, mlp_error, random_field, random_rays, options, sampling, n
 ):
     field, rays = random_field(**options), random_rays(n)

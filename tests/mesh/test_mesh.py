@@ -15,7 +15,7 @@ TEXTURED = [Material(texture=Texture(torch.ones(1, 1, 3)))]
 
 @settings(max_examples=max(3, settings().max_examples // 5))
 @given(n_faces=st.sampled_from([1, 17, 5000]))
-def test_the_normals_kernel_matches_the_twin(match_reference, n_faces):
+def test_the_normals_kernel_matches_the_reference(match_reference, n_faces):
     vertices = torch.randn(3 + n_faces // 2, 3)
     faces = (torch.randint(len(vertices), (n_faces, 1)) + torch.arange(3)) % len(vertices)
     vertices[-1] = math.nan if n_faces > 1 else 0

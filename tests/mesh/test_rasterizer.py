@@ -24,7 +24,7 @@ def counts(fragments):
     flags=st.tuples(st.booleans(), st.booleans()),
     depth=st.sampled_from([3.0, 1.0]),
 )
-def test_the_kernels_find_the_fragments_of_the_twin(
+def test_the_kernels_find_the_fragments_of_the_reference(
     native_backend, camera, soup, sizes, width, blur, n_layers, flags, depth
 ):
     meshes, cameras = [soup(n, depth=depth) for n in (30, *sizes)], camera(width, 19)
@@ -38,7 +38,7 @@ def test_the_kernels_find_the_fragments_of_the_twin(
 
 @pytest.mark.parametrize("perspective", [False, True])
 @pytest.mark.parametrize(("blur", "clamped"), [(0, True), (1.5, True), (0.5, False)])
-def test_the_geometry_kernels_match_the_twin(
+def test_the_geometry_kernels_match_the_reference(
     match_reference, camera, soup, perspective, blur, clamped
 ):
     mesh, options = (

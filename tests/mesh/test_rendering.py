@@ -40,7 +40,7 @@ def leaves_of(mesh):
     align_corners=st.booleans(),
     kind=st.sampled_from([PointLight, DirectionalLight]),
 )
-def test_the_kernels_match_the_twins(
+def test_the_kernels_match_the_references(
     match_reference, camera, soup, shading, mode, kind, wrap, filter, align_corners
 ):
     textured, plain = soup(9, wrap=wrap, filter=filter, align_corners=align_corners), soup(5)
@@ -66,7 +66,7 @@ def test_the_kernels_match_the_twins(
 
 
 @pytest.mark.parametrize("far", [math.inf, 3.0])
-def test_the_blend_kernel_matches_the_twin_where_every_chance_is_slight(match_reference, far):
+def test_the_blend_kernel_matches_the_reference_where_every_chance_is_slight(match_reference, far):
     from ngp.ops.raster.blend import blend
 
     offsets = torch.tensor([0, 0, 1, 4, 74, 74, 80], dtype=torch.int32)
@@ -81,7 +81,7 @@ def test_the_blend_kernel_matches_the_twin_where_every_chance_is_slight(match_re
 
 @pytest.mark.parametrize("shading", ["phong", "flat", "gouraud"])
 @pytest.mark.parametrize("mode", MODES)
-def test_the_twins_pass_gradcheck(soup, shading, mode):
+def test_the_references_pass_gradcheck(soup, shading, mode):
     corners = [[-2, 1, 1.5], [2, 0.5, 4], [0, -2, 3.5], [-1, -1, 3], [0.2, 1, 3], [3, -1, 1]]
     corners = torch.tensor(corners).double() + 0.1 * torch.randn(6, 3)
     mesh = soup(2, dtype=torch.float64, wrap="repeat").replace(vertices=corners.requires_grad_())
@@ -116,7 +116,7 @@ def test_the_twins_pass_gradcheck(soup, shading, mode):
         )
 
 
-def test_second_derivatives_are_those_of_the_twins(camera, soup):
+def test_second_derivatives_are_those_of_the_references(camera, soup):
     mesh = soup(5, wrap="clamp")
 
     def curvature():

@@ -28,18 +28,18 @@ def assert_same_state(backend, make_parameter_and_loss, beta1=0.9, exact_sums=Tr
         states.append(
             [parameter, *(optimizer.state[parameter][k] for k in ("exp_avg", "exp_avg_sq"))]
         )
-    for twin, kernel in zip(*states, strict=True):
-        if twin.dtype == torch.float32:
-            assert_close(kernel, twin, atol=1e-4, rtol=1e-4)
+    for reference, kernel in zip(*states, strict=True):
+        if reference.dtype == torch.float32:
+            assert_close(kernel, reference, atol=1e-4, rtol=1e-4)
         elif not exact_sums:  # Half sums are good to about the bfloat16 moments' own spacing.
-            assert_close(kernel, twin, atol=5e-3, rtol=2**-5)
+            assert_close(kernel, reference, atol=5e-3, rtol=2**-5)
         else:  # Both draw the same noise, so only a value at a rounding boundary may differ.
-            assert (kernel != twin).sum() <= 1 + 0.01 * twin.numel()
-            assert_close(kernel, twin, atol=5e-3, rtol=2**-6)
+            assert (kernel != reference).sum() <= 1 + 0.01 * reference.numel()
+            assert_close(kernel, reference, atol=5e-3, rtol=2**-6)
 
 
 @given(dtype=DTYPES, beta1=st.sampled_from([0.0, 0.9]), n=st.sampled_from([0, 1, 15, 17, 40000]))
-def test_the_dense_kernel_matches_the_twin(native_backend, dtype, beta1, n):
+def test_the_dense_kernel_matches_the_reference(native_backend, dtype, beta1, n):
     def make():
         parameter = torch.nn.Parameter(torch.randn(n).to(dtype))
         return parameter, lambda: (parameter * torch.randn(n).relu()).sum()
@@ -53,7 +53,7 @@ def test_the_dense_kernel_matches_the_twin(native_backend, dtype, beta1, n):
     n_features=st.sampled_from([1, 2, 4, 8]),
     n=st.sampled_from([0, 1, 300]),
 )
-def test_the_factored_kernel_matches_the_twin(native_backend, dtype, n_dims, n_features, n):
+def test_the_factored_kernel_matches_the_reference(native_backend, dtype, n_dims, n_features, n):
     def make():
         sizes = {
             "n_levels": 3,

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import ngp
 from ngp.compat import nerfacc, tinycudann
 from ngp.nn import FusedMLP, HashGrid, SphericalHarmonics, bounded_exp, load_weights
-from tests.ops.test_library import Calls
+from tests.ops.core.test_operator import Calls
 
 GRID = {"otype": "HashGrid", "n_levels": 2, "log2_hashmap_size": 6, "base_resolution": 3}
 SMALL = {"n_neurons": 16, "n_hidden_layers": 1}
@@ -113,8 +113,8 @@ def test_the_operators_pass_all_of_opcheck():
     model, x = Model(), torch.rand(8, 3, requires_grad=True)
     with Calls() as calls:
         torch.autograd.grad(model(x), x, create_graph=True)[0].sum().backward()
-    checked = {"ngp::lattice", "ngp::lattice_d_values", "ngp::mlp_curvature", "ngp::scan"}
-    by_name = {func.name(): func for func in calls.arguments}
+    checked = "grid_encoding", "grid_encoding_d_values", "mlp_curvature", "scan"
+    by_name = {func.name().removeprefix("ngp::"): func for func in calls.arguments}
     for func in map(by_name.get, checked):
         assert set(torch.library.opcheck(func, calls.arguments[func]).values()) == {"SUCCESS"}
 

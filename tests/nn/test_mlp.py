@@ -32,7 +32,7 @@ def off_the_kinks(mlp, inputs, margin):
     dtype=st.sampled_from([torch.float32, torch.float16]),
     n=st.sampled_from([0, 1, 7, 49, 129, 1000]),
 )
-def test_kernels_match_the_twin(
+def test_kernels_match_the_reference(
     match_reference,
     mlp_error,
     n_inputs,
@@ -96,7 +96,7 @@ def test_gradients_of_any_size_keep_their_digits(backend, mlp_error, size):
 
 
 @pytest.mark.parametrize("n_hidden_layers", [2, 16])
-def test_the_widest_networks_match_the_twin(match_reference, mlp_error, n_hidden_layers):
+def test_the_widest_networks_match_the_reference(match_reference, mlp_error, n_hidden_layers):
     mlp = FusedMLP(31, 3, width=128, n_hidden_layers=n_hidden_layers, activation="tanh")
     inputs = torch.randn(150, 31, requires_grad=True)
     match_reference(lambda: mlp(inputs), inputs, mlp.weights, error=mlp_error())

@@ -11,7 +11,7 @@ from ngp.nn import SphericalHarmonics
 
 
 @given(degree=st.integers(1, 8), n=st.sampled_from([0, 1, 17, 2500]))
-def test_kernels_match_the_twin(match_reference, degree, n):
+def test_kernels_match_the_reference(match_reference, degree, n):
     directions = normalize(torch.randn(n, 3), dim=1).requires_grad_()
     match_reference(lambda: SphericalHarmonics(degree)(directions), directions)
 

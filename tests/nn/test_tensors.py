@@ -77,7 +77,7 @@ def test_another_device_is_refused_naming_both():
         small_mlp()(torch.zeros(4, 3, device="meta"))
 
 
-def test_the_twins_pass_gradcheck(module):
+def test_the_references_pass_gradcheck(module):
     module, x = module.double(), torch.rand(4, 3, dtype=torch.float64, requires_grad=True)
     weights = dict(module.named_parameters())
 
@@ -97,7 +97,7 @@ def test_an_eikonal_loss_has_the_gradients_of_plain_double_precision_torch(backe
     table, weights = (copy.deepcopy(p).double() for p in (grid.table, mlp.weights))
 
     def plain(x):
-        features = ngp.reference.network.hash_grid.hash_grid(grid.shape, x, table)
+        features = ngp.reference.network.grid_encoding.grid_encoding(grid.shape, x, table)
         return ngp.reference.network.mlp.mlp(mlp.shape, features, weights)
 
     expected = gradients(plain, x.double(), [table, weights])

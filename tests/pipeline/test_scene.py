@@ -27,7 +27,7 @@ def sphere(sphere_run):
     preview=st.booleans(),
     distortion=st.sampled_from([None, [0.1, -0.05, 0, 0, 0.01, -0.02]]),
 )
-def test_the_frame_kernel_matches_the_twin(
+def test_the_frame_kernel_matches_the_reference(
     native_backend, mlp_error, random_field, size, contracted, preview, distortion
 ):
     view = camera(*size, distortion)

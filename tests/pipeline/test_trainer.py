@@ -38,7 +38,7 @@ def test_the_weights_do_not_depend_on_the_number_of_threads(tiny_photos, threads
     assert all(torch.equal(state[key], states[0][key]) for state in states for key in state)
 
 
-def test_the_twins_train_too(tiny_photos):
+def test_the_references_train_too(tiny_photos):
     with ngp.ops.use_backend("reference"):
         trainer = ngp.Trainer(tiny_photos, steps=40, config=ngp.TrainConfig(batch_size=2048))
         trainer.step()

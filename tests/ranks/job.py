@@ -19,7 +19,7 @@ import torch
 
 import ngp
 from ngp.cli import main
-from ngp.ops.network.factored_gradient import FactoredGradient, hash_grid_d_table
+from ngp.ops.network.factored_gradient import FactoredGradient, dense_table_gradient
 from ngp.pipeline import run_folder
 from ngp.pipeline.gradient_exchange import sum_gradients
 from ngp.pipeline.ranks import current_ranks
@@ -103,7 +103,7 @@ def summed_gradient(log2_table_size):
         gradients.append([*torch.autograd.grad(loss, grid.table), torch.full((3,), 1.0 + rank)])
     expected = grid.table.new_zeros(grid.table.shape)
     for gradient, _ in gradients:
-        expected += hash_grid_d_table(
+        expected += dense_table_gradient(
             grid.shape, gradient.factors()[1], grid.table.detach(), gradient.factors()[2]
         )
     table, network = sum_gradients(current_ranks(), grid, gradients[RANK], 49)

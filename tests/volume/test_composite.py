@@ -23,7 +23,7 @@ def even_samples(counts, dtype=torch.float32):
     n_channels=st.sampled_from([1, 3, 15]),
     min_transmittance=st.sampled_from([0.0, 0.05]),
 )
-def test_kernels_match_the_twin(match_reference, counts, n_channels, min_transmittance):
+def test_kernels_match_the_reference(match_reference, counts, n_channels, min_transmittance):
     samples = even_samples(counts)
     densities = (0.5 + 5 * torch.rand(sum(counts))).requires_grad_()
     colors = torch.rand(sum(counts), n_channels, requires_grad=True)
@@ -58,7 +58,7 @@ def test_distortion_is_the_double_sum(backend):
     assert_close(result.distortion[0], w @ (s[:, None] - s).abs() @ w + w @ w * 0.1 / 3)
 
 
-def test_the_twin_passes_gradcheck():
+def test_the_reference_passes_gradcheck():
     samples = even_samples([5, 0, 3], torch.float64)
 
     def call(densities, colors, distances, lengths):

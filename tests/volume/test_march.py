@@ -19,7 +19,7 @@ from ngp.volume import OccupancyGrid, march
     n=st.sampled_from([0, 1, 17, 300]),
     near=st.sampled_from([0.0, 1.5]),
 )
-def test_kernels_match_the_twin(native_backend, random_rays, contracted, share, step, n, near):
+def test_kernels_match_the_reference(native_backend, random_rays, contracted, share, step, n, near):
     grid = OccupancyGrid(32, contracted=contracted)
     grid.set_occupied(torch.rand(32, 32, 32) < share)
     origins, directions, jitter = random_rays(n)

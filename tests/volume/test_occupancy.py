@@ -26,7 +26,7 @@ def test_clearance_is_the_chessboard_distance(backend, side, n_occupied, reach):
 
 
 @given(side=SIDES, seed=st.integers(0, 2**32 - 1), share=st.sampled_from([0.0, 0.1, 1.0]))
-def test_probes_match_the_twin(native_backend, side, seed, share):
+def test_probes_match_the_reference(native_backend, side, seed, share):
     clearance = torch.randint(4, (side, side, side), dtype=torch.uint8)
     found = occupancy_probes(clearance, seed, share, share / 2, share / 4)
     with use_backend("reference"):

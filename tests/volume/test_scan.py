@@ -17,7 +17,7 @@ def offsets_for(counts):
 
 
 @given(counts=st.lists(st.sampled_from([0, 1, 5, 32, 33, 100]), max_size=5), reverse=st.booleans())
-def test_kernels_match_the_twin_to_the_second_derivative(match_reference, counts, reverse):
+def test_kernels_match_the_reference_to_the_second_derivative(match_reference, counts, reverse):
     offsets, n = offsets_for(counts), sum(counts)
     factors = (0.9 + 0.2 * torch.rand(n)).requires_grad_()
     terms = torch.randn(n, requires_grad=True)
@@ -39,7 +39,7 @@ def test_packed_rays_give_what_each_gives_alone_and_zeros_keep_their_gradient(ba
         assert_close(grad(packed.sum(), values), grad(alone.sum(), values))
 
 
-def test_the_twin_passes_gradgradcheck():
+def test_the_reference_passes_gradgradcheck():
     inputs = [torch.rand(9).double().requires_grad_() for _ in range(2)]
 
     def states(factors, terms):

@@ -29,7 +29,7 @@ def along_x(occupied, **options):
     cone=st.sampled_from([0, 0.02]),
     limit=st.sampled_from([None, 1, 35]),
 )
-def test_kernels_match_the_twin(native_backend, random_rays, n_rays, n_boxes, cone, limit):
+def test_kernels_match_the_reference(native_backend, random_rays, n_rays, n_boxes, cone, limit):
     origins, directions, jitter = random_rays(n_rays)
     cells = torch.rand(n_boxes, 3, 4, 5) < 0.6
     options = {"step": 0.04, "cone": cone, "near": jitter, "far": 6 * jitter + 1, "limit": limit}

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from ngp.native.lattice import LatticeShape
-from ngp.nn.lattice import roundings_of
-from ngp.ops.network.lattice import lattice
+from ngp.native.grid_encoding import GridShape
+from ngp.nn.grid_encoding import roundings_of
+from ngp.ops.network.grid_encoding import grid_encoding
 from ngp.ops.network.spherical_harmonics import spherical_harmonics
 
 
@@ -75,7 +75,7 @@ class Harmonics(Encoder):
 
 @dataclass(frozen=True)
 class Grid(Encoder):
-    shape: LatticeShape
+    shape: GridShape
 
     @property
     def n_params(self) -> int:
@@ -89,7 +89,7 @@ class Grid(Encoder):
         return (replace(self, shape=shape) for shape in roundings_of(self.shape))
 
     def encode(self, x: Tensor, params: Tensor, n_padding: int) -> tuple[Tensor, Tensor]:
-        features, params = lattice(self.shape, x, params)
+        features, params = grid_encoding(self.shape, x, params)
         return pad(features, (0, n_padding)) if n_padding else features, params
 
 

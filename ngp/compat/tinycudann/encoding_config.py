@@ -8,7 +8,7 @@ from ngp.compat.tinycudann import encoders
 from ngp.compat.tinycudann.encoders import Child, Encoder
 from ngp.compat.tinycudann.settings import Settings
 from ngp.errors import InputError
-from ngp.nn.lattice import lattice_shape
+from ngp.nn.grid_encoding import tiny_cuda_nn_shape
 
 _DENSE_FINEST = 256
 
@@ -38,7 +38,7 @@ def _grid(layout: str, n_inputs: int, settings: Settings) -> Encoder:
         n_levels = settings.count("n_levels", 16)
     dense_growth = (_DENSE_FINEST / max(1, base)) ** (1 / max(1, n_levels - 1))
     interpolation = settings.name("interpolation", "Linear", ("Nearest", "Linear", "Smoothstep"))
-    shape = lattice_shape(
+    shape = tiny_cuda_nn_shape(
         n_inputs,
         n_levels=n_levels,
         n_features=n_features,

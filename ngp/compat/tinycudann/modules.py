@@ -16,7 +16,7 @@ from ngp.compat.tinycudann.settings import Settings
 from ngp.errors import InputError, NgpWarning
 from ngp.native.inputs import MlpShape
 from ngp.native.memory import large_empty
-from ngp.nn.lattice import INITIAL_RANGE
+from ngp.nn.grid_encoding import INITIAL_RANGE
 from ngp.ops.checks import as_rows, check_integer
 from ngp.ops.network.mlp import mlp
 

@@ -7,7 +7,7 @@
 namespace ngp {
 namespace {
 
-// Sweeps the slots from a random one, and keeps the first `n` that stand.
+// Sweeps the slots from a random one, and keeps the first `n` that are accepted.
 void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float* pdf) {
   int32_t slot = scale_below(scramble(key), args.n_patches);
   for (int n_picked = 0, n_tries = 0; n_picked < n;) {
@@ -15,13 +15,14 @@ void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float
     float last_errors[kLanes] = {};
     if (n_left < kLanes) std::copy_n(args.errors + slot, n_left, last_errors);
     const Floats errors = load(n_left < kLanes ? last_errors : args.errors + slot);
-    const Floats chance = clamp(errors * args.error_scale, args.min_chance, 1.f);
+    const Floats probability = clamp(errors * args.error_scale, args.min_pdf, 1.f);
     const Ints tries = lane_numbers() + n_tries;
     const Floats dice = to_floats(Ints(random_bits(key, Uints(tries) + 1) >> 8)) * 0x1p-24f;
-    const Compactor stands(((dice < chance) | (tries >= kMaxTries)) & (lane_numbers() < n_left));
-    stands.store(slots + n_picked, lane_numbers() + slot);
-    stands.store(pdf + n_picked, chance);
-    n_picked += stands.count();
+    const Compactor accepted(((dice < probability) | (tries >= kMaxTries)) &
+                             (lane_numbers() < n_left));
+    accepted.store(slots + n_picked, lane_numbers() + slot);
+    accepted.store(pdf + n_picked, probability);
+    n_picked += accepted.count();
     n_tries += n_left;
     slot = slot + n_left < args.n_patches ? slot + n_left : 0;
   }

@@ -4,7 +4,6 @@
 #include <atomic>
 
 #include "ngp/cpu/kernels/simd.h"
-#include "ngp/native/include/abi.h"
 
 // Defines an entry point. It returns 0, or, having done nothing, the scratch bytes that it needs.
 #define NGP_KERNEL(Args)                                                                 \

@@ -6,7 +6,6 @@
 
 #include "ngp/cpu/kernels/host.h"
 #include "ngp/cpu/kernels/rows.h"
-#include "ngp/native/include/mesh_abi.h"
 
 namespace ngp {
 

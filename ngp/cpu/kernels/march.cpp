@@ -23,15 +23,15 @@ NGP_INLINE Line<Floats> Wavefront::line_at(int slot) const {
   return line;
 }
 
-NGP_INLINE int Wavefront::keep(Ints mask, const Course<Floats>& course, Ints ray, int slot) {
-  const Compactor live(mask & (course.phase < course.last_phase));
+NGP_INLINE int Wavefront::keep(Ints mask, const Segment<Floats>& segment, Ints ray, int slot) {
+  const Compactor live(mask & (segment.phase < segment.last_phase));
   for (int axis = 0; axis < 3; ++axis) {
-    live.store(nearest_[axis] + slot, course.line.nearest[axis]);
-    live.store(directions_[axis] + slot, course.line.direction[axis]);
+    live.store(nearest_[axis] + slot, segment.line.nearest[axis]);
+    live.store(directions_[axis] + slot, segment.line.direction[axis]);
   }
-  live.store(approaches_ + slot, course.approach);
-  live.store(phases_ + slot, course.phase);
-  live.store(last_phases_ + slot, course.last_phase);
+  live.store(approaches_ + slot, segment.approach);
+  live.store(phases_ + slot, segment.phase);
+  live.store(last_phases_ + slot, segment.last_phase);
   live.store(rays_ + slot, ray);
   return live.count();
 }
@@ -44,8 +44,8 @@ Wavefront::Wavefront(const Volume& volume, const Tile& tile) : volume_(volume) {
       direction[axis] = load(tile.directions[axis] + i);
     }
     const Ints ray = lane_numbers() + i;
-    const Course<Floats> course = course_of(volume, origin, direction, load(tile.jitter + i));
-    n_live_ += keep(ray < tile.n_rays, course, ray, n_live_);
+    const Segment<Floats> segment = segment_of(volume, origin, direction, load(tile.jitter + i));
+    n_live_ += keep(ray < tile.n_rays, segment, ray, n_live_);
   }
 }
 
@@ -71,22 +71,22 @@ void Wavefront::advance(Queue& queue) {
 
   int n_live = 0, n_queued = queue.count;
   for (int slot = 0; slot < n_slots; slot += kLanes) {
-    Course<Floats> course = {line_at(slot), load(approaches_ + slot), load(phases_ + slot),
-                             load(last_phases_ + slot)};
-    const Floats arc = course.phase * step, offset = load(offsets + slot);
+    Segment<Floats> segment = {line_at(slot), load(approaches_ + slot), load(phases_ + slot),
+                               load(last_phases_ + slot)};
+    const Floats arc = segment.phase * step, offset = load(offsets + slot);
     const Ints ray = load(rays_ + slot), clearance = load(clearances + slot);
-    const Ints valid = (lane_numbers() + slot < n_slots) & (course.phase < course.last_phase);
+    const Ints valid = (lane_numbers() + slot < n_slots) & (segment.phase < segment.last_phase);
 
     const Compactor found(valid & (clearance == 0));
     for (int axis = 0; axis < 3; ++axis)
       found.store(queue.points[axis] + n_queued, load(points[axis] + slot));
-    found.store(queue.distances + n_queued, course.approach + offset);
+    found.store(queue.distances + n_queued, segment.approach + offset);
     found.store(queue.arcs + n_queued, arc);
     found.store(queue.rays + n_queued, ray);
     n_queued += found.count();
 
-    course.phase += course.line.leap<Contracted>(arc, offset, clearance, side, step);
-    n_live += keep(valid, course, ray, n_live);
+    segment.phase += segment.line.leap<Contracted>(arc, offset, clearance, side, step);
+    n_live += keep(valid, segment, ray, n_live);
   }
   n_live_ = n_live;
   queue.count = n_queued;

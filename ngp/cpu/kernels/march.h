@@ -54,11 +54,11 @@ class Wavefront {
   void advance(Queue& queue);
   Line<Floats> line_at(int slot) const;
   // Packs the rays of `mask` that have not ended into the slots from `slot`, and counts them.
-  int keep(Ints mask, const Course<Floats>& course, Ints ray, int slot);
+  int keep(Ints mask, const Segment<Floats>& segment, Ints ray, int slot);
 
   const Volume& volume_;
   int n_live_ = 0;
-  // The members of each live ray's Course.
+  // The members of each live ray's Segment.
   alignas(64) float nearest_[3][kSlots];
   alignas(64) float directions_[3][kSlots];
   alignas(64) float approaches_[kSlots];

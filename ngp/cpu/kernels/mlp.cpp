@@ -2,7 +2,6 @@
 
 #include "ngp/cpu/kernels/matmul.h"
 #include "ngp/cpu/kernels/mlp.h"
-#include "ngp/native/include/activation.h"
 
 namespace ngp {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ngp/cpu/kernels/host.h"
+#include "ngp/native/include/mlp.h"
 
 namespace ngp {
 

@@ -1,5 +1,6 @@
 // Upkeep of the patches' errors, on one thread, since rays may share a patch.
 #include "ngp/cpu/kernels/host.h"
+#include "ngp/native/include/note_errors.h"
 
 namespace ngp {
 

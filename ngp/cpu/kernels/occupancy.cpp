@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ngp/cpu/kernels/host.h"
-#include "ngp/native/include/random.h"
+#include "ngp/native/include/occupancy.h"
 
 namespace ngp {
 namespace {

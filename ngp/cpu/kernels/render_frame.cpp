@@ -1,6 +1,6 @@
 // A whole picture through the fused path, in square tiles, whose rays meet the same cells.
 #include "ngp/cpu/kernels/trace.h"
-#include "ngp/native/include/lens.h"
+#include "ngp/native/include/render_frame.h"
 
 namespace ngp {
 namespace {

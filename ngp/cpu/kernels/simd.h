@@ -164,8 +164,8 @@ NGP_INLINE void store_where(float* to, Floats values, Ints mask) {
 #endif
 }
 
-// Stores with stochastic rounding: up, with the chance of the part that is cut off. `noise` holds
-// 16 random bits. A value that the type holds exactly is stored as it is.
+// Stores with stochastic rounding: up, with the probability of the part that is cut off. `noise`
+// holds 16 random bits. A value that the type holds exactly is stored as it is.
 NGP_INLINE void store_rounded(float* to, Floats value, Uints) { store(to, value); }
 
 NGP_INLINE void store_rounded(BFloat16* to, Floats value, Uints noise) {

@@ -5,9 +5,8 @@
 
 namespace ngp {
 
-// ngp/native/abi.py sizes the tape by these.
-static_assert(sizeof(RayState) == 21 * sizeof(float));
-static_assert(sizeof(Page) == 448 * sizeof(float));
+static_assert(sizeof(RayState) == kTapeRayFloats * sizeof(float));
+static_assert(sizeof(Page) == kPageHeaderFloats * sizeof(float) && kPageSamples == kBlock);
 
 Tracer::Tracer(const Field& field, Access access, const Host& host, Arena& arena)
     : field(field),
@@ -55,13 +54,13 @@ void Tracer::gather(const Tile& tile, int64_t first_ray, RayState* states, Recor
         store(alphas + i, 1.f - exp(-step * density));
       }
 
-      int bright[kBlock], n_bright = 0;
+      int kept[kBlock], n_kept = 0;
       for (int i = 0; i < n; ++i) {
-        bright[n_bright] = i;
-        n_bright += !(alphas[i] < min_alphas[queue.rays[first + i]]);
+        kept[n_kept] = i;
+        n_kept += !(alphas[i] < min_alphas[queue.rays[first + i]]);
       }
-      for (int k = 0; k < n_bright; ++k) {
-        const int i = bright[k], at = first + i, ray = queue.rays[at];
+      for (int k = 0; k < n_kept; ++k) {
+        const int i = kept[k], at = first + i, ray = queue.rays[at];
         RayState& state = states[ray];
         const float transmittance = state.sums.transmittance;
         if (transmittance < min_transmittance) continue;

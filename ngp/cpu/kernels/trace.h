@@ -8,8 +8,6 @@
 
 namespace ngp {
 
-constexpr int kTapeTile = 64;  // rays in a tile that is recorded for backward
-
 // All that a ray has gathered. The tape keeps one for each ray.
 struct RayState {
   float channels[kChannels];

@@ -1,12 +1,21 @@
 // Adam, four values a thread. Where all four gradients are zero, nothing else is read or written.
-#include "ngp/cuda/kernels/abi.cuh"
 #include "ngp/cuda/kernels/memory.cuh"
+#include "ngp/cuda/kernels/table_gradient.cuh"
 #include "ngp/native/include/adam.h"
 
 namespace ngp {
 
-// Stochastic rounding: up, with the chance of the part that is cut off. `noise` holds 16 random
-// bits. A value that the type holds exactly stays as it is.
+// AdamDense for a half table.
+struct AdamScaled {  // GPU: (sums.n_floats + sums.n_halves) / 4 threads
+  AdamRule rule;
+  TableSums sums;
+  Half* values;       // [sums.n_floats + sums.n_halves] in place
+  BFloat16* means;    // [sums.n_floats + sums.n_halves] in place
+  BFloat16* squares;  // [sums.n_floats + sums.n_halves] in place
+};
+
+// Stochastic rounding: up, with the probability of the part that is cut off. `noise` holds 16
+// random bits. A value that the type holds exactly stays as it is.
 NGP_INLINE void round_into(float& to, float value, uint32_t) { to = value; }
 
 NGP_INLINE void round_into(BFloat16& to, float value, uint32_t noise) {

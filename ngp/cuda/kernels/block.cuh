@@ -4,7 +4,6 @@
 #pragma once
 
 #include "ngp/cuda/kernels/warp.cuh"
-#include "ngp/native/include/abi.h"
 
 // Defines an entry point. The compiler leaves registers for NGP_MIN_BLOCKS on a multiprocessor.
 #define NGP_KERNEL(name, Args)                                              \
@@ -44,7 +43,7 @@ NGP_INLINE void for_each_block(int64_t n, const Body& body) {
 }
 
 // Adds up a count from each warp of the block.
-struct Tally {
+struct BlockScan {
   int counts[kWarps];
 
   struct Result {

@@ -14,16 +14,16 @@ NGP_KERNEL(DrawRays, DrawRays) {
     const uint32_t first_slot = scale_below(scramble(key), n_patches);
     for (int n_picked = 0, tries = threadIdx.x; n_picked < n; tries += kThreads) {
       const uint32_t slot = (first_slot + tries) % n_patches;
-      const float chance = clamp(args.errors[slot] * args.error_scale, args.min_chance, 1.f);
-      const bool stands = random_unit(key, tries + 1) < chance || tries >= kMaxTries;
-      const uint32_t standing = lanes_where(stands);
-      const Tally::Result tally = shared<Tally>().add_up(__popc(standing));
-      if (const int rank = n_picked + tally.before + rank_in(standing, lane());
-          stands && rank < n) {
+      const float probability = clamp(args.errors[slot] * args.error_scale, args.min_pdf, 1.f);
+      const bool accepted = random_unit(key, tries + 1) < probability || tries >= kMaxTries;
+      const uint32_t accepted_lanes = lanes_where(accepted);
+      const BlockScan::Result scan = shared<BlockScan>().add_up(__popc(accepted_lanes));
+      if (const int rank = n_picked + scan.before + rank_in(accepted_lanes, lane());
+          accepted && rank < n) {
         args.slots[first + rank] = slot;
-        args.pdf[first + rank] = chance;
+        args.pdf[first + rank] = probability;
       }
-      n_picked += tally.total;
+      n_picked += scan.total;
     }
     __syncthreads();
     if (const int rank = threadIdx.x; rank < n)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "ngp/cuda/kernels/block.cuh"
-#include "ngp/native/include/mesh_abi.h"
 #include "ngp/native/include/tuple.h"
 
 namespace ngp {

@@ -13,9 +13,9 @@ NGP_KERNEL(March, March) {
       args.arcs[at] = place.arc;
       for (int axis = 0; axis < 3; ++axis) args.points[3 * at + axis] = place.point[axis];
     };
-    const Course<float> course = course_of(args.volume, args.rays, ray);
-    for (float phase = course.phase; phase < course.last_phase;)
-      next += advance(args.volume, course, phase, write);
+    const Segment<float> segment = segment_of(args.volume, args.rays, ray);
+    for (float phase = segment.phase; phase < segment.last_phase;)
+      next += advance(args.volume, segment, phase, write);
     if (!args.distances && lane() == 0) args.offsets[ray + 1] = next;
   });
 }

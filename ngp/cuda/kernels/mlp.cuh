@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ngp/cuda/kernels/tile.cuh"
-#include "ngp/native/include/activation.h"
+#include "ngp/native/include/mlp.h"
 
 namespace ngp {
 

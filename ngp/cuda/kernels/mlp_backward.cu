@@ -17,7 +17,7 @@ struct Trail {
   float unscales[kLast + 1];  // each layer's gradients have a loss scale of their own
 };
 
-struct Workshop {
+struct BlockMemory {
   Network<Shape> network;
   Trail trails[kWarps];
 };
@@ -175,8 +175,8 @@ NGP_INLINE void hand_in(float* d_weights, WeightTile tile, const FloatTile& sums
 
 // `d_weights` must start at zero.
 NGP_KERNEL(MlpBackward, MlpBackward) {
-  Workshop& workshop = shared<Workshop>();
-  workshop.network.stage(args.mlp);
+  BlockMemory& block = shared<BlockMemory>();
+  block.network.stage(args.mlp);
 
   // A warp keeps the sums of its first tiles in registers to the end, and hands in others at once.
   constexpr int kTiles = Shape::n_weight_tiles(), kShare = (kTiles + kWarps - 1) / kWarps;
@@ -195,20 +195,20 @@ NGP_KERNEL(MlpBackward, MlpBackward) {
     const int n_trails = int(min<int64_t>(kWarps, ceil_div(args.n_rows - first, kRows)));
     __syncthreads();  // The weights are in place, and the last trails have been read.
     if (const int warp = warp_number(); warp < n_trails) {
-      Trail& trail = workshop.trails[warp];
+      Trail& trail = block.trails[warp];
       if constexpr (Shape::kPairs) {
-        there_and_back_in_pairs(args, workshop.network, trail, first + warp * kRows);
+        there_and_back_in_pairs(args, block.network, trail, first + warp * kRows);
       } else {
-        there_and_back(args, workshop.network, trail, first + warp * kRows);
+        there_and_back(args, block.network, trail, first + warp * kRows);
       }
     }
     __syncthreads();
     for_each_kept([&](WeightTile tile, FloatTile& sums) {
-      sum_over_rows(workshop.trails, n_trails, tile, sums);
+      sum_over_rows(block.trails, n_trails, tile, sums);
     });
     for (int number = kKept * kWarps + warp_number(); number < kTiles; number += kWarps) {
       FloatTile sums = {};
-      sum_over_rows(workshop.trails, n_trails, Shape::tile_numbered(number), sums);
+      sum_over_rows(block.trails, n_trails, Shape::tile_numbered(number), sums);
       hand_in(args.d_weights, Shape::tile_numbered(number), sums);
     }
   });

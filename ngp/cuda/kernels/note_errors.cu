@@ -1,5 +1,6 @@
 // Upkeep of the patches' errors.
 #include "ngp/cuda/kernels/block.cuh"
+#include "ngp/native/include/note_errors.h"
 
 namespace ngp {
 
@@ -13,7 +14,6 @@ NGP_INLINE void renew(float* kept, float error, float renewal) {
   }
 }
 
-// `sums` must start at zero.
 NGP_KERNEL(NoteErrors, NoteErrors) {
   float sums[3] = {};
   for_each_thread(args.n_rays, [&](int64_t ray) {

@@ -1,9 +1,16 @@
 // Upkeep of the occupancy grid, whose cells are indexed [x, y, z].
-#include "ngp/cuda/kernels/abi.cuh"
 #include "ngp/cuda/kernels/block.cuh"
-#include "ngp/native/include/random.h"
+#include "ngp/native/include/occupancy.h"
 
 namespace ngp {
+
+// One axis of the distance transform: target[i] = min over k of max(|k|, source[i + k * stride]).
+struct Spread {  // GPU: resolution * resolution * resolution threads
+  int32_t resolution;
+  int32_t stride;
+  const uint8_t* source;  // [resolution, resolution, resolution]
+  uint8_t* target;        // [resolution, resolution, resolution]
+};
 
 // Cells that are as far away as the best so far cannot better it, which ends the search.
 NGP_KERNEL(Spread, Spread) {
@@ -34,13 +41,13 @@ NGP_KERNEL(OccupancyProbes, OccupancyProbes) {
     };
     int count = 0;
     for (int first = begin; first < end; first += kLanes) count += __popc(picks_from(first));
-    const Tally::Result tally = shared<Tally>().add_up(count);
+    const BlockScan::Result scan = shared<BlockScan>().add_up(count);
     if (!args.cells) {
-      if (threadIdx.x == 0) args.slab_ends[x] = tally.total;
+      if (threadIdx.x == 0) args.slab_ends[x] = scan.total;
       return;
     }
 
-    int64_t next = args.slab_ends[x] - tally.total + tally.before;
+    int64_t next = args.slab_ends[x] - scan.total + scan.before;
     for (int first = begin; first < end; first += kLanes) {
       const uint32_t picks = picks_from(first), cell = first + lane();
       if (picks >> lane() & 1) {

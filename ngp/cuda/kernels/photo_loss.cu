@@ -4,7 +4,6 @@
 
 namespace ngp {
 
-// `loss` must start at zero.
 NGP_KERNEL(PhotoLoss, PhotoLoss) {
   float loss = 0;
   for_each_thread(args.n_rays, [&](int64_t ray) { loss += score_ray(args, ray); });

@@ -1,10 +1,24 @@
 // Faces are sorted into bins by tile, without a cap. A warp then takes a patch of a tile's pixels.
 // It reads 32 of the bin's faces at once, and passes round those whose extent meets the patch.
-#include "ngp/cuda/kernels/abi.cuh"
 #include "ngp/cuda/kernels/lanes.cuh"
 #include "ngp/native/include/rasterize.h"
 
 namespace ngp {
+
+// The faces that may touch each tile, in no particular order.
+struct Bins {  // GPU: raster.triangles.n_faces threads
+  Raster raster;
+  int64_t n_tiles;
+  int64_t n_entries;
+  int64_t* ends;     // [n_tiles] in place: counts; with `entries`, each start moves to its end
+  int32_t* entries;  // [n_entries] optional
+};
+
+struct RasterizeBins {  // GPU: bins.n_tiles * kTileSide * kTileSide threads
+  Rasterize rasterize;
+  Bins bins;
+  float* depths;  // [rasterize.n_fragments] optional: the faces are sorted by them
+};
 
 constexpr int kPatchWidth = 8, kPatchHeight = kLanes / kPatchWidth;
 constexpr int kPatchesAcross = kTileSide / kPatchWidth, kPatches = kTileSide * kTileSide / kLanes;

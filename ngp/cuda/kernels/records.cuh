@@ -1,7 +1,6 @@
 // What the fused forward pass writes down about each ray and each sample that counted.
 #pragma once
 
-#include "ngp/cuda/kernels/abi.cuh"
 #include "ngp/cuda/kernels/memory.cuh"
 #include "ngp/native/include/trace.h"
 
@@ -31,7 +30,24 @@ struct alignas(16) SampleRecord {
   Half squashed[kChannels];
 };
 
-// ngp/cuda/abi.py sizes the records by these.
-static_assert(sizeof(RayRecord) == 4 * 12 && sizeof(SampleRecord) == 4 * 20);
+constexpr int kRayRecordFloats = 12;
+constexpr int kSampleRecordFloats = 20;
+static_assert(sizeof(RayRecord) == 4 * kRayRecordFloats);
+static_assert(sizeof(SampleRecord) == 4 * kSampleRecordFloats);
+
+// What the backward pass needs of a forward pass. The samples that counted are packed without gaps,
+// in the order that warps came by with them. Without the optional arrays nothing is recorded.
+struct Records {
+  int64_t n_rays;
+  int64_t capacity;
+  int32_t n_features;
+  RayRecord* rays;        // [n_rays, kRayRecordFloats] float, optional
+  float* ray_inputs;      // [n_rays, kRayInputs] optional
+  SampleRecord* samples;  // [capacity, kSampleRecordFloats] float, optional
+  float* features;        // [capacity, n_features] optional
+  // The first counts bundles of rays taken, and the last, a cache line away, samples. Running out
+  // of capacity is no fault: the last then tells how much is needed.
+  int64_t* counters;  // [9, 2] zeroed
+};
 
 }  // namespace ngp

@@ -1,8 +1,13 @@
 // A whole picture through the fused path. A bundle is 2 x 2 pixels, whose rays meet the same cells.
 #include "ngp/cuda/kernels/trace.cuh"
-#include "ngp/native/include/lens.h"
+#include "ngp/native/include/render_frame.h"
 
 namespace ngp {
+
+struct TracePixels {
+  RenderFrame frame;
+  Records records;
+};
 
 static_assert(kBundle == 2 * 2);
 
@@ -23,8 +28,8 @@ NGP_KERNEL(TracePixels, TracePixels) {
       origin[axis] = frame.camera->world_from_camera[axis][3];
       direction[axis] *= inverse_length;
     }
-    const Course<float> course = course_of(frame.field.volume, origin, direction, 0.5f);
-    const Traced traced = tracer.trace(frame.field, args.records, course, real ? pixel : -1);
+    const Segment<float> segment = segment_of(frame.field.volume, origin, direction, 0.5f);
+    const Traced traced = tracer.trace(frame.field, args.records, segment, real ? pixel : -1);
     if (!real || lane() % 4 != 0) return;
 
     const RayRecord& record = traced.record;

@@ -1,10 +1,18 @@
 // From gradients by the features to the gradient by the table, summed by atomics.
-#include "ngp/cuda/kernels/abi.cuh"
 #include "ngp/cuda/kernels/atomic.cuh"
 #include "ngp/cuda/kernels/hash_grid.cuh"
+#include "ngp/cuda/kernels/table_gradient.cuh"
 #include "ngp/native/include/adam.h"
 
 namespace ngp {
+
+struct Scatter {
+  Grid grid;
+  int64_t n_points;
+  const float* points;      // [n_points, grid.n_dims]
+  const float* d_features;  // [n_points, grid.n_levels * grid.n_features]
+  TableSums sums;
+};
 
 // What some points in one cell add to its corners.
 struct CellGradient {

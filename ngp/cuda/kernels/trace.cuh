@@ -37,26 +37,26 @@ class Tracer {
     return tracer;
   }
 
-  // Each lane brings its own ray's course and number, or -1 if it has none.
-  NGP_INLINE Traced trace(const Field& field, const Records& records, const Course<float>& course,
+  // Each lane brings its own ray's segment and number, or -1 if it has none.
+  NGP_INLINE Traced trace(const Field& field, const Records& records, const Segment<float>& segment,
                           int64_t ray) {
-    Desk& desk = desks_[warp_number()];
-    const bool live = ray >= 0 && course.phase < course.last_phase, leads = lane() % 4 == 0;
-    const bool keeps_faint = field.faint_period && uint32_t(ray) % field.faint_period == 0;
-    const uint32_t leaders = lanes_where(live && leads), keeping_faint = lanes_where(keeps_faint);
+    WarpMemory& own = warps_[warp_number()];
+    const bool live = ray >= 0 && segment.phase < segment.last_phase, leads = lane() % 4 == 0;
+    const bool keeps_all = field.faint_period && uint32_t(ray) % field.faint_period == 0;
+    const uint32_t leaders = lanes_where(live && leads), keeping_all = lanes_where(keeps_all);
     __syncwarp();
-    if (live && leads) desk.courses[lane() / 4] = course;
+    if (live && leads) own.segments[lane() / 4] = segment;
     __syncwarp();
     for (uint32_t left = leaders; left; left &= left - 1) {
       const int leader = __ffs(left) - 1;
-      const float min_alpha = keeping_faint >> leader & 1 ? 0.f : field.min_alpha;
-      const Traced traced = gather(field, records, desk.courses[leader / 4], min_alpha);
-      if (lane() / 4 == leader / 4) desk.results[lane()] = traced;
+      const float min_alpha = keeping_all >> leader & 1 ? 0.f : field.min_alpha;
+      const Traced traced = gather(field, records, own.segments[leader / 4], min_alpha);
+      if (lane() / 4 == leader / 4) own.results[lane()] = traced;
     }
-    Traced mine = live ? desk.results[lane()] : Traced{};
+    Traced mine = live ? own.results[lane()] : Traced{};
     mine.record.opacity = opacity_of(mine.record.sums, field.min_transmittance);
     if (kRecording || lanes_where(mine.record.sums.weight != 0))
-      shade(records, live ? desk.courses[lane() / 4].line : Line<float>{}, ray, mine);
+      shade(records, live ? own.segments[lane() / 4].line : Line<float>{}, ray, mine);
     return mine;
   }
 
@@ -65,21 +65,21 @@ class Tracer {
   static constexpr int kQueue = 64;  // holds a tile less one, and a sample from each lane
 
   // A warp's own memory. While it works on one ray, the others wait here and not in registers.
-  struct Desk {
+  struct WarpMemory {
     float queue[kQueue];  // a ring of the phases of samples that wait for a tile
-    Course<float> courses[kBundle];
+    Segment<float> segments[kBundle];
     Traced results[4 * kBundle];
   };
 
-  NGP_INLINE Traced gather(const Field& field, const Records& records, const Course<float>& course,
-                           float min_alpha) {
-    float* queue = desks_[warp_number()].queue;
+  NGP_INLINE Traced gather(const Field& field, const Records& records,
+                           const Segment<float>& segment, float min_alpha) {
+    float* queue = warps_[warp_number()].queue;
     Traced traced;
     WarpSums sums;
-    float next = course.phase;
+    float next = segment.phase;
     for (int head = 0, tail = 0; !sums.stopped(field.min_transmittance); head += kTile) {
-      while (tail - head < kTile && next < course.last_phase) {
-        tail += advance(field.volume, course, next, [&](int rank, float phase, const Place&) {
+      while (tail - head < kTile && next < segment.last_phase) {
+        tail += advance(field.volume, segment, next, [&](int rank, float phase, const Place&) {
           queue[(tail + rank) % kQueue] = phase;
         });
       }
@@ -90,7 +90,7 @@ class Tracer {
       const float phases[] = {queue[min(first, tail - 1) % kQueue],
                               queue[min(first + 1, tail - 1) % kQueue]};
       __syncwarp();
-      blend(field, records, course, phases, tail - first, min_alpha, sums, traced);
+      blend(field, records, segment, phases, tail - first, min_alpha, sums, traced);
     }
     traced.record.sums = sums.total();
     for (int k = 0; k < 4; ++k) traced.channels[k] = warp_sum<4>(traced.channels[k]);
@@ -98,11 +98,12 @@ class Tracer {
   }
 
   // One tile of samples, of which this lane's rows hold `n_mine`, if that is under 2.
-  NGP_INLINE void blend(const Field& field, const Records& records, const Course<float>& course,
+  NGP_INLINE void blend(const Field& field, const Records& records, const Segment<float>& segment,
                         const float (&phases)[2], int n_mine, float min_alpha, WarpSums& sums,
                         Traced& traced) const {
     const float step = field.volume.step;
-    const Place places[] = {Place::on(course, phases[0], step), Place::on(course, phases[1], step)};
+    const Place places[] = {Place::on(segment, phases[0], step),
+                            Place::on(segment, phases[1], step)};
     Tile features[SampleMlp::kInTiles];
     NGP_UNROLL
     for (int in = 0; in < SampleMlp::kInTiles; ++in) {
@@ -120,7 +121,7 @@ class Tracer {
     const float lower = from_lane(group + 3, outputs[0].rows[1][3]);
     const float density = exp(min(float(kMaxLogDensity), own_side ? lower : upper));
     const float alpha = 1 - exp(-step * density);
-    const Place place = Place::on(course, own_side ? phases[1] : phases[0], step);
+    const Place place = Place::on(segment, own_side ? phases[1] : phases[0], step);
     const bool present = own_side < min(n_mine, 2) && !(alpha < min_alpha);
     const WarpSums::Share share =
         sums.add(present, alpha, place.distance, place.arc, step, field.min_transmittance);
@@ -188,7 +189,7 @@ class Tracer {
 
   SampleMlp sample_mlp_;
   Network<MlpShape<NGP_RAY_MLP>> ray_mlp_;
-  Desk desks_[kWarps];
+  WarpMemory warps_[kWarps];
 };
 
 // Calls body(bundle) with the whole warp, for bundles that no other warp gets.

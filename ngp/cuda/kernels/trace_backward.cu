@@ -5,6 +5,21 @@
 
 namespace ngp {
 
+// The way back from the ray MLP's inputs to the sample MLP's outputs.
+struct Replay {  // GPU: records.n_rays warps
+  Records records;
+  float step;
+  float min_gradient_density;
+  const float* d_color;       // [records.n_rays, 3]
+  const float* d_opacity;     // [records.n_rays]
+  const float* d_depth;       // [records.n_rays]
+  const float* d_distortion;  // [records.n_rays]
+  const float* d_ray_inputs;  // [records.n_rays, kRayInputs]
+  int64_t n_samples;
+  float* points;     // [n_samples, 3]
+  float* d_outputs;  // [n_samples, kChannels]
+};
+
 NGP_KERNEL(Replay, Replay) {
   const Records& records = args.records;
   for_each_warp(records.n_rays, [&](int64_t ray) {

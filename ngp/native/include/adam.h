@@ -1,10 +1,40 @@
 // Adam that leaves a value and its moments alone when its gradient is zero or not finite.
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/hash_grid.h"
 #include "ngp/native/include/random.h"
 
 namespace ngp {
+
+struct AdamRule {
+  float rate;  // with the bias corrections folded in
+  float beta1;
+  float beta2;
+  float epsilon;
+  float decay;    // the part of itself that a value loses when it moves
+  uint32_t seed;  // of the stochastic rounding to 16 bits
+};
+
+struct AdamDense {  // GPU: ceil_div(n_values, 4) threads
+  AdamRule rule;
+  Storage storage;
+  int64_t n_values;
+  void* values;           // [n_values] float or Half by storage, in place
+  void* means;            // [n_values] float or BFloat16 by storage, in place
+  void* squares;          // [n_values] float or BFloat16 by storage, in place
+  const float* gradient;  // [n_values]
+};
+
+// The same update of a grid's table, with the gradient still in the form it left the network in.
+struct AdamFactored {
+  AdamRule rule;
+  Grid grid;
+  void* means;    // [grid.n_entries, grid.n_features] float or BFloat16 by grid.storage, in place
+  void* squares;  // [grid.n_entries, grid.n_features] float or BFloat16 by grid.storage, in place
+  int64_t n_points;
+  const float* points;      // [n_points, grid.n_dims]
+  const float* d_features;  // [n_points, grid.n_levels * grid.n_features]
+};
 
 constexpr float kLargestGradient = 1e18f;  // its square is still a float
 

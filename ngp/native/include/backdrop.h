@@ -1,9 +1,20 @@
 // Fills what a picture's faces leave of each pixel with the background, or gives that gradient.
 #pragma once
 
-#include "ngp/native/include/mesh_abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+struct Backdrop {  // GPU: n_pixels threads
+  int64_t n_pixels;
+  int64_t n_colors;
+  int32_t pixels_per_color;  // After the last colour comes the first again.
+  int32_t backward;
+  const float* source;  // [n_pixels, 4]: ShadeForward's image or, backward, the result's gradient
+  const float* alpha;   // [n_pixels] optional: without it, the image's fourth channel
+  const float* colors;  // [n_colors, 3]
+  float* result;        // [n_pixels, 4]
+};
 
 NGP_INLINE void backdrop(const Backdrop& args, const Items& pixels) {
   const Index run = divide(pixels.index, args.pixels_per_color);

@@ -5,6 +5,37 @@
 
 namespace ngp {
 
+struct Samples {
+  int64_t n_rays;
+  int64_t n_samples;
+  int32_t n_channels;
+  float min_transmittance;
+  const int64_t* offsets;  // [n_rays + 1]
+  const float* thickness;  // [n_samples]: density times step length
+  const float* values;     // [n_samples, n_channels]
+  const float* distances;  // [n_samples]
+  const float* arcs;       // [n_samples]: where the distortion loss places each sample,
+  const float* lengths;    // [n_samples]: and how long it takes it to be
+};
+
+struct CompositeForward {  // GPU: samples.n_rays warps
+  Samples samples;
+  float* values;      // [samples.n_rays, samples.n_channels]
+  float* opacity;     // [samples.n_rays]
+  float* depth;       // [samples.n_rays]
+  float* distortion;  // [samples.n_rays]
+};
+
+struct CompositeBackward {  // GPU: samples.n_rays warps
+  Samples samples;
+  const float* d_values;      // [samples.n_rays, samples.n_channels]
+  const float* d_opacity;     // [samples.n_rays]
+  const float* d_depth;       // [samples.n_rays]
+  const float* d_distortion;  // [samples.n_rays]
+  float* d_sample_thickness;  // [samples.n_samples]
+  float* d_sample_values;     // [samples.n_samples, samples.n_channels]
+};
+
 // Running sums over a ray's samples, each weighted by w = transmittance * alpha.
 struct RaySums {
   float transmittance = 1;

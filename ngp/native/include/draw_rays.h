@@ -6,8 +6,37 @@
 
 namespace ngp {
 
+// Draws training pixels by rejection sampling, with each patch's error as its pdf. Slot k holds the
+// error of patch k * patch_stride modulo n_patches, so that a sweep through neighbouring slots
+// reads memory in order and yet visits patches all over the photos.
+struct DrawRays {  // GPU: n_rays threads
+  int64_t n_images;
+  int64_t n_pixels;
+  int64_t n_patches;
+  int64_t patch_stride;
+  int64_t n_rays;
+  uint32_t seed;
+  int32_t patch_size;
+  int32_t footprint;  // a ray stands for a square of pixels with this side
+  float error_scale;  // pdf = clamp(error * error_scale, min_pdf, 1), which is not normalised
+  float min_pdf;
+  const Camera* cameras;  // [n_images]
+  const int64_t* starts;  // [n_images, 2]: the first pixel and the first patch
+  const uint8_t* pixels;  // [n_pixels, 4]: RGBA, straight alpha
+  const float* errors;    // [n_patches]
+  float* origins;         // [n_rays, 3]
+  float* directions;      // [n_rays, 3]
+  float* jitter;          // [n_rays]
+  float* backgrounds;     // [n_rays, 3]: a random colour
+  float* targets;         // [n_rays, 3]: the footprint's mean over that colour
+  float* pdf;             // [n_rays]
+  int64_t* slots;         // [n_rays]
+  int64_t* images;        // [n_rays]
+  float* places;          // [n_rays, 2]: the footprint's centre, in its image's pixel coordinates
+};
+
 constexpr int kRaysPerSweep = 256;
-// After this many tries every patch stands, so a sweep ends whatever the errors are.
+// After this many tries every patch is accepted, so a sweep ends whatever the errors are.
 constexpr int kMaxTries = 128 * kRaysPerSweep;
 
 // A square of pixels, by its top left one.

@@ -1,4 +1,4 @@
-// Where a grid vertex lives in its level's table.
+// The grid encoding's fast kernels, which know one layout and linear interpolation.
 //
 // The first coordinate is added to the hash of the others, not mixed into it. The two ends of a
 // cell's edge along that axis (a "pair") are then always neighbours in memory: one load and mostly
@@ -6,9 +6,43 @@
 // past its mask for the last pair.
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+struct Level {
+  int64_t resolution;  // cells along an axis
+  int64_t hash_mask;   // 0 where every vertex has an entry of its own
+  int64_t start;       // first entry in the table
+  int64_t n_entries;   // a multiple of 16
+};
+
+struct Grid {
+  int32_t n_dims;
+  int32_t n_features;  // of one level
+  int32_t n_levels;
+  int32_t n_active_levels;  // the finer ones give zeros and learn nothing
+  Storage storage;
+  int64_t n_entries;
+  const Level* levels;  // [n_levels]
+  void* table;          // [n_entries, n_features] float or Half by storage, in place
+};
+
+struct HashGridForward {
+  Grid grid;
+  int64_t n_points;
+  const float* points;  // [n_points, grid.n_dims]: clamped to the unit cube; NaN counts as 0
+  float* features;      // [n_points, grid.n_levels * grid.n_features]
+};
+
+struct HashGridBackward {
+  Grid grid;
+  int64_t n_points;
+  const float* points;      // [n_points, grid.n_dims]
+  const float* d_features;  // [n_points, grid.n_levels * grid.n_features]
+  float* d_points;          // [n_points, grid.n_dims] optional
+  float* d_table;           // [grid.n_entries, grid.n_features] optional
+};
 
 // The first entry of each of a cell's 2^(D-1) pairs. Bit a-1 of a pair's number is its side on
 // axis a.

@@ -1,9 +1,17 @@
 // From a place on the sensor to a ray, through OpenCV's perspective and fisheye lens models.
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+struct Camera {
+  float world_from_camera[3][4];
+  float fx, fy, cx, cy;
+  float distortion[6];  // k1, k2, k3, k4, p1, p2
+  float fisheye;        // 1 if radii on the sensor stand for angles, 0 if for their tangents
+  float width, height;
+};
 
 // Inverts the distortion by Newton's method, on the plane z = 1. The search leaves from the centre
 // and halves any step that would cross the polynomial's fold, beyond which lie false solutions.

@@ -5,6 +5,23 @@
 
 namespace ngp {
 
+struct LocateForward {  // GPU: hits.n_fragments threads
+  Triangles triangles;
+  Hits hits;
+  float* barycentrics;  // [hits.n_fragments, 3]
+  float* depths;        // [hits.n_fragments]
+  float* distances;     // [hits.n_fragments]: squared, to the nearest edge, and negative inside
+};
+
+struct LocateBackward {  // GPU: hits.n_fragments threads
+  Triangles triangles;
+  Hits hits;
+  const float* d_barycentrics;  // [hits.n_fragments, 3]
+  const float* d_depths;        // [hits.n_fragments]
+  const float* d_distances;     // [hits.n_fragments]
+  float* d_screen;              // [triangles.n_vertices, 3] zeroed
+};
+
 struct Location {
   Tuple<Index, 3> vertices;
   Triangle triangle;

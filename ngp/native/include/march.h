@@ -6,9 +6,37 @@
 // with distance as the grid's cells do.
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+struct Volume {
+  int32_t resolution;
+  int32_t contracted;
+  float step;
+  float near;
+  const uint8_t* clearance;  // [resolution, resolution, resolution]
+  const float* box;          // [2, 3]: the lower and upper corner. Rays are cut to it.
+};
+
+struct Rays {
+  int64_t n_rays;
+  const float* origins;     // [n_rays, 3]
+  const float* directions;  // [n_rays, 3]: of unit length
+  const float* jitter;      // [n_rays] optional: in [0, 1), the middle of the step by default
+};
+
+// Runs twice: without `distances` it counts each ray's samples into `offsets[ray + 1]`; once those
+// are summed up, it writes the samples.
+struct March {  // GPU: rays.n_rays warps, compiled for volume.contracted
+  Volume volume;
+  Rays rays;
+  int64_t* offsets;  // [rays.n_rays + 1] zeroed
+  int64_t n_samples;
+  float* distances;  // [n_samples] optional
+  float* arcs;       // [n_samples] optional
+  float* points;     // [n_samples, 3] optional: in the unit cube
+};
 
 template <class T>
 NGP_INLINE T offset_from_arc(T arc) {
@@ -74,17 +102,17 @@ struct Line {
 
 // The part of a ray that lies in a volume's box. A phase is arc / step: an integer plus jitter.
 template <class T>
-struct Course {
+struct Segment {
   Line<T> line;
   T approach;           // the distance to the nearest point
   T phase, last_phase;  // it has samples while the first is lower, and a broken ray has none
 };
 
 template <class T>
-NGP_INLINE Course<T> course_of(const Volume& volume, const T (&origin)[3], const T (&direction)[3],
-                               T jitter) {
-  Course<T> course;
-  course.approach = -dot(origin, direction);
+NGP_INLINE Segment<T> segment_of(const Volume& volume, const T (&origin)[3],
+                                 const T (&direction)[3], T jitter) {
+  Segment<T> segment;
+  segment.approach = -dot(origin, direction);
   T enter = splat<T>(volume.near), leave = splat<T>(kFar);
   for (int axis = 0; axis < 3; ++axis) {
     const T inverse = 1.f / direction[axis];
@@ -92,22 +120,22 @@ NGP_INLINE Course<T> course_of(const Volume& volume, const T (&origin)[3], const
     const T high = (volume.box[axis + 3] - origin[axis]) * inverse;
     enter = max(inverse < 0.f ? high : low, enter);
     leave = min(inverse < 0.f ? low : high, leave);
-    course.line.nearest[axis] = origin[axis] + course.approach * direction[axis];
-    course.line.direction[axis] = direction[axis];
+    segment.line.nearest[axis] = origin[axis] + segment.approach * direction[axis];
+    segment.line.direction[axis] = direction[axis];
   }
-  T first = enter - course.approach, last = leave - course.approach;
+  T first = enter - segment.approach, last = leave - segment.approach;
   if (volume.contracted) {
-    first = arc_from_offset(first / course.line.reach());
-    last = arc_from_offset(last / course.line.reach());
+    first = arc_from_offset(first / segment.line.reach());
+    last = arc_from_offset(last / segment.line.reach());
   }
   // No arc lies outside (-2, 2), which bounds the work on any input. With the jitter cut to eight
   // bits, adding whole steps to a phase is exact, so leaps land where steps would.
   jitter = floor(clamp(jitter, 0.f, 0.999f) * 256.f) * (1.f / 256);
-  course.phase = jitter - floor(jitter - clamp(first, -2.f, 2.f) / volume.step);
+  segment.phase = jitter - floor(jitter - clamp(first, -2.f, 2.f) / volume.step);
   const auto sound =
       (abs(dot(direction, direction) - 1.f) < 0.01f) & (dot(origin, origin) < kFar * kFar);
-  course.last_phase = sound ? clamp(last, -2.f, 2.f) / volume.step : splat<T>(-kFar);
-  return course;
+  segment.last_phase = sound ? clamp(last, -2.f, 2.f) / volume.step : splat<T>(-kFar);
+  return segment;
 }
 
 // The index, in a grid with `side` cells an axis, of a point of the unit cube.

@@ -1,9 +1,20 @@
 // Phong's reflection model, with the camera at the origin.
 #pragma once
 
-#include "ngp/native/include/mesh_abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+// The columns of `finishes`, whose rows are materials under a light. Three colours come first, each
+// the product of the light's and the material's. The light is at (x, y, z) / w from the camera.
+enum FinishColumn {
+  kAmbient = 0,
+  kDiffuse = 3,
+  kSpecular = 6,
+  kShininess = 9,
+  kLight = 10,
+  kFinishColumns = 14
+};
 
 using Finish = Vec<kFinishColumns>;
 

@@ -1,9 +1,26 @@
-// One ray's part in the training loss.
+// The training loss.
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+// The loss of a batch of training rays, with its gradient. Each ray adds a Huber loss on its colour
+// over its background, and its distortion, weighted by pdf^(-1/4).
+struct PhotoLoss {  // GPU: n_rays threads
+  int64_t n_rays;
+  float knee;
+  float distortion_weight;
+  const float* color;        // [n_rays, 3]
+  const float* opacity;      // [n_rays]
+  const float* distortion;   // [n_rays]
+  const float* backgrounds;  // [n_rays, 3]
+  const float* targets;      // [n_rays, 3]
+  const float* pdf;          // [n_rays]
+  float* loss;               // [] zeroed: the mean over the rays
+  float* errors;             // [n_rays]: root mean square
+  float* gradients;          // [5 * n_rays]: by color, then opacity, then distortion
+};
 
 // Writes the ray's error and gradients, and returns what it adds to the loss.
 NGP_INLINE float score_ray(const PhotoLoss& args, int64_t ray) {

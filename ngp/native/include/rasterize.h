@@ -5,6 +5,28 @@
 
 namespace ngp {
 
+constexpr int kTileSide = 16;  // pixels along the side of a tile
+
+struct Raster {
+  Triangles triangles;
+  int64_t n_images;
+  const int64_t* first_faces;  // [n_images + 1]: of each image, then the end
+  float blur_radius;           // in pixels
+  int32_t n_layers;            // the most fragments that a pixel keeps
+  int32_t cull_backfaces;
+};
+
+// Runs twice: without `faces` to count each pixel's fragments, then with it to list them.
+struct Rasterize {
+  Raster raster;
+  int64_t n_pixels;
+  int64_t n_fragments;
+  int32_t* offsets;  // [n_pixels + 1]: the first run counts from [1] on; the second reads the sums
+  int32_t* nearest;  // [n_pixels]: a face from the first run, the nearest if only one is kept
+  int32_t* pixels;   // [n_fragments] optional
+  int32_t* faces;    // [n_fragments] optional
+};
+
 // The pixels that a face may touch: from `low` up to `high`, as (column, row).
 struct Extent {
   Tuple<Index, 2> low, high;

@@ -1,9 +1,19 @@
-// Bicubic interpolation along one axis.
+// Bicubic enlargement of a picture.
 #pragma once
 
 #include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+struct Resize {        // GPU: height * width threads
+  int64_t n_channels;  // up to 4
+  int64_t from_height;
+  int64_t from_width;
+  int64_t height;
+  int64_t width;
+  const float* picture;  // [from_height, from_width, n_channels]
+  float* resized;        // [height, width, n_channels]: clamped to [0, 1]
+};
 
 // The four source pixels that make one result, under Keys' kernel with a = -3/4.
 struct Taps {

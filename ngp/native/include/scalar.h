@@ -23,6 +23,9 @@ namespace ngp {
 
 enum class Half : uint16_t {};
 enum class BFloat16 : uint16_t {};
+using Bool = uint8_t;  // an element of a torch.bool tensor
+
+enum Storage : int32_t { kFloat, kHalf };  // of learned values
 
 NGP_INLINE float sqrt(float x) { return NGP_MATH(sqrtf)(x); }
 NGP_INLINE float floor(float x) { return NGP_MATH(floorf)(x); }

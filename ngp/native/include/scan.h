@@ -1,11 +1,24 @@
-// The samples of one ray of a scan, in the order that they are visited.
+// A linear recurrence along each ray.
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
 
-// Whatever the offsets hold, it stays inside the arrays.
+// Walks each ray with a state. At each sample it writes the state, and then makes it
+// factor * state + term. Running sums, running products and their derivatives all have this form.
+struct Scan {  // GPU: n_rays warps
+  int64_t n_rays;
+  int64_t n_samples;
+  int32_t reversed;
+  float initial;
+  const int64_t* offsets;  // [n_rays + 1]
+  const float* factors;    // [n_samples] optional: 1 by default
+  const float* terms;      // [n_samples] optional: 0 by default
+  float* states;           // [n_samples]
+};
+
+// One ray's samples, in the order of their visit. It stays inside the arrays on any offsets.
 struct Walk {
   int64_t first, count, stride;
 

@@ -7,6 +7,56 @@
 
 namespace ngp {
 
+struct Attribute {
+  int64_t n_faces;
+  int64_t n_values;
+  int64_t n_channels;
+  const float* values;     // [n_values, n_channels] optional
+  const int32_t* corners;  // [n_faces, 3] optional: each face's rows of `values`
+};
+
+struct Shading {
+  Hits hits;
+  int64_t n_finishes;
+  const float* barycentrics;     // [hits.n_fragments, 3]
+  const float* weights;          // [hits.n_fragments] optional: 1 without
+  const float* levels;           // [hits.n_fragments] optional: maps past the finish's own
+  const int32_t* face_finishes;  // [colors.n_faces]
+  const float* finishes;         // [n_finishes, kFinishColumns]
+  const int32_t* finish_maps;    // [n_finishes] optional: needed with `uvs`
+  Attribute colors;
+  Attribute uvs;
+  Attribute positions;  // from the camera; with `normals`, for lighting
+  Attribute normals;
+  Maps maps;
+};
+
+struct ShadeForward {  // GPU: shading.hits.n_fragments threads
+  Shading shading;
+  float* image;  // [shading.hits.n_pixels, 4] zeroed: the weighted sum of (red, green, blue, 1)
+};
+
+struct ShadeBackward {  // GPU: shading.hits.n_fragments threads
+  Shading shading;
+  const float* d_image;   // [shading.hits.n_pixels, 4]
+  float* d_barycentrics;  // [shading.hits.n_fragments, 3] optional, zeroed
+  float* d_weights;       // [shading.hits.n_fragments] optional, zeroed
+  float* d_finishes;      // [shading.n_finishes, kFinishColumns] optional, zeroed
+  float* d_colors;        // [shading.colors.n_values, 3] optional, zeroed
+  float* d_uvs;           // [shading.uvs.n_values, 2] optional, zeroed
+  float* d_positions;     // [shading.positions.n_values, 3] optional, zeroed
+  float* d_normals;       // [shading.normals.n_values, 3] optional, zeroed
+  float* lookups;         // [shading.hits.n_fragments, kLookupFloats] optional, zeroed
+};
+
+// Spreads the lookups of ShadeBackward over their texels.
+struct TextureBackward {  // GPU: n_lookups threads
+  Maps maps;
+  int64_t n_lookups;
+  const float* lookups;  // [n_lookups, kLookupFloats]
+  float* d_texels;       // [maps.n_texels, 3] zeroed
+};
+
 // Fragments of less weight, which is most of those behind a surface, are not shaded.
 NGP_INLINE Mask shows(const Shading& shading, const Items& fragments) {
   return shading.weights ? read<1>(shading.weights, fragments)[0] > 1e-8f : fragments.live;
@@ -138,6 +188,21 @@ NGP_INLINE void shade(const ShadeBackward& args, const Items& fragments) {
     spread(surface.uvs, d_uv, args.d_uvs);
   }
   if (args.d_barycentrics) write(args.d_barycentrics, fragments, d_barycentrics);
+}
+
+// Adds the gradients of some lookups to those texels for which owned(texel) holds.
+template <class Owned>
+NGP_INLINE void spread_lookups(const TextureBackward& args, const Items& items,
+                               const Owned& owned) {
+  const auto row = read<kLookupFloats>(args.lookups, items);
+  const Vec<3> d_color = row.template slice<3>(4);
+  const Mask matters =
+      items.live & ((d_color[0] != 0.f) | (d_color[1] != 0.f) | (d_color[2] != 0.f));
+  if (!any(matters)) return;
+  const Lookup lookup = {row.template slice<2>(0), truncate(row[2]), row[3]};
+  lookup.for_each_texel(args.maps, [&](Index texel, Real weight, const Vec<2>&) NGP_LAMBDA {
+    add(args.d_texels, texel, d_color * weight, matters & owned(texel));
+  });
 }
 
 }  // namespace ngp

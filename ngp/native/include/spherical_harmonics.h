@@ -5,6 +5,21 @@
 
 namespace ngp {
 
+struct SphericalHarmonicsForward {  // GPU: n_directions threads, compiled for degree
+  int32_t degree;
+  int64_t n_directions;
+  const float* directions;  // [n_directions, 3]
+  float* values;            // [n_directions, degree * degree]
+};
+
+struct SphericalHarmonicsBackward {  // GPU: n_directions threads, compiled for degree
+  int32_t degree;
+  int64_t n_directions;
+  const float* directions;  // [n_directions, 3]
+  const float* d_values;    // [n_directions, degree * degree]
+  float* d_directions;      // [n_directions, 3]
+};
+
 // Y(l, +-m) is a normalised Legendre polynomial in z times the real or imaginary part of
 // (x + iy)^m. The loops unroll, so every square root is taken by the compiler.
 template <int Degree, class T>

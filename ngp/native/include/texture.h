@@ -1,9 +1,31 @@
 // Bilinear lookups in a map.
 #pragma once
 
-#include "ngp/native/include/mesh_abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+enum Wrap : int32_t { kClamp, kRepeat, kMirror, kZero };
+
+// The columns of `maps`, whose rows are pictures: textures and their smaller copies.
+enum MapColumn {
+  kFirstTexel,
+  kMapWidth,
+  kMapHeight,
+  kMapWrap,
+  kMapNearest,
+  kMapAligned,
+  kMapColumns
+};
+
+struct Maps {
+  int64_t n_maps;
+  int64_t n_texels;
+  const int32_t* maps;  // [n_maps, kMapColumns] optional
+  const float* texels;  // [n_texels, 3] optional: RGB; each map's top row comes first
+};
+
+constexpr int kLookupFloats = 7;  // u, v, the map and its fraction, the colour's gradient
 
 using Map = Tuple<Index, kMapColumns>;
 
@@ -60,20 +82,5 @@ struct Lookup {
     }
   }
 };
-
-// Adds the gradients of some lookups to those texels for which owned(texel) holds.
-template <class Owned>
-NGP_INLINE void spread_lookups(const TextureBackward& args, const Items& items,
-                               const Owned& owned) {
-  const auto row = read<kLookupFloats>(args.lookups, items);
-  const Vec<3> d_color = row.template slice<3>(4);
-  const Mask matters =
-      items.live & ((d_color[0] != 0.f) | (d_color[1] != 0.f) | (d_color[2] != 0.f));
-  if (!any(matters)) return;
-  const Lookup lookup = {row.template slice<2>(0), truncate(row[2]), row[3]};
-  lookup.for_each_texel(args.maps, [&](Index texel, Real weight, const Vec<2>&) NGP_LAMBDA {
-    add(args.d_texels, texel, d_color * weight, matters & owned(texel));
-  });
-}
 
 }  // namespace ngp

@@ -4,10 +4,65 @@
 // features are composited, and the ray MLP turns their mean into a colour once per ray.
 #pragma once
 
-#include "ngp/native/include/abi.h"
 #include "ngp/native/include/composite.h"
+#include "ngp/native/include/hash_grid.h"
+#include "ngp/native/include/march.h"
+#include "ngp/native/include/mlp.h"
 
 namespace ngp {
+
+struct Field {
+  Volume volume;
+  Grid grid;
+  Mlp sample_mlp;  // grid features -> 15 appearance features, then the log of the density
+  Mlp ray_mlp;     // 16 harmonics, then the ray's mean appearance features -> colour
+  float min_transmittance;
+  float min_alpha;             // samples of a lower alpha are dropped,
+  int32_t faint_period;        // except on every so-manyth ray; 0 for none
+  float min_gradient_density;  // density that should rise has the gradient of at least this one
+};
+
+constexpr int kTapeTile = 64;  // rays in a tile that is recorded for backward
+constexpr int kTapeRayFloats = 21;
+constexpr int kPageSamples = 48;
+constexpr int kPageHeaderFloats = 448;  // which a row of grid features for each sample follows
+
+// What a CPU's backward pass needs of a forward pass. Each tile of rays writes its samples to a
+// chain of pages. Running out of them is no fault: `tiles` then tells how many are needed.
+struct Tape {
+  int64_t n_rays;
+  int64_t n_tiles;
+  int64_t n_pages;
+  int64_t page_floats;
+  float* rays;     // [n_rays, kTapeRayFloats] optional: without these three nothing is recorded
+  int64_t* tiles;  // [n_tiles, 2] optional: the last page, and the number of samples
+  float* pages;    // [n_pages, page_floats] optional
+};
+
+struct TraceForward {
+  Field field;
+  Rays rays;
+  Tape tape;
+  float* color;       // [rays.n_rays, 3]: premultiplied by opacity
+  float* opacity;     // [rays.n_rays]
+  float* depth;       // [rays.n_rays]
+  float* distortion;  // [rays.n_rays]
+};
+
+struct TraceBackward {
+  Field field;
+  Rays rays;
+  Tape tape;
+  const float* d_color;       // [rays.n_rays, 3]
+  const float* d_opacity;     // [rays.n_rays]
+  const float* d_depth;       // [rays.n_rays]
+  const float* d_distortion;  // [rays.n_rays]
+  int64_t n_samples;
+  float* points;            // [n_samples, 3]: these two are the table's gradient, factored
+  float* d_features;        // [n_samples, field.sample_mlp.n_inputs]
+  float* d_sample_weights;  // [field.sample_mlp.n_weights]
+  float* d_ray_weights;     // [field.ray_mlp.n_weights]
+};
 
 constexpr int kChannels = 16;         // outputs of the sample MLP
 constexpr int kDensityChannel = 15;   // the others are appearance features

@@ -2,16 +2,36 @@
 // vector or a warp looks at many steps of one ray at once. The backend supplies exp().
 #pragma once
 
-#include "ngp/native/include/abi.h"
+#include "ngp/native/include/march.h"
 
 namespace ngp {
 
-class Stairs {
+// A step counts if its middle is in an occupied cell of the first box that holds it. Runs twice,
+// like March.
+struct Traverse {  // GPU: rays.n_rays warps
+  int32_t n_boxes;
+  int32_t n_x, n_y, n_z;
+  float step;
+  float cone;            // a step from the distance t has the length max(step, cone * t)
+  float growth;          // ln(1 + cone)
+  int64_t limit;         // of one ray's steps
+  const float* boxes;    // [n_boxes, 6]
+  const Bool* occupied;  // [n_boxes, n_x, n_y, n_z]
+  Rays rays;             // of any length, without jitter
+  const float* nears;    // [rays.n_rays]: where the first step starts
+  const float* fars;     // [rays.n_rays]
+  int64_t* offsets;      // [rays.n_rays + 1] zeroed
+  int64_t n_samples;
+  float* starts;  // [n_samples] optional
+  float* ends;    // [n_samples] optional
+};
+
+class RaySteps {
  public:
   // Only the steps from `first` to before `last` can count. A broken ray has none.
   int32_t first = 0, last = 0;
 
-  NGP_INLINE Stairs(const Traverse& args, int64_t ray) : args_(args), near_(args.nears[ray]) {
+  NGP_INLINE RaySteps(const Traverse& args, int64_t ray) : args_(args), near_(args.nears[ray]) {
     for (int axis = 0; axis < 3; ++axis) {
       origin_[axis] = args.rays.origins[3 * ray + axis];
       direction_[axis] = args.rays.directions[3 * ray + axis];

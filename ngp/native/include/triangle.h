@@ -1,9 +1,30 @@
 // A triangle as a pixel sees it. Like all the mesh headers, this follows a backend's lanes header.
 #pragma once
 
-#include "ngp/native/include/mesh_abi.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
+
+struct Triangles {
+  int64_t n_vertices;
+  int64_t n_faces;
+  const float* screen;   // [n_vertices, 3]: column and row in pixels, and depth
+  const int32_t* faces;  // [n_faces, 3]
+  int32_t width;
+  int32_t height;
+  int32_t perspective;  // whether barycentrics are corrected for it
+  int32_t clamped;      // whether negative barycentrics become 0
+};
+
+// A fragment is a face seen at a pixel. Fragments are packed: pixel after pixel through the whole
+// batch of images, and from near to far within a pixel.
+struct Hits {
+  int64_t n_pixels;
+  int64_t n_fragments;
+  const int32_t* offsets;  // [n_pixels + 1]: each pixel's first fragment, then the end
+  const int32_t* pixels;   // [n_fragments]
+  const int32_t* faces;    // [n_fragments]
+};
 
 // The three rows of `values` that `rows` name.
 template <int N>

@@ -5,6 +5,15 @@
 
 namespace ngp {
 
+struct VertexNormals {  // GPU: n_faces threads
+  int64_t n_vertices;
+  int64_t n_faces;
+  const float* vertices;   // [n_vertices, 3]
+  const int32_t* faces;    // [n_faces, 3]
+  const float* d_normals;  // [n_vertices, 3] optional: with it, `sums` is the vertices' gradient
+  float* sums;             // [n_vertices, 3] zeroed: of the faces' cross products
+};
+
 NGP_INLINE void add_normals(const VertexNormals& args, const Items& faces) {
   const auto vertices = read<3>(args.faces, faces);
   const auto at = gather_corners<3>(args.vertices, vertices);

@@ -1,4 +1,4 @@
-"""Chooses between the native kernels and their twins."""
+"""Chooses between the native kernels and their references."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,15 +8,15 @@ from torch import Tensor
 
 from ngp.cpu import launch, library
 from ngp.errors import InputError
-from ngp.ops.self_check import is_trusted
+from ngp.ops.core.self_test import is_trusted
 
-_twins_forced = False
+_reference_forced = False
 
 
 def backends(device: torch.device | str = "cpu") -> tuple[str, ...]:
     """The backends that run on a device: "reference" (plain torch) first, and the fastest last.
 
-    A GPU has "cuda" if it passes the self-check. The CPU has its builds.
+    A GPU has "cuda" if it passes the self test. The CPU has its builds.
     """
     device = checked_device(device)
     if device.type == "cuda":
@@ -26,7 +26,7 @@ def backends(device: torch.device | str = "cpu") -> tuple[str, ...]:
 
 def current_backend(device: torch.device | str = "cpu") -> str:
     """The backend that float32 and float16 tensors on a device go to."""
-    if _twins_forced:
+    if _reference_forced:
         return "reference"
     if checked_device(device).type == "cuda":
         return "reference" if torch.are_deterministic_algorithms_enabled() else backends(device)[-1]
@@ -39,24 +39,24 @@ def use_backend(name: str) -> Iterator[None]:
 
     "reference" holds for every device. Any other leaves other devices on their default.
     """
-    global _twins_forced
+    global _reference_forced
     if name != "reference" and name not in (known := backends("cuda" if name == "cuda" else "cpu")):
         raise InputError(f"backend must be one of {', '.join(known)}, got '{name}'")
-    before = _twins_forced, launch.forced_isa
-    _twins_forced = name == "reference"
+    before = _reference_forced, launch.forced_isa
+    _reference_forced = name == "reference"
     launch.forced_isa = None if name in ("reference", "cuda") else name
     try:
         yield
     finally:
-        _twins_forced, launch.forced_isa = before
+        _reference_forced, launch.forced_isa = before
 
 
 def is_native(tensor: Tensor) -> bool:
     """Whether kernels exist for this tensor's device and dtype.
 
-    A GPU's kernels sum by atomics, so in torch's deterministic mode it runs the twins.
+    A GPU's kernels sum by atomics, so in torch's deterministic mode it runs the references.
     """
-    if _twins_forced or tensor.dtype in (torch.float64, torch.bfloat16):
+    if _reference_forced or tensor.dtype in (torch.float64, torch.bfloat16):
         return False
     if not tensor.is_cuda:
         return tensor.is_cpu

@@ -2,7 +2,7 @@
 
 That is what an eikonal loss needs. With y = f(x, w), the gradient is J^T dy. A loss that sends back
 v for it has the derivatives of dy . (J v), so the kernels differentiate f along the tangent v.
-The twins take the rest: third derivatives, and losses on the gradient by the weights.
+The references take the rest: third derivatives, and losses on the gradient by the weights.
 """
 
 from collections.abc import Sequence
@@ -32,8 +32,7 @@ class Curved(SingleUse):
     ) -> Gradients:
         nodes = (node for node, _ in ctx.next_functions)
         wanted = [need and _is_asked_for(node) for need, node in zip(needed, nodes, strict=True)]
-        inputs = *saved[:2], *(d_output.contiguous() for d_output in d_outputs)
-        found = iter(_Gradients.run((cls, ctx.spec, wanted), *inputs))
+        found = iter(_Gradients.run((cls, ctx.spec, wanted), *saved[:2], *d_outputs))
         return [next(found) if want else None for want in wanted]
 
 
@@ -48,14 +47,12 @@ class _Gradients(SingleUse):
         return True
 
     @staticmethod
-    def twin(spec: Any, *inputs: Tensor) -> Tensors:
-        operation, spec, wanted = spec
-        found = operation.twin_gradients(spec, inputs[:2], inputs[2:], wanted)
+    def reference(operation: Any, spec: Any, wanted: Sequence[bool], *inputs: Tensor) -> Tensors:
+        found = operation.reference_gradients(spec, inputs[:2], inputs[2:], wanted)
         return list(compress(found, wanted))
 
     @staticmethod
-    def kernel(spec: Any, *inputs: Tensor) -> Tensors:
-        operation, spec, wanted = spec
+    def kernel(operation: Any, spec: Any, wanted: Sequence[bool], *inputs: Tensor) -> Tensors:
         found = operation.backward_kernel(spec, inputs[:2], inputs[2:], wanted)
         return list(compress(found, wanted))
 
@@ -70,7 +67,7 @@ class _Gradients(SingleUse):
         saved, (tangents, *others) = stale_graph.saved_tensors(ctx), d_outputs
         by_input_alone = wanted[0] and tangents is not None and all(x is None for x in others)
         if torch.is_grad_enabled() or not by_input_alone:
-            return None, *cls.twin_gradients(ctx.spec, saved, d_outputs, needed)
+            return None, *cls.reference_gradients(ctx.spec, saved, d_outputs, needed)
         found = operation.curvature_kernel(spec, saved[:3], tangents.contiguous(), needed)
         return None, *found, *[None] * len(saved[3:])
 

@@ -20,13 +20,19 @@ Gradients = Sequence[Tensor | None]
 
 
 class SingleUse(torch.autograd.Function):
-    """An operation on a constant `spec` and some tensors, with kernels and a twin.
+    """An operation on a tuple of constants, its `spec`, and some tensors.
 
-    The twin stands in where no kernel applies, which by default includes second derivatives.
+    Attributes:
+        title, argument_names: What errors call the operation and its tensors.
+        kernel: A static method from `(*spec, *tensors)` to one tensor or several.
+        reference: The same in plain torch. It stands in where no kernel applies, which by default
+            includes second derivatives.
     """
 
     title: ClassVar[str]
     argument_names: ClassVar[tuple[str, ...]]
+    kernel: ClassVar[Any]
+    reference: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
         # torch.compile traces these two only if they are static methods.
@@ -38,23 +44,16 @@ class SingleUse(torch.autograd.Function):
 
         cls.forward, cls.backward = staticmethod(forward), staticmethod(backward)  # type: ignore[method-assign]
 
-    @staticmethod
-    def twin(spec: Any, *inputs: Any) -> Tensors:
-        raise NotImplementedError
-
-    @staticmethod
-    def kernel(spec: Any, *inputs: Any) -> Tensors:
-        raise NotImplementedError
-
     @classmethod
     def recording_kernel(cls, spec: Any, *inputs: Any) -> tuple[Tensors, Tensors]:
         """The outputs, and the workspace that `backward_kernel` gets after the inputs."""
-        return cls.kernel(spec, *inputs), ()
+        return _several(cls.kernel(*spec, *inputs)), ()
 
     @staticmethod
     def backward_kernel(
         spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
+        """The gradients by the first inputs. The rest have none."""
         raise NotImplementedError
 
     @classmethod
@@ -62,7 +61,7 @@ class SingleUse(torch.autograd.Function):
         cls, ctx: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
         """What backward gives after a kernel's forward, if `create_graph` is set."""
-        return cls.twin_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
+        return cls.reference_gradients(ctx.spec, saved[: len(needed)], d_outputs, needed)
 
     @classmethod
     def has_kernels(cls, spec: Any, *inputs: Any) -> bool:
@@ -70,13 +69,14 @@ class SingleUse(torch.autograd.Function):
 
     @staticmethod
     def suits(spec: Any, *inputs: Any) -> bool:
-        """Whether the kernels can take this call, given that they exist for its tensors."""
+        """Whether the kernels can take this call, and give every gradient that it needs."""
         return True
 
     @classmethod
     def run(cls, spec: Any, *inputs: Tensor | None) -> Tensors:
+        inputs = tuple([x if x is None else x.contiguous() for x in inputs])
         if forward_ad._current_level >= 0:  # A kernel would drop the tangents.
-            return cls._twin_outputs(spec, inputs)
+            return cls._reference_outputs(spec, inputs)
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs):
             if not torch.compiler.is_compiling():
                 stale_graph.check_inputs(cls.title, cls.argument_names, inputs)
@@ -85,11 +85,13 @@ class SingleUse(torch.autograd.Function):
                 # A compiled graph would round their gradients to float16.
                 return torch.compiler.disable(cls.run)(spec, *inputs)
             elif not cls.has_kernels(spec, *inputs):
-                return cls._twin_outputs(spec, inputs)  # The compiler differentiates it by itself.
+                return cls._reference_outputs(
+                    spec, inputs
+                )  # The compiler differentiates it by itself.
             return cls.apply(spec, *inputs)
         if cls.has_kernels(spec, *inputs):
-            return cls.kernel(spec, *inputs)
-        return cls._twin_outputs(spec, inputs)
+            return _several(cls.kernel(*spec, *inputs))
+        return cls._reference_outputs(spec, inputs)
 
     @classmethod
     def record(cls, ctx: Any, spec: Any, *inputs: Tensor | None) -> Tensors:
@@ -99,7 +101,7 @@ class SingleUse(torch.autograd.Function):
         if ctx.native:
             outputs, workspace = cls.recording_kernel(spec, *inputs)
         else:
-            outputs, workspace = cls._twin_outputs(spec, inputs), ()
+            outputs, workspace = cls._reference_outputs(spec, inputs), ()
         ctx.save_for_backward(*inputs, *workspace)
         return tuple(outputs)
 
@@ -108,18 +110,19 @@ class SingleUse(torch.autograd.Function):
         saved, needed = stale_graph.saved_tensors(ctx), ctx.needs_input_grad[1:]
         if ctx.native and not torch.is_grad_enabled():
             contiguous = [d_output.contiguous() for d_output in d_outputs]
-            return None, *cls.backward_kernel(ctx.spec, saved, contiguous, needed)
+            found = cls.backward_kernel(ctx.spec, saved, contiguous, needed)
+            return None, *found, *[None] * (len(needed) - len(found))
         if ctx.native:
             return None, *cls.differentiable_gradients(ctx, saved, d_outputs, needed)
-        return None, *cls.twin_gradients(ctx.spec, saved, d_outputs, needed)
+        return None, *cls.reference_gradients(ctx.spec, saved, d_outputs, needed)
 
     @classmethod
-    def _twin_outputs(cls, spec: Any, inputs: Sequence[Any]) -> Tensors:
+    def _reference_outputs(cls, spec: Any, inputs: Sequence[Any]) -> Tensors:
         with torch.autocast(inputs[0].device.type, enabled=False):
-            return cls.twin(spec, *inputs)
+            return _several(cls.reference(*spec, *inputs))
 
     @classmethod
-    def twin_gradients(
+    def reference_gradients(
         cls, spec: Any, inputs: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
         create_graph = torch.is_grad_enabled()
@@ -130,7 +133,7 @@ class SingleUse(torch.autograd.Function):
                 for x, need in zip(inputs, needed, strict=True)
             ]
             wanted = [x for x, need in zip(inputs, needed, strict=True) if need]
-            outputs = cls._twin_outputs(spec, inputs)
+            outputs = cls._reference_outputs(spec, inputs)
             live = [
                 k for k, y in enumerate(outputs) if y.requires_grad and d_outputs[k] is not None
             ]
@@ -143,6 +146,10 @@ class SingleUse(torch.autograd.Function):
             )
         gradients = iter(found)
         return [next(gradients) if need else None for need in needed]
+
+
+def _several(results: Tensor | Tensors) -> Tensors:
+    return (results,) if isinstance(results, Tensor) else results
 
 
 def _widen_gradients(inputs: Sequence[Tensor | None]) -> None:

@@ -6,16 +6,22 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ngp.native.inputs import GridShape
-from ngp.ops.core.library import register
-from ngp.ops.launchers import hash_grid as launchers
+from ngp.native import structs
+from ngp.native.grid_encoding import GridShape
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
 
 aten = torch.ops.aten
 
-hash_grid_d_table = register(
-    launchers.hash_grid_d_table,
-    lambda shape, points, table, d_features: points.new_empty(table.shape),
-)
+
+@operator
+def dense_table_gradient(
+    shape: GridShape, points: Tensor, table: Tensor, d_features: Tensor
+) -> Tensor:
+    factors = {"points": points, "d_features": d_features}
+    return launch(
+        structs.HashGridBackward(grid=shape.paired_struct(table), d_table=True, **factors)
+    )
 
 
 class _Contents:
@@ -68,7 +74,7 @@ class FactoredGradient(Tensor):
         contents = self._contents
         if factors := self.factors():
             shape, points, d_features = factors
-            contents.dense = hash_grid_d_table(shape, points, contents.table, d_features)
+            contents.dense = dense_table_gradient(shape, points, contents.table, d_features)
             contents.terms = []
         assert contents.dense is not None
         return contents.dense
@@ -116,8 +122,8 @@ def n_points(gradient: Tensor | None) -> int | None:
 
 
 def table_gradient(
-    shape: GridShape, table: Tensor, points: Tensor, d_features: Tensor, sparse: bool
+    shape: GridShape, points: Tensor, table: Tensor, d_features: Tensor, sparse: bool
 ) -> Tensor:
     if sparse:
         return FactoredGradient.of(shape, table, points, d_features)
-    return hash_grid_d_table(shape, points, table, d_features)
+    return dense_table_gradient(shape, points, table, d_features)

@@ -1,62 +1,72 @@
 """The fused MLP as a differentiable operation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
 from ngp.cuda import mlp as cuda
+from ngp.native import structs
 from ngp.native.inputs import ACTIVATIONS, MlpShape
 from ngp.ops.core.curvature import Curved
-from ngp.ops.core.library import register
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
+from ngp.ops.core.self_test import (
+    HALF,
+    SAMPLE_MLP,
+    Case,
+    Cases,
+    Random,
+)
 from ngp.ops.core.single_use import Gradients, Tensors
-from ngp.ops.launchers import mlp as launchers
 from ngp.reference.network import mlp as reference
 
 MAX_ENDS, MAX_WIDTH, MAX_HIDDEN_LAYERS = 1024, 128, 16  # of the kernels
 
-_forward = register(
-    launchers.mlp, lambda shape, x, weights: x.new_empty(x.shape[0], shape.n_outputs)
-)
-_backward = register(
-    launchers.mlp_backward,
-    lambda shape, x, weights, _: (x.new_empty(x.shape), x.new_empty(weights.shape)),
-)
-_curvature = register(
-    launchers.mlp_curvature,
-    lambda shape, x, weights, d_outputs, _: tuple(
-        x.new_empty(y.shape) for y in (x, weights, d_outputs)
-    ),
-)
+
+@operator
+def _mlp(shape: MlpShape, inputs: Tensor, weights: Tensor) -> Tensor:
+    return launch(structs.MlpForward(mlp=shape.struct(weights), inputs=inputs))
+
+
+@operator
+def _mlp_backward(
+    shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor
+) -> tuple[Tensor, Tensor]:
+    network = shape.struct(weights)
+    return launch(structs.MlpBackward(mlp=network, inputs=inputs, d_outputs=d_outputs))
+
+
+@operator
+def _mlp_curvature(
+    shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor, tangents: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    given = {"inputs": inputs, "d_outputs": d_outputs, "tangents": tangents}
+    return launch(structs.MlpBackward(mlp=shape.struct(weights), output_tangents=True, **given))
 
 
 class FusedMlp(Curved):
     title = "fused MLP"
     argument_names = ("inputs", "weights")
+    kernel = staticmethod(_mlp)
+    reference = staticmethod(reference.mlp)
 
     @staticmethod
-    def suits(spec: MlpShape, *inputs: Tensor) -> bool:
-        return _is_fusable(spec) and (inputs[0].is_cpu or cuda.fits(spec, inputs[0].device))
-
-    @staticmethod
-    def twin(spec: MlpShape, *inputs: Tensor) -> Tensors:
-        return (reference.mlp(spec, *inputs),)
-
-    @staticmethod
-    def kernel(spec: MlpShape, *inputs: Tensor) -> Tensors:
-        return (_forward(spec, *inputs),)
+    def suits(spec: Any, *inputs: Tensor) -> bool:
+        return _is_fusable(*spec) and (inputs[0].is_cpu or cuda.fits(spec[0], inputs[0].device))
 
     @staticmethod
     def backward_kernel(
-        spec: MlpShape, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+        spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
-        return _backward(spec, *saved, *d_outputs)
+        return _mlp_backward(*spec, *saved, *d_outputs)
 
     @staticmethod
     def curvature_kernel(
-        spec: MlpShape, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
+        spec: Any, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
     ) -> Gradients:
         inputs, weights, d_outputs = saved
-        return _curvature(spec, inputs, weights, d_outputs, tangents)
+        return _mlp_curvature(spec[0], inputs, weights, d_outputs, tangents)
 
 
 def _is_fusable(shape: MlpShape) -> bool:
@@ -72,4 +82,14 @@ def _is_fusable(shape: MlpShape) -> bool:
 
 def mlp(shape: MlpShape, inputs: Tensor, weights: Tensor) -> Tensor:
     """The outputs [N, n_outputs] for `inputs` [N, n_inputs]. Both tensors get gradients."""
-    return FusedMlp.run(shape, inputs.contiguous(), weights.contiguous())[0]
+    return FusedMlp.run((shape,), inputs, weights)[0]
+
+
+def self_tests(uniform: Random, normal: Random) -> Cases:
+    inputs = normal(700, 32), 0.2 * normal(SAMPLE_MLP.n_weights)
+    yield (case := Case(_mlp, reference.mlp, (SAMPLE_MLP, *inputs), HALF))
+    yield case.backward(_mlp_backward, inputs, 1e-9 * normal(700, 16))
+    curved = MlpShape(16, 3, 32, 1, "softplus", "tanh", True)
+    inputs = normal(300, 16), 0.2 * normal(curved.n_weights)
+    upstream = normal(300, 3), 1e-9 * normal(300, 16)
+    yield Case(_mlp_curvature, reference.mlp_curvature, (curved, *inputs, *upstream), HALF)

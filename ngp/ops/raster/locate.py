@@ -1,24 +1,45 @@
 """The geometry of fragments as a differentiable operation."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import torch
 from torch import Tensor
 
+from ngp.native import structs
 from ngp.native.inputs import Hits, Screen
-from ngp.ops.core.library import register
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
+from ngp.ops.core.self_test import (
+    Case,
+    Cases,
+    Random,
+)
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
-from ngp.ops.launchers import locate as launchers
+from ngp.ops.raster.rasterize import tiny_raster
 from ngp.reference.raster import locate as reference
+from ngp.reference.raster.rasterize import rasterize
 
 
-def _fake_forward(_: Screen, vertices: Tensor, __: Tensor, hits: Hits) -> Tensors:
-    n = hits.faces.shape[0]
-    return vertices.new_empty(n, 3), vertices.new_empty(n), vertices.new_empty(n)
+@operator
+def _locate(
+    screen: Screen, vertices: Tensor, faces: Tensor, hits: Hits
+) -> tuple[Tensor, Tensor, Tensor]:
+    return launch(structs.LocateForward(triangles=screen.struct(vertices, faces), hits=hits))
 
 
-_forward = register(launchers.locate, _fake_forward)
-_backward = register(launchers.locate_backward, lambda _, vertices, *__: torch.empty_like(vertices))
+@operator
+def _locate_backward(
+    screen: Screen,
+    vertices: Tensor,
+    faces: Tensor,
+    hits: Hits,
+    d_barycentrics: Tensor,
+    d_depths: Tensor,
+    d_distances: Tensor,
+) -> Tensor:
+    triangles = screen.struct(vertices, faces)
+    upstream = {"d_barycentrics": d_barycentrics, "d_depths": d_depths, "d_distances": d_distances}
+    return launch(structs.LocateBackward(triangles=triangles, hits=hits, **upstream))
 
 
 class Locate(SingleUse):
@@ -26,24 +47,36 @@ class Locate(SingleUse):
     argument_names = ("vertices or cameras", "triangles", *Hits._fields)
 
     @staticmethod
-    def twin(spec: Screen, *inputs: Tensor) -> Tensors:
-        return reference.locate(spec, *_arguments(inputs))
+    def reference(screen: Screen, vertices: Tensor, faces: Tensor, *hits: Tensor) -> Tensors:
+        return reference.locate(screen, vertices, faces, Hits(*hits))
 
     @staticmethod
-    def kernel(spec: Screen, *inputs: Tensor) -> Tensors:
-        return _forward(spec, *_arguments(inputs))
+    def kernel(screen: Screen, vertices: Tensor, faces: Tensor, *hits: Tensor) -> Tensors:
+        return _locate(screen, vertices, faces, Hits(*hits))
 
     @staticmethod
     def backward_kernel(
-        spec: Screen, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+        spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
-        return _backward(spec, *_arguments(saved), *d_outputs), None, None, None, None
-
-
-def _arguments(inputs: Tensors) -> tuple[Tensor, Tensor, Hits]:
-    return inputs[0], inputs[1], Hits(*inputs[2:])
+        return (_locate_backward(spec[0], saved[0], saved[1], Hits(*saved[2:]), *d_outputs),)
 
 
 def locate(screen: Screen, vertices: Tensor, faces: Tensor, hits: Hits) -> Tensors:
     """Barycentrics [M, 3], depths [M], and squared distances to the outline, negative inside."""
-    return Locate.run(screen, vertices.contiguous(), faces, *hits)
+    return Locate.run((screen,), vertices, faces, *hits)
+
+
+def tiny_fragments(uniform: Random) -> tuple[Hits, Tensor, Tensor, Tensor]:
+    screen, _, vertices, faces, _ = raster = tiny_raster(uniform)
+    hits = rasterize(*raster)
+    return hits, *reference.locate(screen, vertices, faces, hits)
+
+
+def self_tests(uniform: Random, normal: Random) -> Cases:
+    screen, _, vertices, faces, _ = raster = tiny_raster(uniform)
+    hits = rasterize(*raster)
+    yield Case(_locate, reference.locate, (screen, vertices, faces, hits))
+    # A thin face magnifies the rounding of its corners.
+    moved, m = vertices + 0.1 * uniform(vertices.shape), len(hits.faces)
+    case = Case(_locate, reference.locate, (screen, moved, faces, hits), tolerance=2e-3)
+    yield case.backward(_locate_backward, [moved], normal(m, 3), *normal(2, m))

@@ -1,38 +1,53 @@
 """Vertex normals as a differentiable operation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ngp.maths.shading import direction
-from ngp.ops.core.library import register
+from ngp.native import structs
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
+from ngp.ops.core.self_test import (
+    Case,
+    Cases,
+    Random,
+)
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
-from ngp.ops.launchers import vertex_normals as launchers
 from ngp.reference.raster import vertex_normals as reference
 
-_kernel = register(launchers.vertex_normals, lambda vertices, *_: torch.empty_like(vertices))
+
+@operator
+def _vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    return launch(structs.VertexNormals(vertices=vertices, faces=faces))
+
+
+@operator
+def _vertex_normals_backward(vertices: Tensor, faces: Tensor, d_normals: Tensor) -> Tensor:
+    return launch(structs.VertexNormals(vertices=vertices, faces=faces, d_normals=d_normals))
 
 
 class VertexNormals(SingleUse):
     title = "vertex normals"
     argument_names = ("vertices", "faces")
-
-    @staticmethod
-    def twin(spec: None, vertices: Tensor, faces: Tensor) -> Tensors:
-        return (reference.vertex_normals(vertices, faces),)
-
-    @staticmethod
-    def kernel(spec: None, vertices: Tensor, faces: Tensor) -> Tensors:
-        return (_kernel(vertices, faces, None),)
+    kernel = staticmethod(_vertex_normals)
+    reference = staticmethod(reference.vertex_normals)
 
     @staticmethod
     def backward_kernel(
-        spec: None, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+        spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
-        return _kernel(saved[0], saved[1], d_outputs[0]), None
+        return (_vertex_normals_backward(*saved, *d_outputs),)
 
 
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """Unit normals [V, 3], from the int32 `faces` by their areas. Zero where a vertex has none."""
-    return direction(VertexNormals.run(None, vertices.contiguous(), faces)[0])
+    return direction(VertexNormals.run((), vertices, faces)[0])
+
+
+def self_tests(uniform: Random, normal: Random) -> Cases:
+    vertices, faces = normal(50, 3), torch.arange(120, dtype=torch.int32).view(-1, 3) % 50
+    yield (case := Case(_vertex_normals, reference.vertex_normals, (vertices, faces)))
+    yield case.backward(_vertex_normals_backward, [vertices], normal(50, 3))

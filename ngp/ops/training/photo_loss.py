@@ -3,38 +3,47 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from ngp.native import structs
 from ngp.native.inputs import RayBatch
-from ngp.ops.core.library import register
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
+from ngp.ops.core.self_test import (
+    Case,
+    Cases,
+    Random,
+)
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
-from ngp.ops.launchers import photo_loss as launchers
 from ngp.reference.training import photo_loss as reference
 
 
-def _fake(knee: float, distortion_weight: float, color: Tensor, *_: Tensor) -> Tensors:
-    return color.new_empty(()), color.new_empty(color.shape[0]), color.new_empty(5 * color.shape[0])
-
-
-_photo_loss = register(launchers.photo_loss, _fake)
+@operator
+def _photo_loss(
+    knee: float,
+    distortion_weight: float,
+    color: Tensor,
+    opacity: Tensor,
+    distortion: Tensor,
+    backgrounds: Tensor,
+    targets: Tensor,
+    pdf: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    rule = {"knee": knee, "distortion_weight": distortion_weight}
+    rendered = {"color": color, "opacity": opacity, "distortion": distortion}
+    batch = {"backgrounds": backgrounds, "targets": targets, "pdf": pdf}
+    return launch(structs.PhotoLoss(**rule, **rendered, **batch))
 
 
 class PhotoLoss(SingleUse):
     title = "photo loss"
     argument_names = ("color", "opacity", "distortion", "backgrounds", "targets", "pdf")
+    reference = staticmethod(reference.photo_loss)
 
     @staticmethod
-    def suits(spec: Any, *inputs: Tensor) -> bool:
-        # The kernel differentiates by the first three alone.
-        return not any(x.requires_grad for x in inputs[3:])
-
-    @staticmethod
-    def twin(spec: tuple[float, float], *inputs: Tensor) -> Tensors:
-        return reference.photo_loss(*spec, *inputs)
-
-    @staticmethod
-    def kernel(spec: tuple[float, float], *inputs: Tensor) -> Tensors:
-        return _photo_loss(*spec, *inputs)[:2]
+    def kernel(*arguments: Any) -> Tensors:
+        return _photo_loss(*arguments)[:2]
 
     @classmethod
     def recording_kernel(cls, spec: Any, *inputs: Tensor) -> tuple[Tensors, Tensors]:
@@ -42,14 +51,16 @@ class PhotoLoss(SingleUse):
         return results[:2], results[2:]
 
     @staticmethod
+    def suits(spec: Any, *inputs: Tensor) -> bool:
+        return not any(x.requires_grad for x in inputs[3:])
+
+    @staticmethod
     def backward_kernel(
         spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
         n = saved[0].shape[0]
-        d_color, d_opacity, d_distortion = (saved[-1] * d_outputs[0]).split_with_sizes(
-            [3 * n, n, n]
-        )
-        return d_color.view(n, 3), d_opacity, d_distortion, None, None, None
+        d_color, *others = (saved[-1] * d_outputs[0]).split_with_sizes([3 * n, n, n])
+        return d_color.view(n, 3), *others
 
 
 def photo_loss(
@@ -63,9 +74,19 @@ def photo_loss(
     """The loss, and each ray's root mean square error [R], which has no gradient.
 
     A ray adds a Huber loss on its colour over its background, and its distortion. Its weight is
-    chance^(-1/4): undoing the sampler's bias in full would hand most of the gradient to rays that
+    pdf^(-1/4): undoing the sampler's bias in full would hand most of the gradient to rays that
     are already right.
     """
     inputs = color, opacity, distortion, batch.backgrounds, batch.targets, batch.pdf
     loss, errors = PhotoLoss.run((knee, distortion_weight), *inputs)
     return loss, errors.detach()
+
+
+def self_tests(uniform: Random, normal: Random) -> Cases:
+    def with_gradients(*arguments: Any) -> Tensors:
+        leaves = [x.requires_grad_() for x in arguments[2:5]]
+        loss, errors = reference.photo_loss(*arguments)
+        return loss, errors, torch.cat([x.flatten() for x in torch.autograd.grad(loss, leaves)])
+
+    rendered, batch = (uniform(300, 3), *uniform(2, 300)), (*uniform(2, 300, 3), 0.1 + uniform(300))
+    yield Case(_photo_loss, with_gradients, (0.2, 0.1, *rendered, *batch))

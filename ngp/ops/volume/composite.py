@@ -1,61 +1,67 @@
 """Compositing as a differentiable operation."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from ngp.native.inputs import Packing
-from ngp.ops.core.library import register
+from ngp.native import structs
+from ngp.native.inputs import Samples
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
+from ngp.ops.core.self_test import (
+    Case,
+    Cases,
+    Random,
+)
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
-from ngp.ops.launchers import composite as launchers
 from ngp.reference.volume import composite as reference
 
 
-def _fake_forward(packing: Packing, thickness: Tensor, values: Tensor, _: Tensor) -> Tensors:
-    n = packing.offsets.shape[0] - 1
-    return values.new_empty(n, values.shape[1]), *(values.new_empty(n) for _ in range(3))
+@operator
+def _composite(samples: Samples) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    return launch(structs.CompositeForward(samples=samples))
 
 
-def _fake_backward(packing: Packing, thickness: Tensor, values: Tensor, *_: Tensor) -> Tensors:
-    return thickness.new_empty(thickness.shape), values.new_empty(values.shape)
-
-
-_forward = register(launchers.composite, _fake_forward)
-_backward = register(launchers.composite_backward, _fake_backward)
+@operator
+def _composite_backward(
+    samples: Samples, d_values: Tensor, d_opacity: Tensor, d_depth: Tensor, d_distortion: Tensor
+) -> tuple[Tensor, Tensor]:
+    upstream = {"d_opacity": d_opacity, "d_depth": d_depth, "d_distortion": d_distortion}
+    return launch(structs.CompositeBackward(samples=samples, d_values=d_values, **upstream))
 
 
 class Composite(SingleUse):
-    """Its spec is the minimum transmittance. The packing's tensors are inputs, to be freed."""
-
     title = "compositing"
-    argument_names = ("densities", "values", "distances", "offsets", "arcs", "lengths")
+    argument_names = ("densities", *Samples._fields[2:])
 
     @staticmethod
-    def suits(spec: float, *inputs: Tensor) -> bool:
-        # The backward kernel differentiates by the first two alone.
+    def reference(*members: Any) -> Tensors:
+        return reference.composite(Samples(*members))
+
+    @staticmethod
+    def kernel(*members: Any) -> Tensors:
+        return _composite(Samples(*members))
+
+    @staticmethod
+    def suits(spec: Any, *inputs: Tensor) -> bool:
         return not any(x.requires_grad for x in inputs[2:])
 
     @staticmethod
-    def twin(spec: float, *inputs: Tensor) -> Tensors:
-        return reference.composite(*_arguments(spec, inputs))
-
-    @staticmethod
-    def kernel(spec: float, *inputs: Tensor) -> Tensors:
-        return _forward(*_arguments(spec, inputs))
-
-    @staticmethod
     def backward_kernel(
-        spec: float, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
+        spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
-        return *_backward(*_arguments(spec, saved), *d_outputs), None, None, None, None
+        return _composite_backward(Samples(*spec, *saved), *d_outputs)
 
 
-def _arguments(spec: float, inputs: Tensors) -> tuple[Packing, Tensor, Tensor, Tensor]:
-    thickness, values, distances, offsets, arcs, lengths = inputs
-    return Packing(offsets, arcs, lengths, spec), thickness, values, distances
+def composite(samples: Samples) -> Tensors:
+    """Each ray's weighted sums of the values, of 1 and of the distances, and its distortion."""
+    return Composite.run(samples[:1], *samples[1:])
 
 
-def composite(packing: Packing, thickness: Tensor, values: Tensor, distances: Tensor) -> Tensors:
-    """Each ray's weighted sums of `values` [S, C], of 1 and of `distances`, and its distortion."""
-    inputs = thickness, values, distances, packing.offsets, packing.arcs, packing.lengths
-    return Composite.run(packing.min_transmittance, *(x.contiguous() for x in inputs))
+def self_tests(uniform: Random, normal: Random) -> Cases:
+    inputs, arcs = (0.12 * uniform(90), uniform(90, 3)), uniform(90).cumsum(0)
+    samples = Samples(0.05, *inputs, arcs + 1, torch.tensor([0, 3, 3, 75, 90]), arcs, uniform(90))
+    yield (case := Case(_composite, reference.composite, (samples,)))
+    yield case.backward(_composite_backward, inputs, normal(4, 3), *normal(3, 4))

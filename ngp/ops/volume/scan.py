@@ -6,32 +6,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ngp.ops.core.library import register
+from ngp.native import structs
+from ngp.ops.core.launch import launch
+from ngp.ops.core.operator import operator
+from ngp.ops.core.self_test import (
+    Case,
+    Cases,
+    Random,
+)
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
-from ngp.ops.launchers import scan as launchers
 from ngp.reference.volume import scan as reference
 
-_scan = register(
-    launchers.scan,
-    lambda reverse, initial, offsets, factors, terms: torch.empty_like(
-        terms if factors is None else factors
-    ),
-)
+
+@operator
+def _scan(
+    reverse: bool, initial: float, offsets: Tensor, factors: Tensor | None, terms: Tensor | None
+) -> Tensor:
+    rule = {"reversed": reverse, "initial": initial}
+    return launch(structs.Scan(offsets=offsets, factors=factors, terms=terms, **rule))
 
 
 class Scan(SingleUse):
-    """Its spec is the direction and the initial state."""
-
     title = "scan along rays"
     argument_names = ("offsets", "factors", "terms")
-
-    @staticmethod
-    def twin(spec: Any, *inputs: Any) -> Tensors:
-        return (reference.scan(*spec, *inputs),)
-
-    @staticmethod
-    def kernel(spec: Any, *inputs: Any) -> Tensors:
-        return (_scan(*spec, *inputs),)
+    kernel = staticmethod(_scan)
+    reference = staticmethod(reference.scan)
 
     @staticmethod
     def backward_kernel(
@@ -57,5 +56,9 @@ def scan(
     reverse: bool = False,
 ) -> Tensor:
     """The state [S] that reaches each sample, which then makes it `factors` * state + `terms`."""
-    inputs = [None if x is None else x.contiguous() for x in (offsets, factors, terms)]
-    return Scan.run((reverse, initial), *inputs)[0]
+    return Scan.run((reverse, initial), offsets, factors, terms)[0]
+
+
+def self_tests(uniform: Random, normal: Random) -> Cases:
+    offsets = torch.tensor([0, 3, 3, 75, 90])
+    yield Case(_scan, reference.scan, (True, 0.5, offsets, uniform(90), normal(90)))

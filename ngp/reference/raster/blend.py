@@ -10,7 +10,7 @@ from ngp.native.inputs import LEAST_BACKGROUND
 def blend(
     depths: Tensor, distances: Tensor, offsets: Tensor, scales: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each fragment's share of its pixel's colour, and the chance that none covers each pixel."""
+    """Each fragment's share of its pixel's colour, and each pixel's transmittance."""
     counts = offsets.diff().long()
     pixels = torch.repeat_interleave(counts)
     sigma, softness, far = scales[pixels // (len(counts) // len(scales))].unbind(1)

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from ngp.maths.random import GOLDEN, scramble
-from ngp.native.inputs import AdamRule, GridShape
-from ngp.reference.network.hash_grid import hash_grid_d_table
+from ngp.native.grid_encoding import GridShape
+from ngp.native.inputs import AdamRule
+from ngp.reference.network.grid_encoding import table_gradient
 
 _LARGEST_GRADIENT = 1e18  # its square is still a float32
 
@@ -35,7 +36,7 @@ def adam_factored(
     points: Tensor,
     d_features: Tensor,
 ) -> None:
-    adam(rule, values, means, squares, hash_grid_d_table(shape, points, values, d_features))
+    adam(rule, values, means, squares, table_gradient(shape, points, values, d_features))
 
 
 def _rounded(values: Tensor, dtype: torch.dtype, noise: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """A batch of training rays, drawn where the error is."""
 
 import torch
-from torch import Tensor
 
 from ngp.maths.lens import pixel_directions
 from ngp.maths.random import random_bits, random_unit, scale_below, scramble
@@ -12,17 +11,17 @@ _MAX_TRIES = 128 * _RAYS_PER_SWEEP
 
 
 def draw_rays(
-    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_chance: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Sweep the slots, keep each patch with its error as the chance, and take a pixel of it."""
+    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_pdf: float
+) -> RayBatch:
+    """Sweep the slots, accept each patch with its error as the pdf, and take a pixel of it."""
     device, size, n_patches = pool.pixels.device, pool.patch_size, len(pool.errors)
     sweep_keys = random_bits(seed, torch.arange(0, n_rays, _RAYS_PER_SWEEP, device=device))[:, None]
     tries = torch.arange(_MAX_TRIES + _RAYS_PER_SWEEP, device=device)
     slots = (scale_below(scramble(sweep_keys), n_patches) + tries) % n_patches
-    pdf = (pool.errors[slots] * error_scale).nan_to_num(0).clamp(min_chance, 1)
-    stands = (random_unit(sweep_keys, tries + 1) < pdf) | (tries >= _MAX_TRIES)
-    stands &= stands.cumsum(dim=1) <= _RAYS_PER_SWEEP
-    slots, pdf = slots[stands][:n_rays], pdf[stands][:n_rays]
+    pdf = (pool.errors[slots] * error_scale).nan_to_num(0).clamp(min_pdf, 1)
+    accepted = (random_unit(sweep_keys, tries + 1) < pdf) | (tries >= _MAX_TRIES)
+    accepted &= accepted.cumsum(dim=1) <= _RAYS_PER_SWEEP
+    slots, pdf = slots[accepted][:n_rays], pdf[accepted][:n_rays]
     keys = random_bits(~sweep_keys, tries[:_RAYS_PER_SWEEP]).view(-1, 1)[:n_rays]
 
     patches = slots * pool.patch_stride % n_patches

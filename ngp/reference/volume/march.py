@@ -6,16 +6,15 @@ import torch
 from torch import Tensor
 
 from ngp.maths.contraction import to_unit_cube
-from ngp.native.inputs import Volume
+from ngp.native.inputs import Rays, Volume
 
 _FAR = 1e9
 _STEPS_AT_ONCE = 1 << 22
 
 
-def march(
-    volume: Volume, origins: Tensor, directions: Tensor, jitter: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def march(volume: Volume, rays: Rays) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Offsets [R + 1] into the packed samples, and their distances, arcs and unit-cube points."""
+    origins, directions, jitter = rays
     if jitter is None:
         jitter = torch.full_like(origins[:, 0], 0.5)
     size = max(1, int(_STEPS_AT_ONCE * volume.step / 4))

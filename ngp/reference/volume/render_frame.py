@@ -4,22 +4,20 @@ import torch
 from torch import Tensor
 
 from ngp.maths.lens import pixel_directions
-from ngp.native.inputs import FieldShape, Shot
+from ngp.native.inputs import FieldShape, Rays, Shot, Weights
 from ngp.reference.volume.trace import trace
 
 _RAYS_AT_ONCE = 2048
 
 
-def render_frame(
-    shape: FieldShape, table: Tensor, sample_weights: Tensor, ray_weights: Tensor, shot: Shot
-) -> tuple[Tensor, Tensor, Tensor]:
+def render_frame(shape: FieldShape, weights: Weights, shot: Shot) -> tuple[Tensor, Tensor, Tensor]:
     """Colour over the background [H, W, 3], opacity and distance along the ray [H, W]."""
     axes = [torch.arange(n).to(shot.camera) + 0.5 for n in (shot.width, shot.height)]
     pixels = torch.stack(torch.meshgrid(axes, indexing="xy"), dim=-1).flatten(0, 1)
     chunks = []
     for directions in pixel_directions(shot.camera, pixels).split(_RAYS_AT_ONCE):
         origins = shot.camera[3:12:4].expand_as(directions)
-        chunks.append(trace(shape, origins, directions, None, table, sample_weights, ray_weights))
+        chunks.append(trace(shape, Rays(origins, directions), weights))
     color, opacity, depth, _ = (
         torch.cat(parts).unflatten(0, (shot.height, shot.width))
         for parts in zip(*chunks, strict=True)

@@ -43,14 +43,16 @@ def match_slopes(match_reference, module, x, **options):
     kind=st.sampled_from(["smoothstep", "linear", "nearest", "own", "own half", "own coarse"]),
     n=st.sampled_from([0, 1, 49, 300]),
 )
-def test_grid_kernels_match_the_twin(match_reference, n_dims, n_features, kind, n):
+def test_grid_kernels_match_the_reference(match_reference, n_dims, n_features, kind, n):
     if kind.startswith("own"):
         dtype = torch.float16 if "half" in kind else torch.float32
         grid = HashGrid(n_dims, n_features=n_features, finest_resolution=9, dtype=dtype, **SIZES)
         grid.n_active_levels -= "coarse" in kind
     else:
         grid = Lattice(n_dims, n_features=n_features, interpolation=kind, **SIZES)
-    error = 1e-3 if "half" in kind else 0  # The twin rounds this gradient to the table's dtype.
+    error = (
+        1e-3 if "half" in kind else 0
+    )  # The reference rounds this gradient to the table's dtype.
     match_slopes(match_reference, randomized(grid), 1.2 * torch.rand(n, n_dims) - 0.1, error=error)
 
 
@@ -63,7 +65,7 @@ def test_grid_kernels_match_the_twin(match_reference, n_dims, n_features, kind, 
     bias=st.booleans(),
     n=st.sampled_from([0, 1, 25, 130, 500]),
 )
-def test_mlp_kernels_match_the_twin(
+def test_mlp_kernels_match_the_reference(
     match_reference, mlp_error, ends, width, n_hidden_layers, activation, output_activation, bias, n
 ):
     activations = {"activation": activation, "output_activation": output_activation}
@@ -87,16 +89,16 @@ def eikonal(field, x):
 
 
 @pytest.mark.parametrize("own", [False, True])
-def test_an_eikonal_step_runs_no_twin_and_sums_no_table_gradient_in_vain(own):
+def test_an_eikonal_step_runs_no_reference_and_sums_no_table_gradient_in_vain(own):
     field = torch.nn.Sequential(HashGrid(**SIZES), FusedMLP(12, 1)) if own else small_field()
     x = torch.rand(9, 3, requires_grad=True)
-    with patch("ngp.ops.core.single_use.SingleUse.twin_gradients", side_effect=AssertionError):
+    with patch("ngp.ops.core.single_use.SingleUse.reference_gradients", side_effect=AssertionError):
         with (
-            patch("ngp.ops.network.lattice._d_values"),
-            patch("ngp.ops.network.hash_grid.table_gradient") as own_sums,
+            patch("ngp.ops.network.grid_encoding._grid_encoding_d_values") as general_sums,
+            patch("ngp.ops.network.grid_encoding.table_gradient") as own_sums,
         ):
             loss = eikonal(field, x)
-            assert not ngp.ops.network.lattice._d_values.called and not own_sums.called
+            assert not general_sums.called and not own_sums.called
         loss.backward()
     assert all(weights.grad.abs().sum() > 0 for weights in field.parameters())
 
@@ -109,7 +111,7 @@ def test_an_eikonal_loss_has_the_gradients_of_double_precision():
 
 
 @pytest.mark.parametrize("case", ["by weights", "by both", "third"])
-def test_what_the_kernels_leave_to_the_twins_is_right_too(case):
+def test_what_the_kernels_leave_to_the_references_is_right_too(case):
     field, x = small_field(), torch.rand(9, 3, requires_grad=case != "by weights")
 
     def result(field):
@@ -143,7 +145,7 @@ def test_a_second_backward_through_a_gradient_is_named():
         lambda: ngp.nn.OneBlob(3, 4),
     ],
 )
-def test_the_twins_pass_gradgradcheck(make):
+def test_the_references_pass_gradgradcheck(make):
     module, x = randomized(make()).double(), torch.rand(4, 3).double().requires_grad_()
     weights = dict(module.named_parameters())
 

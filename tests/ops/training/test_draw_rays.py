@@ -43,7 +43,7 @@ def pool_of(cameras, errors):
     footprint=st.sampled_from([1, 2, 5, 10]),
     scale=st.sampled_from([0.0, 1.0]),
 )
-def test_the_kernel_matches_the_twin(native_backend, n, seed, footprint, scale):
+def test_the_kernel_matches_the_reference(native_backend, n, seed, footprint, scale):
     pool = pool_of(two_cameras(), torch.rand(12))
     pool.pixels[:, 3] = torch.randint(256, (len(pool.pixels),))
     found = draw_rays(pool, n, seed, footprint, scale, 0.01)

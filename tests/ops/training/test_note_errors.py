@@ -13,15 +13,15 @@ def batch_of(pdf, slots):
 
 
 @given(n=st.sampled_from([0, 1, 33, 2500]), n_patches=st.sampled_from([200, 5000]))
-def test_the_kernel_matches_the_twin(native_backend, n, n_patches):
+def test_the_kernel_matches_the_reference(native_backend, n, n_patches):
     slots, errors = torch.randint(n_patches, (n,)), torch.rand(n_patches)
     # Rays that share a patch agree, so that their order does not matter.
     arguments = 0.4, batch_of(0.02 + torch.rand(n), slots), torch.rand(n_patches)[slots]
-    twins_errors = errors.clone()
+    expected = errors.clone()
     sums = note_errors(errors, *arguments)
     with use_backend("reference"):
-        assert_close(sums, note_errors(twins_errors, *arguments), rtol=1e-5, atol=0)
-    assert_close(errors, twins_errors)
+        assert_close(sums, note_errors(expected, *arguments), rtol=1e-5, atol=0)
+    assert_close(errors, expected)
 
 
 def test_rays_take_turns_and_those_that_are_not_finite_are_left_out(backend):

@@ -12,7 +12,7 @@ def batch_of(backgrounds, targets, pdf):
 
 
 @given(n=st.sampled_from([0, 1, 33, 2500]), knee=st.sampled_from([0.1, 2.0]))
-def test_the_kernel_matches_the_twin(match_reference, n, knee):
+def test_the_kernel_matches_the_reference(match_reference, n, knee):
     batch = batch_of(torch.rand(n, 3), torch.rand(n, 3), 0.03 + torch.rand(n))
     rendered = [torch.rand(n, *shape, requires_grad=True) for shape in ((3,), (), ())]
 

@@ -10,7 +10,7 @@ SIDES = st.integers(1, 70)
 
 
 @given(shape=st.tuples(SIDES, SIDES, st.integers(1, 4)), size=st.tuples(SIDES, SIDES))
-def test_the_kernel_matches_the_twin(native_backend, shape, size):
+def test_the_kernel_matches_the_reference(native_backend, shape, size):
     picture = torch.rand(shape)
     found = resize(picture, *size)
     with use_backend("reference"):

@@ -1,1 +1,0 @@
-"""For each operation, the code that allocates its results and fills its struct, on any device."""
