@@ -119,7 +119,7 @@ def _nerfstudio_path(
     file: Path, document: dict[str, Any], dataset: Path | None, repairs: Repairs
 ) -> Cameras:
     with naming_file(file):
-        kind = str(document.get("camera_type") or "perspective").lower()
+        kind = str(document.get("camera_type") or "perspective").strip().lower()
         if kind not in ("perspective", "fisheye"):
             raise InputError(f'"camera_type" must be "perspective" or "fisheye", not "{kind}".')
         size = [as_size(document.get(key), key) for key in ("render_width", "render_height")]
@@ -185,7 +185,7 @@ def _keyframe(entry: dict[str, Any], label: str, repairs: Repairs) -> list[float
     turn = as_numbers(entry.get("R"), f"{label}.R", (4,))
     if not 1e-6 < (length := math.hypot(*turn)) < 1e6:
         raise InputError(f'"{label}.R" must be a unit quaternion, not {turn.tolist()}.')
-    if entry.get("aperture_size") or entry.get("dof"):
+    if as_number(entry.get("aperture_size") or entry.get("dof") or 0, f"{label}.aperture_size"):
         repairs.note("depth of field is not supported, so this is all in focus", label)
     return [*turn / length, *as_numbers(entry.get("T"), f"{label}.T", (3,)), _fov(entry, label)]
 
