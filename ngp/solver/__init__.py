@@ -9,7 +9,7 @@ from ngp.geometry.lie import SE2, SE3, SO2, SO3, Group, Vector
 from ngp.solver.autodiff import Residual
 from ngp.solver.cost import Cost
 from ngp.solver.losses import Cauchy, GemanMcClure, Huber, Loss, Welsch
-from ngp.solver.optimizers import GaussNewton, LevenbergMarquardt
+from ngp.solver.optimizers import Dogleg, GaussNewton, LevenbergMarquardt
 from ngp.solver.pose_graph import PoseGraph, PoseGraphSolution, solve_pose_graph
 from ngp.solver.relative import Between, Chordal, Prior
 from ngp.solver.reprojection import Reprojection
@@ -26,6 +26,7 @@ __all__ = [
     "Cauchy",
     "Chordal",
     "Cost",
+    "Dogleg",
     "GaussNewton",
     "GemanMcClure",
     "Group",

@@ -5,15 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ngp.errors import InputError
 from ngp.solver.freedom import FREE_DAMPING, free_unknowns
-from ngp.solver.optimizers import GaussNewton, LevenbergMarquardt
+from ngp.solver.optimizers import Dogleg, GaussNewton, LevenbergMarquardt
 from ngp.solver.problem import Linearization, Problem
 from ngp.solver.variables import Values
 
 Callback = Callable[[Values, Tensor], None]
-
-_MIN_GAIN_RATIO = 0.1
-_DAMPING_DOWN, _DAMPING_UP = 1 / 9, 11
 
 
 class Descent:
@@ -24,15 +22,17 @@ class Descent:
     ) -> None:
         self.problem, self.optimizer, self.callback = problem, optimizer, callback
         self.damped = optimizer if isinstance(optimizer, LevenbergMarquardt) else None
+        self.dogleg = optimizer if isinstance(optimizer, Dogleg) else None
         self.model = Linearization(problem, start)
         cost = self.model.cost
         self.history: list[Tensor] = []
         self.iterations = torch.zeros_like(cost, dtype=torch.long)
         self.converged = torch.zeros_like(cost, dtype=torch.bool)
         self.failed = ~cost.isfinite()
-        self.damping = torch.full_like(cost, self.damped.damping if self.damped else 0)
+        self.damping = _per_item("damping", self.damped.damping if self.damped else 0, cost)
+        self.radius = _per_item("radius", self.dogleg.radius if self.dogleg else 0, cost)
         self.is_singular = torch.zeros_like(self.failed)
-        if not self.damping.any():
+        if not self.damping.all():
             self.is_singular = free_unknowns(self.model).any(dim=1)
         self._record()
 
@@ -49,6 +49,7 @@ class Descent:
         model, optimizer = self.model, self.optimizer
         step, solved = self._direction(active, damped=not full)
         if not full:
+            step = _dogleg(model, step, self.radius) if self.dogleg else step
             step = optimizer.step_size * step
         trial = self._moved(step, active)
 
@@ -56,13 +57,18 @@ class Descent:
         tolerance = (optimizer.rel_tolerance * model.cost).clamp_min(optimizer.abs_tolerance)
         settled = solved & ((gain.abs() < tolerance) | (trial.cost < optimizer.abs_tolerance))
         accepted = solved & trial.cost.isfinite()
-        if self.damped and self.damped.adaptive and not full:
+        judge = self.damped if self.damped and self.damped.adaptive else self.dogleg
+        if judge and not full:
             # Rounding can hide the last gains. Those steps are taken, for their gradients' sake.
             promised = self._promised_gain(step)
             rounding = model.cost * (1e-13 if self.problem.is_double else 1e-6)
             settled |= solved & (promised < tolerance) & (gain.abs() < rounding)
-            accepted &= settled | (gain > _MIN_GAIN_RATIO * promised - rounding)
-            self.failed = self.failed | (active & ~accepted & self._adapt(accepted, self.damped))
+            accepted &= settled | (gain > judge.min_gain * promised - rounding)
+            if isinstance(judge, Dogleg):
+                exhausted = self._adapt_radius(torch.where(accepted, gain / promised, 0), judge)
+            else:
+                exhausted = self._adapt_damping(accepted, judge)
+            self.failed = self.failed | (active & ~accepted & exhausted)
         else:
             self.failed = self.failed | (active & ~accepted)
 
@@ -99,14 +105,50 @@ class Descent:
     def _promised_gain(self, step: Tensor) -> Tensor:
         return -(self.model.gradient * step).sum(dim=1) - self.model.curvature(step) / 2
 
-    def _adapt(self, accepted: Tensor, settings: LevenbergMarquardt) -> Tensor:
+    def _adapt_damping(self, accepted: Tensor, settings: LevenbergMarquardt) -> Tensor:
         """Update the damping, and return the items whose damping could not have risen."""
         exhausted = self.damping >= settings.max_damping
-        damping = torch.where(accepted, self.damping * _DAMPING_DOWN, self.damping * _DAMPING_UP)
+        down, up = self.damping / settings.damping_down, self.damping * settings.damping_up
+        damping = torch.where(accepted, down, up)
         self.damping = damping.clamp(settings.min_damping, settings.max_damping)
+        return exhausted
+
+    def _adapt_radius(self, share: Tensor, settings: Dogleg) -> Tensor:
+        """Update the radius, and return the items whose radius could not have shrunk."""
+        exhausted = self.radius <= settings.min_radius
+        radius = self.radius.where(share <= settings.expand_above, self.radius * settings.expand)
+        radius = radius.where(share > settings.shrink_below, self.radius * settings.shrink)
+        self.radius = radius.clamp(settings.min_radius, settings.max_radius)
         return exhausted
 
     def _record(self) -> None:
         self.history.append(self.model.cost)
         if self.callback is not None:
             self.callback({v: x.detach() for v, x in self.model.values.items()}, self.model.cost)
+
+
+@torch.enable_grad()  # The setting serves recorded steps too, which may come later.
+def _per_item(name: str, setting: float | Tensor, like: Tensor) -> Tensor:
+    values = torch.as_tensor(setting, dtype=like.dtype, device=like.device).reshape(-1)
+    if len(values) not in (1, len(like)):
+        raise InputError(f"{name} must have 1 or B = {len(like)} values, got {len(values)}")
+    return values.expand_as(like)
+
+
+def _dogleg(model: Linearization, newton: Tensor, radius: Tensor) -> Tensor:
+    """Where the path from 0 by the Cauchy point to `newton` [B, n] leaves `radius`, or its end."""
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        return (a * b).sum(dim=1, keepdim=True)
+
+    def positive(x: Tensor) -> Tensor:
+        """Keeps NaN out of the gradients of the legs that an item does not take."""
+        return torch.where(x > 0, x, 1)
+
+    gradient, limit = model.gradient_after(torch.zeros_like(newton)), radius[:, None].square()
+    cauchy = -gradient * dot(gradient, gradient) / positive(model.curvature(gradient)[:, None])
+    room, leg = limit - dot(cauchy, cauchy), newton - cauchy
+    along, length = dot(cauchy, leg), positive(dot(leg, leg))
+    on_second = cauchy + leg * (positive(along.square() + length * room).sqrt() - along) / length
+    on_first = cauchy * (limit / positive(dot(cauchy, cauchy))).sqrt()
+    return newton.where(dot(newton, newton) <= limit, on_second.where(room > 0, on_first))

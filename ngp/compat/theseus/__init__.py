@@ -4,31 +4,24 @@ Variables and costs are plain records. Each call of a layer sorts them by kind, 
 into one of the solver's costs, and solves.
 """
 
-from ngp.compat.theseus.costs import (
+from ngp.compat.theseus import embodied as eb
+from ngp.compat.theseus.core import (
     AutoDiffCostFunction,
-    Between,
+    AutogradMode,
     CostFunction,
     CostWeight,
     DiagonalCostWeight,
     HuberLoss,
-    Local,
+    Objective,
     RobustCostFunction,
+    RobustLoss,
     ScaleCostWeight,
+    Variable,
     WelschLoss,
+    as_variable,
 )
-from ngp.compat.theseus.layer import TheseusLayer
-from ngp.compat.theseus.objective import Objective
-from ngp.compat.theseus.optimizers import (
-    BackwardMode,
-    CholeskyDenseSolver,
-    CholmodSparseSolver,
-    DenseLinearization,
-    GaussNewton,
-    LevenbergMarquardt,
-    SparseLinearization,
-)
-from ngp.compat.theseus.report import NonlinearOptimizerInfo, NonlinearOptimizerStatus
-from ngp.compat.theseus.variables import (
+from ngp.compat.theseus.embodied import Between, Local
+from ngp.compat.theseus.geometry import (
     SE2,
     SE3,
     SO2,
@@ -36,11 +29,54 @@ from ngp.compat.theseus.variables import (
     LieGroup,
     Point2,
     Point3,
-    Variable,
     Vector,
+    adjoint,
+    between,
+    compose,
+    exp_map,
+    inverse,
+    local,
+    log_map,
+    rand_point2,
+    rand_point3,
+    rand_se2,
+    rand_se3,
+    rand_so2,
+    rand_so3,
+    rand_vector,
+    randn_point2,
+    randn_point3,
+    randn_se2,
+    randn_se3,
+    randn_so2,
+    randn_so3,
+    randn_vector,
+    retract,
 )
+from ngp.compat.theseus.layer import TheseusLayer
+from ngp.compat.theseus.linear import (
+    BaspachoSparseSolver,
+    CholeskyDenseSolver,
+    CholmodSparseSolver,
+    DenseLinearization,
+    LinearSolver,
+    LUCudaSparseSolver,
+    LUDenseSolver,
+    SparseLinearization,
+)
+from ngp.compat.theseus.optimizer import (
+    BackwardMode,
+    Dogleg,
+    GaussNewton,
+    LevenbergMarquardt,
+    LinearOptimizer,
+    NonlinearLeastSquares,
+    NonlinearOptimizerParams,
+)
+from ngp.compat.theseus.report import NonlinearOptimizerInfo, NonlinearOptimizerStatus
+from ngp.compat.theseus.variables import Manifold
 
-Difference = Local
+Difference, OptimizerInfo = Local, NonlinearOptimizerInfo
 
 __all__ = [
     "SE2",
@@ -48,7 +84,9 @@ __all__ = [
     "SO2",
     "SO3",
     "AutoDiffCostFunction",
+    "AutogradMode",
     "BackwardMode",
+    "BaspachoSparseSolver",
     "Between",
     "CholeskyDenseSolver",
     "CholmodSparseSolver",
@@ -57,21 +95,55 @@ __all__ = [
     "DenseLinearization",
     "DiagonalCostWeight",
     "Difference",
+    "Dogleg",
     "GaussNewton",
     "HuberLoss",
+    "LUCudaSparseSolver",
+    "LUDenseSolver",
     "LevenbergMarquardt",
     "LieGroup",
+    "LinearOptimizer",
+    "LinearSolver",
     "Local",
+    "Manifold",
+    "NonlinearLeastSquares",
     "NonlinearOptimizerInfo",
+    "NonlinearOptimizerParams",
     "NonlinearOptimizerStatus",
     "Objective",
+    "OptimizerInfo",
     "Point2",
     "Point3",
     "RobustCostFunction",
+    "RobustLoss",
     "ScaleCostWeight",
     "SparseLinearization",
     "TheseusLayer",
     "Variable",
     "Vector",
     "WelschLoss",
+    "adjoint",
+    "as_variable",
+    "between",
+    "compose",
+    "eb",
+    "exp_map",
+    "inverse",
+    "local",
+    "log_map",
+    "rand_point2",
+    "rand_point3",
+    "rand_se2",
+    "rand_se3",
+    "rand_so2",
+    "rand_so3",
+    "rand_vector",
+    "randn_point2",
+    "randn_point3",
+    "randn_se2",
+    "randn_se3",
+    "randn_so2",
+    "randn_so3",
+    "randn_vector",
+    "retract",
 ]
