@@ -38,14 +38,13 @@ def test_a_network_learns_odometry_through_the_solve(example):
 
 @pytest.mark.parametrize("mode", ["unroll", "IMPLICIT", th.BackwardMode.TRUNCATED])
 @pytest.mark.parametrize("passed_back", [False, True])
-def test_gradients_arrive_every_epoch_and_no_variable_keeps_a_graph(example, mode, passed_back):
+def test_gradients_arrive_every_epoch_from_a_warm_start(example, mode, passed_back):
     layer, solution = example["chain"](3, th.CholmodSparseSolver), {}
     motion = torch.tensor([[1.0, 0, 0.3]] * 2, requires_grad=True)
     for _ in range(2):
         inputs = {"odometry_0": th.SE2(motion), "odometry_1": th.SE2(motion).tensor}
         options = {"backward_mode": mode, "backward_num_iterations": 2}
         solution, _ = layer(inputs | solution if passed_back else inputs, options)
-        assert all(not v.tensor.requires_grad for v in layer.objective.variables())
         assert torch.autograd.grad(solution["pose_2"].sum(), motion)[0].abs().min() > 0
         assert torch.equal(layer.objective.get_optim_var("pose_2").tensor, solution["pose_2"])
 
@@ -174,6 +173,205 @@ def test_mistakes_are_explained(example):
         layer.objective.update({"odometry_9": th.SE2()})
 
 
+def two_pulls():
+    """x between "a" and "b", whose minimum costs (a - b)^2 / 4."""
+    x, weight = th.Vector(1, name="x"), th.ScaleCostWeight(1.0)
+    return objective_of(*(th.Difference(x, th.Vector(1, name=name), weight) for name in "ab"))
+
+
+@pytest.mark.parametrize("through_layer", [True, False])
+def test_errors_and_variables_have_gradients_after_every_solve(through_layer):
+    objective, p = two_pulls(), torch.ones(1, 1, requires_grad=True)
+    optimizer, x = th.GaussNewton(objective), objective.get_optim_var("x")
+    for _ in range(2):
+        objective.update({"a": (2 * p).square()})
+        th.TheseusLayer(optimizer)() if through_layer else optimizer.optimize()
+        copied = copy.deepcopy(objective)
+        loss = (
+            objective.error_metric()
+            + copied.error_metric()
+            + x.tensor
+            + next(iter(objective)).error()
+        )
+        assert torch.autograd.grad(loss, p)[0].item() == pytest.approx(32)  # of 8 p^4
+        objective.to(torch.float32)
+
+
+def test_an_input_that_is_not_passed_again_has_its_gradient_or_backward_raises():
+    layer, p = th.TheseusLayer(th.GaussNewton(two_pulls())), torch.ones(1, 1, requires_grad=True)
+    layer({"a": p.square()})
+    assert torch.autograd.grad(layer({"x": torch.zeros(1, 1)})[0]["x"], p)[0].item() == 1
+    with pytest.raises(RuntimeError, match="a second time|an earlier backward"):
+        layer()[0]["x"].backward()
+
+
+def test_the_implicit_gradient_of_one_step_is_that_steps():
+    square, x = torch.tensor([[4.0]], requires_grad=True), th.Vector(tensor=torch.ones(1))
+    cost = th.AutoDiffCostFunction([x], lambda optim_vars, **_: optim_vars[0][:] ** 2 - square, 1)
+    th.GaussNewton(objective_of(cost), max_iterations=1).optimize(backward_mode="implicit")
+    assert torch.autograd.grad(x.tensor, square)[0].item() == 0.5
+
+
+@pytest.mark.parametrize("mode", ["unroll", "truncated"])
+def test_tensors_as_settings_and_in_lists_get_gradients(mode):
+    w, damping, share = (torch.tensor(value, requires_grad=True) for value in (2.0, 3.0, 0.5))
+    x = th.Vector(2)
+    cost = th.Local(x, th.Vector(tensor=torch.ones(2)), th.DiagonalCostWeight([w, 1.0]))
+    optimizer = th.LevenbergMarquardt(objective_of(cost), max_iterations=1, step_size=share)
+    optimizer.optimize(damping=damping, backward_mode=mode, backward_num_iterations=1)
+    expected = share * w**2 / (w**2 + damping)
+    assert_close(*(torch.autograd.grad(y, (w, damping, share)) for y in (x[0, 0], expected)))
+
+
+class Range(th.CostFunction):
+    """The distance of a pose from a beacon, less the one measured."""
+
+    def __init__(self, pose, beacon, distance, weight):
+        super().__init__(weight)
+        self.pose, self.beacon, self.distance = pose, beacon, distance
+        self.register_optim_vars(["pose"])
+        self.register_aux_var("beacon")
+
+    def dim(self):
+        return 1
+
+    def error(self):
+        return (self.pose.xy() - self.beacon).norm(dim=1, keepdim=True) - self.distance
+
+    def jacobians(self):
+        by_pose = []
+        offset = (self.pose.xy(by_pose) - self.beacon).tensor
+        return [torch.nn.functional.normalize(offset)[:, None] @ by_pose[0]], self.error()
+
+
+@pytest.mark.parametrize("mode", ["unroll", "implicit"])
+@pytest.mark.parametrize("optimizer", [th.GaussNewton, th.Dogleg])
+def test_a_cost_with_its_own_jacobians_is_solved_like_one_with_autograds(mode, optimizer):
+    def results(kind):
+        beacons = torch.tensor([[0.0, 0], [4, 0], [0, 4]], dtype=torch.float64, requires_grad=True)
+        pose, weight = th.SE2(torch.ones(2, 3).double()), th.ScaleCostWeight(2.0)
+        costs = [
+            kind(pose, th.Point2(b), d, weight) for b, d in zip(beacons, (2, 3, 3.1), strict=True)
+        ]
+        costs[2] = th.RobustCostFunction(costs[2], th.HuberLoss, th.as_variable(-6.0))
+        prior = th.Local(pose, th.SE2(dtype=torch.float64), th.ScaleCostWeight(0.1))
+        optimizer(objective_of(*costs, prior), max_iterations=6).optimize(backward_mode=mode)
+        return pose.tensor, torch.autograd.grad(pose.tensor.sum(), beacons)[0]
+
+    class Automatic(th.AutoDiffCostFunction):
+        def __init__(self, pose, beacon, distance, weight):
+            def miss(optim_vars, aux_vars):
+                return Range(*optim_vars, *aux_vars, distance, weight).error()
+
+            super().__init__([pose], miss, 1, weight, [beacon])
+
+    assert_close(results(Range), results(Automatic))
+
+
+def test_what_a_program_overrides_or_sets_later_is_honoured():
+    class Steep(th.Local):
+        def jacobians(self):
+            (jacobian,), error = super().jacobians()
+            return [4 * jacobian], error
+
+    class Shifted(th.Local):
+        def error(self):
+            return super().error() - 1
+
+    class Squared(th.ScaleCostWeight):
+        def weight_error(self, error):
+            return super().weight_error(super().weight_error(error))
+
+    class Flat(th.HuberLoss):
+        @staticmethod
+        def _linearize_impl(x, radius):
+            return torch.full_like(x, 3)
+
+    def solved(make, change=lambda cost, optimizer: None):
+        """One step from 0, between the cost's target of 1 and a prior at 0."""
+        x = th.Vector(1)
+        cost = make(x, th.Vector(tensor=torch.ones(1)), th.ScaleCostWeight(1.0))
+        objective = objective_of(cost, th.Local(x, th.Vector(1), th.ScaleCostWeight(1.0)))
+        optimizer = th.GaussNewton(objective, max_iterations=1)
+        change(cost, optimizer)
+        return pytest.approx(th.TheseusLayer(optimizer)()[0][x.name].item())
+
+    assert solved(Steep) == 4 / 17
+    assert solved(Shifted) == 1
+    assert solved(lambda *a: th.RobustCostFunction(th.Local(*a), Flat, th.Vector(1))) == 3 / 4
+    assert solved(th.Local, lambda cost, _: setattr(cost, "weight", Squared(2.0))) == 16 / 17
+    assert solved(th.Local, lambda cost, _: setattr(cost, "target", th.Vector(1))) == 0
+    assert (
+        solved(th.Local, lambda _, optimizer: setattr(optimizer.params, "step_size", 0.5)) == 1 / 4
+    )
+
+
+def test_what_cannot_be_honoured_is_refused_by_name():
+    class Cautious(th.GaussNewton):
+        def compute_delta(self): ...
+
+    for mistake, message in [
+        (lambda: Cautious(two_pulls()).optimize(), "Cautious overrides compute_delta"),
+        (lambda: th.Dogleg(two_pulls()).optimize(end_iter_callback=print), "end_iter_callback"),
+        (lambda: th.SO2(tensor=torch.ones(1, 2), strict_checks=True), "not valid for SO2"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            mistake()
+
+
+def test_a_manifold_of_the_programs_is_solved_on():
+    class Sphere(th.Manifold):
+        @staticmethod
+        def _init_tensor():
+            return torch.tensor([[0.0, 0, 1]])
+
+        def dof(self):
+            return 2
+
+        def _retract_impl(self, delta):
+            first = torch.nn.functional.normalize(self.tensor.cross(torch.eye(3)[:1], dim=1))
+            moved = self.tensor + delta[:, :1] * first + delta[:, 1:] * self.tensor.cross(first, 1)
+            return Sphere(tensor=torch.nn.functional.normalize(moved))
+
+    x, target = Sphere(), torch.tensor([[0.3, 0.6, 0.9]], requires_grad=True)
+    cost = th.AutoDiffCostFunction([x], lambda optim_vars, **_: optim_vars[0].tensor - target, 3)
+    th.GaussNewton(objective_of(cost)).optimize(backward_mode="implicit")
+    nearest = target / target.norm()
+    assert_close(x.tensor, nearest, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad(y[0, 0], target) for y in (x.tensor, nearest))
+    assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("kind", [th.SO2, th.SE2, th.SO3, th.SE3, th.Point3])
+def test_random_elements_are_on_their_group_and_jacobians_are_the_closed_forms(kind):
+    a, b, c = (draw(3, dtype=torch.float64) for draw in (kind.rand, kind.randn, kind.rand))
+    assert_close(a.group.normalize(b.tensor), b.tensor)
+    a.compose(b, found := [])
+    assert_close(found, [b.inverse().adjoint(), torch.eye(a.dof()).double().expand(3, -1, -1)])
+    jacobians, error = th.eb.Between(a, b, c, th.ScaleCostWeight(5.0)).jacobians()
+    residual, by_b = a.group.log_with_jacobian(c.between(a.between(b)).tensor)
+    assert_close((error, jacobians), (residual, [-by_b @ b.between(a).adjoint(), by_b]))
+
+
+def test_a_tensor_off_its_group_becomes_the_nearest_element():
+    rotation = th.SO3.rand(1, dtype=torch.float64).tensor
+    with pytest.warns(NgpWarning, match="has been normalized"):
+        assert_close(
+            th.SE2(tensor=torch.tensor([[1.0, 2, 3, 4]]))[0], torch.tensor([1, 2, 0.6, 0.8])
+        )
+        assert_close(th.SO3(tensor=rotation * torch.tensor([3, 2, -1])).tensor, rotation)
+    assert torch.autograd.gradcheck(th.SO3.normalize, (2 * rotation).requires_grad_())
+
+
+def test_a_linear_problem_takes_one_step_and_its_samples_have_its_covariance():
+    torch.manual_seed(0)
+    layer = th.TheseusLayer(th.LinearOptimizer(two_pulls(), th.LUDenseSolver))
+    values, info = layer({"a": torch.full((1, 1), 6.0)})
+    assert values["x"].item() == pytest.approx(3) and list(info.status) == [Status.CONVERGED]
+    samples = layer.compute_samples(layer.optimizer.linear_solver, n_samples=2000, temperature=4)
+    assert_close(torch.var_mean(samples), (torch.tensor(2.0), torch.tensor(3.0)), rtol=0.1, atol=0)
+
+
 def test_a_script_runs_unchanged_with_its_arguments_and_neighbours(tmp_path):
     (tmp_path / "neighbour.py").write_text("from theseus import SE2")
     script = tmp_path / "script.py"
@@ -183,4 +381,4 @@ def test_a_script_runs_unchanged_with_its_arguments_and_neighbours(tmp_path):
     )
     command = [sys.executable, "-m", "ngp.compat", script, "--flag"]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert printed == "__main__ ngp.compat.theseus.variables ['--flag'] False\n"
+    assert printed == "__main__ ngp.compat.theseus.geometry ['--flag'] False\n"

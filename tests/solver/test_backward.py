@@ -14,6 +14,7 @@ from ngp.solver import (
     SE3,
     Between,
     Cauchy,
+    Dogleg,
     GaussNewton,
     LevenbergMarquardt,
     Prior,
@@ -79,6 +80,7 @@ def test_theseus_recorded_solutions_and_the_exact_gradients(name, group, method)
         ("implicit", GaussNewton(max_iterations=25, **NEVER_STOP)),
         ("unroll", GaussNewton(max_iterations=3, step_size=0.3, linear_solver="sparse")),
         ("unroll", LevenbergMarquardt(max_iterations=3, damping=0.5)),
+        ("unroll", Dogleg(max_iterations=3, radius=0.1)),
     ],
 )
 def test_gradients_match_finite_differences(ring, backward, optimizer):

@@ -11,6 +11,7 @@ from ngp.solver import (
     SO2,
     SO3,
     Between,
+    Dogleg,
     GaussNewton,
     LevenbergMarquardt,
     Prior,
@@ -66,6 +67,18 @@ def test_levenberg_marquardt_only_descends_where_gauss_newton_runs_away():
     solution = solve(costs, LevenbergMarquardt())
     assert solution[x].abs().max() < 1e-6 and (solution.history.diff() <= 0).all()
     assert solution.iterations[0] > solution.iterations[1] and not solution[x].requires_grad
+
+
+def test_dogleg_keeps_within_its_radius_and_finds_the_end_of_a_curved_valley():
+    def rosenbrock(p):
+        return torch.cat([10 * (p[..., 1:] - p[..., :1] ** 2), 1 - p[..., :1]], dim=-1)
+
+    x, path = Variables("x", Vector(2), torch.tensor([[[-1.2, 1.0]], [[3, -2]]]).double()), []
+    costs, optimizer = [Residual(rosenbrock, x[:])], Dogleg(radius=0.1)
+    solution = solve(costs, optimizer, callback=lambda values, _: path.append(values[x]))
+    assert (path[1] - path[0]).norm(dim=-1).flatten().tolist() == pytest.approx([0.1, 0.1])
+    assert solution.status == [Status.CONVERGED] * 2 and (solution.history.diff() <= 0).all()
+    assert_close(solution[x], torch.ones_like(x.start))
 
 
 def test_a_search_that_is_cut_short_says_so(ring):

@@ -292,7 +292,8 @@ class RobustCostFunction(CostFunction):
         inner = self.cost_function.kind()
         if inner is self.cost_function or vars(self.loss):
             return self
-        return inner, type(self), type(self.loss), self.flatten_dims, self.log_loss_radius.shape[1:]
+        settings: Any = type(self), type(self.loss), self.flatten_dims
+        return inner, settings, self.log_loss_radius.shape[1:]
 
     def stacked(
         self, members: Sequence[Any], select: Select, loss: solver.Loss | None = None

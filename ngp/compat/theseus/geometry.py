@@ -28,7 +28,7 @@ class LieGroup(Manifold):
 
     @classmethod
     def exp_map(cls, tangent_vector: Tensor, jacobians: Jacobians = None) -> Self:
-        def exp(tangent: Vector) -> Self:
+        def exp(tangent: Vector) -> LieGroup:
             group = getattr(cls, "group", tangent.group)
             return cls(tensor=group.exp(tangent.tensor))
 

@@ -48,7 +48,7 @@ class TheseusLayer(Partial, nn.Module):
     def compute_samples(
         self, linear_solver: LinearSolver | None = None, n_samples: int = 10, temperature: float = 1
     ) -> Tensor | None:
-        """[B, numbers of all variables, n_samples], from the Gaussian of the present linearization."""
+        """[B, all variables' numbers, n_samples], from the present linearization's Gaussian."""
         if linear_solver is None:
             return None
         mean, linearization = linear_solver.solve(), linear_solver.linearization

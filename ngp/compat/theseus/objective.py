@@ -121,10 +121,11 @@ class Objective(Partial):
 
     def error(self, input_tensors: Inputs | None = None, also_update: bool = False) -> Tensor:
         """The weighted residuals [B, dim]. Under a robust loss, their squares sum to the loss."""
+        errors: dict[CostFunction, Tensor] = {}
         variables = [] if also_update else self.variables()
         with holding(variables, [variable.tensor for variable in variables]):
             self.update(input_tensors)
-            stacked, errors = self.stacked(), {}
+            stacked = self.stacked()
             start = stacked.start()
             for members, cost in zip(stacked.kinds, stacked.costs, strict=True):
                 error = cost.weighted_residual(*cost.gather(start))

@@ -171,7 +171,8 @@ class LinearOptimizer(NonlinearLeastSquares):
     """One Gauss-Newton step, which is exact if the errors are linear."""
 
     def __init__(self, objective: Objective, *args: Any, **kwargs: Any) -> None:
-        super().__init__(objective, *args, **kwargs | {"max_iterations": 1})
+        super().__init__(objective, *args, **kwargs)
+        self.params.max_iterations = 1
 
     def optimize(self, *args: Any, **kwargs: Any) -> NonlinearOptimizerInfo:
         info, status = super().optimize(*args, **kwargs), NonlinearOptimizerStatus

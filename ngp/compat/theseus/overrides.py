@@ -1,6 +1,6 @@
 """Finds the methods that a program has replaced, which a faster path must not skip."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from ngp.errors import InputError
 
@@ -9,7 +9,9 @@ def overridden(thing: object, names: Iterable[str]) -> list[str]:
     """Those of `names` that `thing` has from elsewhere than this front end."""
     kind = thing if isinstance(thing, type) else type(thing)
     ours = f"{__package__}."
-    spaces = [vars(base) for base in kind.__mro__[:-1] if not base.__module__.startswith(ours)]
+    spaces: list[Container[str]] = [
+        vars(base) for base in kind.__mro__[:-1] if not base.__module__.startswith(ours)
+    ]
     spaces += [] if thing is kind else [vars(thing)]
     return [name for name in names if any(name in space for space in spaces)]
 

@@ -213,8 +213,10 @@ def differentiate(function: Callable[..., Any], *operands: Manifold) -> list[Ten
                 "An error has no gradient. Compute it from its variables' tensors with torch "
                 "operations, without .detach(), NumPy or torch.inference_mode()."
             )
-        options = {"retain_graph": True, "create_graph": keep_graph, "materialize_grads": True}
-        rows = [torch.autograd.grad(row, steps, **options) for row in change.sum(dim=0)]  # type: ignore[arg-type]
+        rows = [
+            torch.autograd.grad(row, steps, None, True, keep_graph, materialize_grads=True)
+            for row in change.sum(dim=0)
+        ]
     return [torch.stack(column, dim=1) for column in zip(*rows, strict=True)]
 
 
