@@ -53,21 +53,18 @@ def from_euler_angles(angles: Tensor, axes: str) -> Tensor:
 
 
 def euler_angles(matrices: Tensor, axes: str) -> Tensor:
-    """The inverse of `from_euler_angles`. In gimbal lock too, the angles give the matrices back."""
+    """The inverse of `from_euler_angles`. In gimbal lock, the third angle is 0."""
     i, j, k = _numbered(axes)
     other, sign = 3 - i - j, 1 if (j - i) % 3 == 1 else -1
-    # The last turn leaves column k alone. Each angle is read once the turns before it are undone.
-    column = matrices[..., k]
-    if k == i:
-        first = torch.atan2(column[..., j], 0 - sign * column[..., other])
-    else:
-        first = torch.atan2(-sign * column[..., j], column[..., k])
-    rest = about_axis(i, first).mT @ matrices
-    across = -sign * rest[..., other, k] if k == i else sign * rest[..., i, k]
-    second = torch.atan2(across, rest[..., k, k])
-    rest = about_axis(j, second).mT @ rest
-    p, q = (k + 1) % 3, (k + 2) % 3
-    return torch.stack([first, second, torch.atan2(rest[..., q, p], rest[..., p, p])], dim=-1)
+    # The first turn leaves row i alone, so that gives the third. The rest is read with it undone.
+    row = matrices[..., i, :].unbind(-1)
+    y, x = (row[j], sign * row[other]) if k == i else (-sign * row[j], row[i])
+    is_locked = torch.hypot(y, x) <= torch.finfo(matrices.dtype).eps
+    third = torch.atan2(torch.where(is_locked, 0, y), torch.where(is_locked, 1, x))
+    rest = matrices @ about_axis(k, third).mT
+    first = torch.atan2(sign * rest[..., other, j], rest[..., j, j])
+    second = torch.atan2(sign * rest[..., i, other], rest[..., i, i])
+    return torch.stack([first, second.abs() if k == i else second, third], dim=-1)
 
 
 def from_two_rows(rows: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ngp.compat.pytorch3d.structures import Meshes
 
 CASES = ["01", "02", "04", "06", "09", "11", "12", "14", "15", "16", "17"]
 # The original's gradient by the geometry is not the derivative where the near plane cuts a face.
-# test_pytorch3d_overrides.py checks ours there against finite differences.
+# test_pytorch3d_overrides.py checks ours there against a closed form.
 GEOMETRY = {"grad_verts_0", "grad_R", "grad_T"}
 
 

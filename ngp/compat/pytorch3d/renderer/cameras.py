@@ -374,10 +374,11 @@ def try_get_projection_transform(cameras: Any, cameras_kwargs: Overrides) -> Tra
 
 
 def _half_sizes(cameras: CamerasBase, image_size: Any) -> Tensor:
-    """[1 or N, 2], half the width and half the height."""
+    """[N, 2], half the width and half the height."""
     if image_size is None:
         raise InputError("pixel coordinates need an image_size, as ((height, width),)")
-    return as_float64("image_size", image_size).to(cameras.device).reshape(-1, 2).flip(1) / 2
+    sizes = as_float64("image_size", image_size).to(cameras.device).reshape(-1, 2).flip(1)
+    return (sizes.expand(len(cameras) or 1, 2) if len(sizes) == 1 else sizes) / 2
 
 
 def _on_picture(scales: Tensor | float, offsets: Tensor) -> Transform3d:

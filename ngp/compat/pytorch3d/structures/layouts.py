@@ -62,7 +62,7 @@ def list_to_packed(x: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]
     if not len(x):
         raise InputError("Input list is empty: there is nothing to pack")
     counts = torch.tensor([len(item) for item in x], device=x[0].device)
-    return torch.cat(list(x)), counts, first_rows(counts), counts.repeat_interleave()
+    return torch.cat(list(x)), counts, first_rows(counts), torch.repeat_interleave(counts)
 
 
 def packed_to_list(x: Tensor, split_size: list[int] | int) -> Sequence[Tensor]:

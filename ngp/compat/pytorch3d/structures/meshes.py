@@ -45,6 +45,8 @@ class _Faces(Ragged):
 
 
 class Meshes(PointBatch):
+    _INTERNAL_TENSORS = ()  # The caches that a subclass must take along when it makes a copy.
+
     verts_list, verts_padded, verts_packed = accessors("verts")
     faces_list, faces_padded, faces_packed = accessors("faces")
     verts_normals_list, verts_normals_padded, verts_normals_packed = accessors("verts_normals")
@@ -138,13 +140,13 @@ class Meshes(PointBatch):
         return first_rows(self.num_edges_per_mesh())
 
     def verts_packed_to_mesh_idx(self) -> Tensor:
-        return self.num_verts_per_mesh().repeat_interleave()
+        return torch.repeat_interleave(self.num_verts_per_mesh())
 
     def faces_packed_to_mesh_idx(self) -> Tensor:
-        return self.num_faces_per_mesh().repeat_interleave()
+        return torch.repeat_interleave(self.num_faces_per_mesh())
 
     def edges_packed_to_mesh_idx(self) -> Tensor:
-        return self.num_edges_per_mesh().long().repeat_interleave()
+        return torch.repeat_interleave(self.num_edges_per_mesh().long())
 
     def verts_padded_to_packed_idx(self) -> Tensor:
         return padded_rows(self.num_verts_per_mesh())
@@ -224,6 +226,19 @@ class Meshes(PointBatch):
     def sample_textures(self, fragments: Any) -> Tensor:
         textures = self._checked_textures()
         return textures.sample_textures(fragments, faces_packed=self.faces_packed())
+
+    # Programs call these, though they are private, after they have edited the vertices.
+    def _compute_vertex_normals(self, refresh: bool = False) -> None:
+        self._forget_normals(*["verts_normals"] * refresh)
+        self._member("verts_normals")
+
+    def _compute_face_areas_normals(self, refresh: bool = False) -> None:
+        self._forget_normals(*["faces_normals"] * refresh)
+
+    def _compute_packed(self, refresh: bool = False) -> None:
+        """Every layout is always current."""
+
+    _compute_padded = _compute_edges_packed = _compute_packed
 
     def _fits(self, textures: Any) -> bool:
         check = getattr(textures, "check_shapes", None)
@@ -312,7 +327,9 @@ def join_meshes_as_scene(
 def doubled_areas(verts: Tensor, faces: Tensor) -> Tensor:
     """[F, 3], each face's normal times twice its area."""
     a, b, c = verts[faces].unbind(1)
-    return torch.linalg.cross(b - a, c - a)
+    u, v = b - a, c - a
+    # Not `cross`, whose fused arithmetic leaves noise where two corners are one.
+    return (u * v.roll(-1, 1) - v * u.roll(-1, 1)).roll(-1, 1)
 
 
 def face_normals(verts: Tensor, faces: Tensor) -> Tensor:

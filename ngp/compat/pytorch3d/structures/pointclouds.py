@@ -41,7 +41,7 @@ class Pointclouds(PointBatch):
         return first_rows(self.num_points_per_cloud())
 
     def packed_to_cloud_idx(self) -> Tensor:
-        return self.num_points_per_cloud().repeat_interleave()
+        return torch.repeat_interleave(self.num_points_per_cloud())
 
     def padded_to_packed_idx(self) -> Tensor:
         return padded_rows(self.num_points_per_cloud())

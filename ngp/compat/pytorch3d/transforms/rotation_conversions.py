@@ -15,7 +15,13 @@ def quaternion_to_matrix(quaternions: Tensor) -> Tensor:
 
 
 def matrix_to_quaternion(matrix: Tensor) -> Tensor:
-    return SO3.quaternion(_shaped("matrix", matrix, 3, 3))
+    """Its length follows the matrix's diagonal, so a loss also pulls a matrix to a rotation."""
+    matrix = _shaped("matrix", matrix, 3, 3)
+    unit, diagonal = SO3.quaternion(matrix), matrix.diagonal(dim1=-2, dim2=-1)
+    trace = diagonal.sum(-1, keepdim=True)
+    # For a rotation, these are the squares of the quaternion's parts.
+    square, part = (torch.cat([1 + trace, 1 + 2 * diagonal - trace], -1) / 4).max(-1, keepdim=True)
+    return unit * square.sqrt() / unit.gather(-1, part).abs()
 
 
 def axis_angle_to_matrix(axis_angle: Tensor, fast: bool = False) -> Tensor:

@@ -153,7 +153,8 @@ class TexturesAtlas(TexturesBase):
         side = atlas.shape[1]
         grid = hits.barycentrics.detach()[:, :2] * side
         cells = grid.long().clamp(0, side - 1)
-        is_lower = (grid - cells).sum(1, keepdim=True) <= 1
+        # Blur puts fragments on a face's third side, where rounding must not choose the texel.
+        is_lower = (grid - cells).sum(1, keepdim=True) <= 1 + 1e-6 * side
         columns, rows = torch.where(is_lower, cells, side - 1 - cells).unbind(1)
         return hits.dense(atlas[self._faces_of(hits, len(atlas)), rows, columns], 0)
 
