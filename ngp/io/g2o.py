@@ -14,6 +14,7 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.geometry.lie import SE2, SE3, SO3, RigidGroup
 from ngp.io.atomic import write_atomically
+from ngp.io.text import decode_text
 from ngp.solver import PoseGraph
 
 __all__ = ["read_g2o", "write_g2o"]
@@ -34,13 +35,13 @@ _DIALECTS = {tag: dialect for dialect in (_PLANE, _SPACE) for tag in (dialect.ve
 def read_g2o(path: str | os.PathLike[str]) -> PoseGraph:
     """Read vertices, edges and FIX lines, in any order. Poses are sorted by id.
 
-    A pose that has no vertex line is NaN. Any other kind of line is an error, since a graph
-    without it would have another solution.
+    A pose that has no vertex line is NaN. Any other kind of vertex or edge is an error, since
+    a graph without it would have another solution.
     """
     lines = _Lines()
     for number, (tag, *words) in _words_by_line(Path(path)):
         try:
-            lines.add(tag, words)
+            lines.add(tag.upper(), words)
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
     if lines.dialect is None or not lines.ends:
@@ -97,6 +98,8 @@ class _Lines:
         if tag == "FIX":
             self.fixed.update(map(_id, words))
             return
+        if tag.startswith("PARAMS_"):  # Sensors' offsets and lenses serve only other kinds of edge.
+            return
         if (dialect := _DIALECTS.get(tag)) is None:
             raise InputError(
                 f"{reprlib.repr(tag)} is not supported. Keep only {', '.join(_DIALECTS)} and FIX."
@@ -126,9 +129,8 @@ def _words_by_line(path: Path) -> Iterator[tuple[int, list[str]]]:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a .g2o file.") from error
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    for number, line in enumerate(data.decode(encoding, "replace").splitlines(), start=1):
-        if words := line.partition("#")[0].split():
+    for number, line in enumerate(decode_text(data, path).splitlines(), start=1):
+        if words := line.partition("#")[0].strip("\ufeff\x1a").split():
             yield number, words
 
 
@@ -145,7 +147,8 @@ def _number(word: str) -> float:
             return number
     except ValueError:
         pass
-    raise InputError(f"expected a finite number such as 1.5, not {reprlib.repr(word)}.")
+    fix = " Write a decimal point, and no comma." * ("," in word)
+    raise InputError(f"expected a finite number such as 1.5, not {reprlib.repr(word)}.{fix}")
 
 
 def _elements(group: RigidGroup, numbers: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""How much memory decoded photos may take."""
+"""How much memory decoded photos and meshes may take."""
 
 import math
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 
 from ngp.errors import InputError
 
-__all__ = ["check_fits"]
+__all__ = ["check_expansion", "check_fits"]
 
 _VARIABLE = "NGP_MEMORY_GB"
 _SHARE_OF_MACHINE = 0.75
+# A file may take this much, and this many times its size more. Real meshes and JPEG textures do.
+_FREE_BYTES, _EXPANSION = 600e6, 256
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -21,6 +23,17 @@ def check_fits(what: str, n_bytes: int, downscale: int) -> None:
         raise InputError(
             f"{what} need {n_bytes / 1e9:.3g} GB of memory, over the budget of {budget / 1e9:.3g} "
             f"GB. Use --downscale {enough}, or set a larger budget in {_VARIABLE}."
+        )
+
+
+def check_expansion(subject: str, n_bytes: int, n_stored: int) -> None:
+    """Refuse files of `n_stored` bytes that take `n_bytes` once read, if that is out of scale."""
+    budget = _budget() if os.environ.get(_VARIABLE) else _FREE_BYTES + _EXPANSION * n_stored
+    if n_bytes > budget:
+        raise InputError(
+            f"{subject} needs {n_bytes / 1e9:.3g} GB of memory, over the limit of "
+            f"{budget / 1e9:.3g} GB for {n_stored:,} bytes on disk. Reduce it, or if it is meant "
+            f"to be so large, set a budget in {_VARIABLE}."
         )
 
 

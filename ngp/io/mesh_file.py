@@ -9,9 +9,8 @@ from ngp.errors import InputError
 from ngp.geometry.arrays import TensorLike
 from ngp.geometry.cameras import Cameras
 from ngp.io import mesh_glb, mesh_obj, mesh_ply
-from ngp.io.mesh_parts import read_bytes
+from ngp.io.mesh_parts import Source, read_bytes
 from ngp.io.paths import absolute_path
-from ngp.io.repairs import Repairs
 from ngp.mesh.mesh import Mesh, in_fitting_precision
 
 __all__ = ["read_mesh", "write_mesh"]
@@ -20,17 +19,19 @@ _FORMATS = {".obj": mesh_obj, ".ply": mesh_ply, ".glb": mesh_glb}
 
 
 def read_mesh(path: str | os.PathLike[str]) -> Mesh:
-    """The triangles of an OBJ, PLY or GLB file as one mesh on the CPU, with their materials.
+    """The triangles of an OBJ, PLY, GLB or glTF file as one mesh on the CPU, with materials.
 
     Vertices are float32, or float64 if they are far from the origin. A missing texture or material
     file gives an `NgpWarning`.
     """
     path = absolute_path(path)
-    reader, repairs = _FORMATS[check_mesh_name(path)], Repairs(path)
-    mesh: Mesh = reader.read(read_bytes(path), path, repairs)
+    reader = mesh_glb if path.suffix.lower() == ".gltf" else _FORMATS[check_mesh_name(path)]
+    data = read_bytes(path)
+    source = Source(path, len(data))
+    mesh: Mesh = reader.read(data, source)
     if not len(mesh.faces):
         raise InputError(f"{path} has no faces. Is it a point cloud, or cut off?")
-    repairs.warn()
+    source.repairs.warn()
     return in_fitting_precision(mesh)
 
 
@@ -61,6 +62,11 @@ def write_mesh(
     with torch.no_grad():
         extras = {"cameras": cameras, "up": up, "unlit": unlit} if writer is mesh_glb else {}
         writer.write(Path(path).expanduser(), mesh.to("cpu"), **extras)
+
+
+def as_stored(path: str | os.PathLike[str], mesh: Mesh) -> Mesh:
+    """A mesh that looks as this one will, in a file of that name."""
+    return mesh_ply.with_vertex_colors(mesh) if check_mesh_name(path) == ".ply" else mesh
 
 
 def check_storable(file: object, mesh: Mesh) -> None:

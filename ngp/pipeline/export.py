@@ -12,7 +12,7 @@ from ngp.geometry import Box, Cameras
 from ngp.io.atomic import all_or_none, check_writable
 from ngp.io.dataset import Dataset
 from ngp.io.images import encode_png
-from ngp.io.mesh_file import check_mesh_name, write_mesh
+from ngp.io.mesh_file import as_stored, check_mesh_name, write_mesh
 from ngp.io.outputs import claim_file, first_free, may_write_side_file, write_side_file
 from ngp.io.photos import Photos
 from ngp.mesh import Mesh, render
@@ -38,7 +38,7 @@ class Export:
         mesh: As from `Scene.extract_mesh`.
         path: The mesh file.
         side_paths: An OBJ's texture and MTL file.
-        picture_path: A PNG file of a photo, the field's render and the mesh's, side by side.
+        picture_path: A PNG file of a photo, the field's render and the file's, side by side.
         n_unseen_texels: How many texels no picture shows. They have the field's colour there.
 
     Internal: the constructor.
@@ -53,8 +53,9 @@ class Export:
     def __str__(self) -> str:
         texture = self.mesh.materials[0].texture
         assert texture is not None
+        colors = "with vertex colours " if check_mesh_name(self.path) == ".ply" else ""
         return (
-            f"Wrote {self.path}: {len(self.mesh.faces):,} faces, from a texture of "
+            f"Wrote {self.path}: {len(self.mesh.faces):,} faces, {colors}from a texture of "
             f"{len(texture.image)} pixels a side with {self.n_unseen_texels:,} texels that no view "
             f"shows\nWrote {', '.join(map(str, (*self.side_paths, self.picture_path)))}"
         )
@@ -84,7 +85,7 @@ def export(
         check_writable(_picture_path(path))
         photos = TrainingPhotos(scene, dataset)
         mesh, n_unseen = extract(scene, options, photos, progress)
-        comparison = _comparison(scene, mesh, *_example(scene, photos))
+        comparison = _comparison(scene, as_stored(path, mesh), *_example(scene, photos))
         with all_or_none() as written:
             write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
             sides = tuple(path.with_name(file.target.name) for file in written[:-1])

@@ -94,6 +94,7 @@ def test_a_mesh_comes_back_as_it_was_written(tmp_path, ball, suffix, offset):
         )
 
 
+@pytest.mark.filterwarnings("ignore:.*under three corners")
 def test_an_obj_may_be_written_in_any_of_the_usual_ways(tmp_path):
     write_image(tmp_path / "maps" / "my map.png", torch.tensor([[[0.0, 1, 0]]]))
     (tmp_path / "a b.mtl").write_text(
@@ -137,9 +138,11 @@ def test_a_fault_in_the_materials_is_reported_and_the_shape_kept(tmp_path, libra
     [
         ("a.obj", TRIANGLE + "f 1 2 4", "'v' number 4, but has only 3"),
         ("a.obj", TRIANGLE + "f 0 1 2", "line 7: .* no number 0"),
-        ("a.obj", "v 1,5 0 0", "line 1: cannot read 'v 1,5 0 0'"),
+        ("a.obj", "v 1,5 0 0", "line 1: cannot read 'v 1,5 0 0'.* no comma"),
         ("a.obj", TRIANGLE, "has no faces"),
         ("a.glb", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        ("a.ply", "solid", "Invalid file header"),
+        ("a.obj", "v;1;0;0", "line 1: .* only spaces"),
         ("a.glb", "", "a.glb cannot be read as a mesh"),
         ("a.stl", "", "end in .obj, .ply, .glb"),
         ("a.ply", None, "No such file"),
