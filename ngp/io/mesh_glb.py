@@ -40,7 +40,7 @@ _WRAPS: dict[int, Any] = {code: name for name, code in _WRAP_CODES.items()}
 _FILTER_CODES = {"nearest": (9728, 9728), "bilinear": (9729, 9729), "mipmap": (9729, 9987)}
 _UNLIT = "KHR_materials_unlit"
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
-# What a placed vertex or face, and each primitive in each node, take while the mesh is put together.
+# What a placed vertex or face, and each primitive of a node, take while the mesh is put together.
 _BYTES_PER_ROW, _BYTES_PER_PART = 64, 8192
 
 

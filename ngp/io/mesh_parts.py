@@ -1,6 +1,8 @@
 """What the readers and writers of mesh formats share."""
 
 import math
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -47,8 +49,11 @@ class Source:
         folder = folder or self.path.parent
         resolver = self._resolvers.setdefault(folder, PathResolver(folder, self.repairs))
         name = normalize_path(listed.strip('"'))
-        last = name.rpartition("/")[2]
-        tried = (listed, name, last, f"textures/{last}") if last else ()
+        if os.path.isabs(name) and os.path.isfile(name):
+            return Path(name)
+        parts = re.sub(r"^([A-Za-z]:)?/", "", name).split("/")
+        tails = ("/".join(parts[start:]) for start in range(len(parts)))
+        tried = [*tails, f"textures/{parts[-1]}"] if parts[-1] else []
         return next(filter(None, map(resolver.find, tried)), None)
 
     def find_texture(self, listed: str, folder: Path | None = None) -> Path | None:

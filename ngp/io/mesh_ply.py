@@ -100,7 +100,7 @@ def write(path: Path, mesh: Mesh) -> None:
 
 
 def with_vertex_colors(mesh: Mesh) -> Mesh:
-    """As a PLY holds it: without materials, and with the mean of what its faces show at a vertex."""
+    """As a PLY holds it: no materials, but at each vertex the mean of what its faces show."""
     if mesh.colors is None and mesh.materials == Mesh.materials:
         return Mesh(mesh.vertices, mesh.faces)
     rows, colors = mesh.faces.flatten().long(), corner_colors(mesh).flatten(0, 1)

@@ -97,8 +97,6 @@ def parse_obj(text: str, source: Source, *, strict: bool = False) -> Obj:
                 polygon = [_corner(word, tables) for word in rest.partition("#")[0].split()]
                 if strict and len({(uv < 0, normal < 0) for _, uv, normal in polygon}) > 1:
                     raise ValueError("Vertex properties are inconsistent")
-                if len(polygon) < 3:
-                    source.repairs.note("left out faces of under three corners", f"line {number}")
                 corners += [index for corner in polygon for index in corner]
                 sizes.append(len(polygon))
                 polygon_materials.append(material)
@@ -115,6 +113,8 @@ def parse_obj(text: str, source: Source, *, strict: bool = False) -> Obj:
                 f"{source.path}, line {number}: cannot read '{key[:60]} {rest[:60]}': {error}."
             ) from None
 
+    if sizes and sizes[-1] < 3 and not text[-1].isspace():
+        raise InputError(f"{source.path} is cut off within a face. Copy or export it again.")
     vertices, indices = _table(rows["v"], 0, 3, 0), np.array(corners, np.int64).reshape(-1, 3)
     triangles, owners = triangulate(vertices, indices[:, 0], np.array(sizes, np.int64))
     return Obj(

@@ -91,6 +91,14 @@ def test_a_bad_line_is_named(file, line, message):
         read_g2o(file)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "cp1252"])
+def test_sensor_parameters_and_comments_change_nothing(file, encoding):
+    file.write_text(EDGE)
+    expected = read_g2o(file)
+    file.write_bytes(f"# relevé\r\nPARAMS_SE2OFFSET 0 1 0 0\r\n{EDGE}\r\n".encode(encoding))
+    assert_close(read_g2o(file).measurements, expected.measurements)
+
+
 def test_a_missing_or_empty_file_and_a_zero_quaternion_are_refused(file):
     with pytest.raises(InputError, match="Cannot read .*graph.g2o"):
         read_g2o(file)

@@ -1,10 +1,14 @@
 import contextlib
+import os
 import warnings
 
+import numpy as np
 import pytest
 import torch
+import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from torch.testing import assert_close
 
 import ngp
@@ -94,7 +98,6 @@ def test_a_mesh_comes_back_as_it_was_written(tmp_path, ball, suffix, offset):
         )
 
 
-@pytest.mark.filterwarnings("ignore:.*under three corners")
 def test_an_obj_may_be_written_in_any_of_the_usual_ways(tmp_path):
     write_image(tmp_path / "maps" / "my map.png", torch.tensor([[[0.0, 1, 0]]]))
     (tmp_path / "a b.mtl").write_text(
@@ -139,6 +142,7 @@ def test_a_fault_in_the_materials_is_reported_and_the_shape_kept(tmp_path, libra
         ("a.obj", TRIANGLE + "f 1 2 4", "'v' number 4, but has only 3"),
         ("a.obj", TRIANGLE + "f 0 1 2", "line 7: .* no number 0"),
         ("a.obj", "v 1,5 0 0", "line 1: cannot read 'v 1,5 0 0'.* no comma"),
+        ("a.obj", TRIANGLE + "f 1 2 3\nf 1 2", "cut off"),
         ("a.obj", TRIANGLE, "has no faces"),
         ("a.glb", "version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("a.ply", "solid", "Invalid file header"),
@@ -182,3 +186,82 @@ def test_what_no_reader_could_use_is_not_written(tmp_path, ball):
     with pytest.raises(ngp.InputError, match="no faces"):
         write_mesh(tmp_path / "a.glb", Mesh(ball.vertices, ball.faces[:0]))
     assert not list(tmp_path.iterdir())
+
+
+def through_trimesh(path):
+    """Each part's vertices, faces, UVs and image."""
+    for part in trimesh.load_scene(path, process=False).geometry.values():
+        material = part.visual.material
+        image = material.image if path.suffix == ".obj" else material.baseColorTexture
+        yield part.vertices, part.faces, part.visual.uv, image
+
+
+def through_assimp(path):
+    assimp = pytest.importorskip("assimp_py")
+    scene = assimp.import_file(str(path), assimp.Process_Triangulate)
+    for part in scene.meshes:
+        (name,) = scene.materials[part.material_index]["TEXTURES"][assimp.TextureType_DIFFUSE]
+        vertices, faces = np.reshape(part.vertices, (-1, 3)), np.arange(240).reshape(-1, 3)
+        uvs = np.reshape(part.texcoords[0], (len(vertices), -1))[:, :2]
+        yield vertices, faces, uvs, Image.open(path.with_name(name))
+
+
+def picture_through(reader, path):
+    """With textures that repeat, as a reader that knows no other way shows them."""
+    ((vertices, faces, uvs, image),) = reader(path)
+    texture = Texture(torch.tensor(np.array(image.convert("RGB"))) / 255, "repeat")
+    vertices, uvs = (torch.tensor(np.array(x), dtype=torch.float32) for x in (vertices, uvs))
+    faces = torch.tensor(np.array(faces, dtype=np.int64))
+    return picture_of(Mesh(vertices, faces, uvs=uvs, materials=[Material(texture=texture)]))
+
+
+def painted(reach, **options):
+    sphere, texture = icosphere(1), Texture(torch.randint(256, (4, 6, 3)) / 255, **options)
+    uvs = 0.5 + reach * sphere.vertices[:, :2]
+    return sphere.replace(uvs=uvs, materials=[Material(texture=texture)])
+
+
+@pytest.mark.parametrize("stem", ["a", "my #1 é", '"q"', "a\\b", "-s 1", ".a", "狐", "a\udce9"])
+def test_an_obj_of_any_name_finds_its_texture_in_every_reader(tmp_path, stem):
+    if os.name == "nt" and stem != "a":
+        pytest.skip("Windows has no such names")
+    write_mesh(path := tmp_path / f"{stem}.obj", mesh := painted(0.3))
+    assert read_mesh(path).materials[0].texture.wrap == "clamp"
+    path = path.rename(tmp_path / "plain.obj")  # Not all of them can open every name.
+    for reader in (through_trimesh, through_assimp):
+        assert_close(picture_through(reader, path), picture_of(mesh), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("wrap", ["clamp", "repeat", "mirror", "zero"])
+def test_a_texture_shows_the_same_where_the_format_lacks_its_wrap(tmp_path, wrap, align_corners):
+    mesh = painted(0.4 if align_corners else 1.5, wrap=wrap, align_corners=align_corners)
+    write_mesh(tmp_path / "a.obj", mesh)
+    write_mesh(tmp_path / "a.glb", mesh)
+    for found in (
+        picture_through(through_trimesh, tmp_path / "a.obj"),
+        picture_of(read_mesh(tmp_path / "a.glb")),
+    ):
+        assert_close(found, picture_of(mesh), rtol=0, atol=1e-4)
+
+
+def test_other_programs_read_our_glb_and_ply(tmp_path):
+    write_mesh(tmp_path / "a.glb", mesh := painted(1.5, wrap="repeat"))
+    found = picture_through(through_trimesh, tmp_path / "a.glb")
+    assert_close(found, picture_of(mesh), rtol=0, atol=1e-4)
+    colors = torch.randint(256, (len(mesh.vertices), 3))
+    write_mesh(tmp_path / "a.ply", Mesh(mesh.vertices, mesh.faces, colors / 255))
+    other = trimesh.load(tmp_path / "a.ply", process=False)
+    assert other.visual.vertex_colors[:, :3].tolist() == colors.tolist()
+    for name in ("a.glb", "a.ply"):
+        (part,) = pytest.importorskip("assimp_py").import_file(str(tmp_path / name), 0).meshes
+        corners = np.reshape(part.vertices, (-1, 3))[np.array(part.indices)]
+        assert corners.tolist() == mesh.vertices[mesh.faces.flatten()].tolist()
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".ply", ".glb"])
+def test_dark_colours_keep_their_levels(tmp_path, suffix):
+    sphere = icosphere(1)
+    levels = torch.arange(3 * len(sphere.vertices)).view(-1, 3)
+    write_mesh(path := tmp_path / f"a{suffix}", sphere.replace(colors=levels / 255))
+    assert_close(read_mesh(path).colors * 255, levels.float(), rtol=0, atol=1e-3)
