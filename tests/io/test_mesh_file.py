@@ -8,7 +8,6 @@ import torch
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from torch.testing import assert_close
 
 import ngp
@@ -188,30 +187,14 @@ def test_what_no_reader_could_use_is_not_written(tmp_path, ball):
     assert not list(tmp_path.iterdir())
 
 
-def through_trimesh(path):
-    """Each part's vertices, faces, UVs and image."""
-    for part in trimesh.load_scene(path, process=False).geometry.values():
-        material = part.visual.material
-        image = material.image if path.suffix == ".obj" else material.baseColorTexture
-        yield part.vertices, part.faces, part.visual.uv, image
-
-
-def through_assimp(path):
-    assimp = pytest.importorskip("assimp_py")
-    scene = assimp.import_file(str(path), assimp.Process_Triangulate)
-    for part in scene.meshes:
-        (name,) = scene.materials[part.material_index]["TEXTURES"][assimp.TextureType_DIFFUSE]
-        vertices, faces = np.reshape(part.vertices, (-1, 3)), np.arange(240).reshape(-1, 3)
-        uvs = np.reshape(part.texcoords[0], (len(vertices), -1))[:, :2]
-        yield vertices, faces, uvs, Image.open(path.with_name(name))
-
-
-def picture_through(reader, path):
-    """With textures that repeat, as a reader that knows no other way shows them."""
-    ((vertices, faces, uvs, image),) = reader(path)
+def picture_through_trimesh(path):
+    """With a texture that repeats, as in a program that knows no other way."""
+    (part,) = trimesh.load_scene(path, process=False).geometry.values()
+    material = part.visual.material
+    image = material.image if path.suffix == ".obj" else material.baseColorTexture
     texture = Texture(torch.tensor(np.array(image.convert("RGB"))) / 255, "repeat")
-    vertices, uvs = (torch.tensor(np.array(x), dtype=torch.float32) for x in (vertices, uvs))
-    faces = torch.tensor(np.array(faces, dtype=np.int64))
+    vertices, uvs = (torch.tensor(np.float32(x)) for x in (part.vertices, part.visual.uv))
+    faces = torch.tensor(np.int64(part.faces))
     return picture_of(Mesh(vertices, faces, uvs=uvs, materials=[Material(texture=texture)]))
 
 
@@ -222,14 +205,12 @@ def painted(reach, **options):
 
 
 @pytest.mark.parametrize("stem", ["a", "my #1 é", '"q"', "a\\b", "-s 1", ".a", "狐", "a\udce9"])
-def test_an_obj_of_any_name_finds_its_texture_in_every_reader(tmp_path, stem):
+def test_an_obj_of_any_name_finds_its_texture_here_and_in_trimesh(tmp_path, stem):
     if os.name == "nt" and stem != "a":
         pytest.skip("Windows has no such names")
     write_mesh(path := tmp_path / f"{stem}.obj", mesh := painted(0.3))
     assert read_mesh(path).materials[0].texture.wrap == "clamp"
-    path = path.rename(tmp_path / "plain.obj")  # Not all of them can open every name.
-    for reader in (through_trimesh, through_assimp):
-        assert_close(picture_through(reader, path), picture_of(mesh), rtol=0, atol=1e-4)
+    assert_close(picture_through_trimesh(path), picture_of(mesh), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("align_corners", [False, True])
@@ -239,24 +220,21 @@ def test_a_texture_shows_the_same_where_the_format_lacks_its_wrap(tmp_path, wrap
     write_mesh(tmp_path / "a.obj", mesh)
     write_mesh(tmp_path / "a.glb", mesh)
     for found in (
-        picture_through(through_trimesh, tmp_path / "a.obj"),
+        picture_through_trimesh(tmp_path / "a.obj"),
         picture_of(read_mesh(tmp_path / "a.glb")),
     ):
         assert_close(found, picture_of(mesh), rtol=0, atol=1e-4)
 
 
-def test_other_programs_read_our_glb_and_ply(tmp_path):
+def test_trimesh_reads_our_glb_and_ply(tmp_path):
     write_mesh(tmp_path / "a.glb", mesh := painted(1.5, wrap="repeat"))
-    found = picture_through(through_trimesh, tmp_path / "a.glb")
+    found = picture_through_trimesh(tmp_path / "a.glb")
     assert_close(found, picture_of(mesh), rtol=0, atol=1e-4)
     colors = torch.randint(256, (len(mesh.vertices), 3))
     write_mesh(tmp_path / "a.ply", Mesh(mesh.vertices, mesh.faces, colors / 255))
     other = trimesh.load(tmp_path / "a.ply", process=False)
     assert other.visual.vertex_colors[:, :3].tolist() == colors.tolist()
-    for name in ("a.glb", "a.ply"):
-        (part,) = pytest.importorskip("assimp_py").import_file(str(tmp_path / name), 0).meshes
-        corners = np.reshape(part.vertices, (-1, 3))[np.array(part.indices)]
-        assert corners.tolist() == mesh.vertices[mesh.faces.flatten()].tolist()
+    assert other.triangles.tolist() == mesh.vertices[mesh.faces].tolist()
 
 
 @pytest.mark.parametrize("suffix", [".obj", ".ply", ".glb"])

@@ -18,6 +18,7 @@ from ngp.pipeline import extraction
 from ngp.pipeline.field_probe import FieldProbe
 from ngp.pipeline.region import Region
 from ngp.pipeline.survey import Survey
+from ngp.pipeline.training_photos import TrainingPhotos
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
 PIXEL = 4 / 48  # at the sphere, whose radius is 1
@@ -261,6 +262,17 @@ def test_no_surface_gives_the_density_range_and_no_file(scene, tmp_path):
     with pytest.raises(InputError, match=f"no surface.*from {density} to {density}"):
         ngp.export(scene, tmp_path / "none.glb", **QUICK)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_picture_of_a_ply_shows_its_vertex_colours(scene, tmp_path):
+    written = ngp.export(scene, tmp_path / "ball.ply", 40, **QUICK)
+    camera = TrainingPhotos(scene, None).dataset.test.cameras[0]
+    panel = ngp.io.read_image(written.picture_path)[:, -40:, :3] / 255
+    stored, textured = (
+        (ngp.mesh.render(mesh, camera, antialias=True)[0, ..., :3] - panel).abs().max()
+        for mesh in (read_mesh(written.path), written.mesh)
+    )
+    assert stored < 1 / 255 < textured and "with vertex colours" in str(written)
 
 
 def test_the_commands_export_and_score(sphere_run, tmp_path, capsys):
