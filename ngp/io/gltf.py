@@ -51,6 +51,7 @@ class Gltf:
         self._binary = chunks.get(b"BIN\0", b"")
         self._buffers: dict[int, memoryview] = {}
         self._files: dict[Path, bytes] = {}
+        self._primitives: dict[int, dict[str, Floats]] = {}
         self._images: dict[int, Tensor | None] = {}
         if not str(version := self.tree["asset"]["version"]).startswith("2"):
             raise ValueError(f"it is glTF {version}, not 2.0")
@@ -81,6 +82,11 @@ class Gltf:
 
     def attributes(self, primitive: Json) -> dict[str, Floats]:
         """Those that a mesh has use for, by name, and its "indices" if it has any."""
+        if id(primitive) not in self._primitives:
+            self._primitives[id(primitive)] = self._read_attributes(primitive)
+        return dict(self._primitives[id(primitive)])
+
+    def _read_attributes(self, primitive: Json) -> dict[str, Floats]:
         numbers = {
             name: number
             for name, number in primitive["attributes"].items()
@@ -190,7 +196,9 @@ class Gltf:
             width, height = picture.size
             self.source.reserve(width * height * BYTES_PER_TEXEL, f"a {width}x{height} texture")
             if picture.mode.startswith("I"):  # Pillow's conversion clips 16-bit grey.
-                return (torch.from_numpy(np.float32(picture)) / 65535)[..., None].repeat(1, 1, 3)
+                return (torch.from_numpy(np.array(picture, np.float32)) / 65535)[..., None].repeat(
+                    1, 1, 3
+                )
             return torch.from_numpy(np.array(picture.convert("RGBA")))[..., :3] / 255
         except (OSError, SyntaxError) as error:
             self.source.repairs.note(

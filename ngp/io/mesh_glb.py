@@ -41,7 +41,7 @@ _FILTER_CODES = {"nearest": (9728, 9728), "bilinear": (9729, 9729), "mipmap": (9
 _UNLIT = "KHR_materials_unlit"
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 # What a placed vertex or face, and each primitive of a node, take while the mesh is put together.
-_BYTES_PER_ROW, _BYTES_PER_PART = 64, 8192
+_BYTES_PER_ROW, _BYTES_PER_PART, _ROWS_PER_MATRIX = 100, 16384, 4
 
 
 def read(data: bytes, source: Source) -> Mesh:
@@ -121,7 +121,7 @@ class _Scene:
             for number in (primitive["attributes"].get("POSITION"), primitive.get("indices"))
         )
         per_face = 3 if primitive.get("mode", _TRIANGLES) == _TRIANGLES else 1
-        n_rows = n_copies * (n_vertices + (n_corners or n_vertices) // per_face)
+        n_rows = n_copies * (n_vertices + (n_corners or n_vertices) // per_face + _ROWS_PER_MATRIX)
         self._source.reserve(n_rows * _BYTES_PER_ROW + _BYTES_PER_PART, "its vertices and faces")
 
     def _part(self, node: Json, primitive: Json, matrices: Floats) -> Mesh:
@@ -193,7 +193,7 @@ class _Scene:
         uvs = as_tensor((given + move.get("offset", 0)) * [1, -1] + [0, 1])
         if material.texture and wraps[0] != wraps[1]:
             outside = ((uvs < 0) | (uvs > 1)).any(dim=0).tolist()
-            texture = replace(material.texture, wrap=wraps[outside[1]])  # type: ignore[arg-type]
+            texture = replace(material.texture, wrap=wraps[outside[1]])
             if all(outside):
                 spans = (uvs.amax(0) - uvs.amin(0)).clamp(2, 6).nan_to_num(2).prod()
                 self._source.reserve(int(texture.image.nbytes * spans), "its textures")

@@ -142,7 +142,7 @@ def _assigned_materials(obj: Obj, source: Source) -> tuple[list[ObjMaterial], to
     if not materials or (numbers < 0).any():
         numbers[numbers < 0] = len(materials)
         materials.append(ObjMaterial())
-    unmapped = (obj.corners[..., 1] < 0).all(axis=1)
+    unmapped = obj.corners[..., 1].max(axis=1) < 0
     for number, material in enumerate(materials[:]):
         own = numbers == number
         if material.texture and unmapped[own].all():

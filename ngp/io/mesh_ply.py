@@ -32,6 +32,10 @@ def mesh_of(ply: Ply, source: Source) -> Mesh:
     if (wrong := polygons.items[(polygons.items < 0) | (polygons.items >= len(vertices))]).size:
         raise InputError(f"{source.path} uses vertex {wrong[0]}, but has only {len(vertices)}.")
     points, faces = ply.elements["vertex"], ply.elements.get("face", _NOTHING)
+    if not len(polygons.sizes) and any(len(x.sizes) for x in faces.lists.values()):
+        raise InputError(
+            f"{source.path} has faces without 'vertex_indices', only {[*faces.lists]}."
+        )
     corners, owners = triangulate(vertices, *polygons)
     mesh = Mesh(as_tensor(vertices, torch.float64), as_tensor(polygons.items[corners], torch.int64))
 

@@ -28,7 +28,7 @@ _OPTION = re.compile(
 # Some readers take any option for a part of the file's name, so a comment stands for "-clamp on".
 _CLAMPED = "# The texture is not made to repeat."
 # These programs store the colour of their editor's view in Kd, which a texture replaces.
-_TEXTURE_REPLACES_KD = re.compile(r"(?im)^\W*#.*(3ds ?max|blender|meshlab|cinema 4d|sketchup)")
+_TEXTURE_REPLACES_KD = re.compile(r"(?i)3ds ?max|blender|meshlab|cinema 4d|sketchup")
 _MAX_DEFAULT_KD = 150 / 255
 _GARBLED = re.compile(r"\W*(v[tn]?|f)([^a-z_].*)?")
 
@@ -251,13 +251,15 @@ def _colors(vertices: list[list[float]], text: str) -> Floats | None:
 
 def _parse_mtl(text: str, path: Path, source: Source) -> dict[str, ObjMaterial]:
     materials: dict[str, ObjMaterial] = {}
-    material = ObjMaterial()
+    material, replaced = ObjMaterial(), False
     for number, key, rest in _statements(text):
         try:
             if key == "newmtl":
                 material = materials[_name(rest)] = ObjMaterial()
             elif rest == _CLAMPED:
                 material.clamped = True
+            elif key == "#":
+                replaced |= bool(_TEXTURE_REPLACES_KD.search(rest))
             elif key == "map_kd":
                 name = _OPTION.sub("", _name(rest)).strip()
                 found = source.find(name, path.parent)
@@ -278,7 +280,8 @@ def _parse_mtl(text: str, path: Path, source: Source) -> dict[str, ObjMaterial]:
                 "left out material values that are not one or three numbers",
                 f"{path.name}, line {number}, '{key[:40]} {rest[:40]}' ({error})",
             )
-    replaced = _TEXTURE_REPLACES_KD.search(text)
+    if not materials:
+        source.repairs.note("did without material files that define no material", path.name)
     for material in materials.values():
         material.tinted = not replaced and kd_tints(material.values.get("kd", [1.0]))
     return materials

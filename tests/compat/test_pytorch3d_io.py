@@ -21,19 +21,28 @@ TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 0\n"
 @pytest.fixture
 def three_materials(tmp_path):
     """A ramp whose red is u and whose green is v, a blue image, and a plain colour."""
-    ngp.io.write_image(tmp_path / "a.png", torch.tensor([[[0.0, 1, 0], [1, 1, 0]], [[0, 0, 0], [1, 0, 0]]]))
+    ngp.io.write_image(
+        tmp_path / "a.png", torch.tensor([[[0.0, 1, 0], [1, 1, 0]], [[0, 0, 0], [1, 0, 0]]])
+    )
     ngp.io.write_image(tmp_path / "b.png", torch.tensor([0.0, 0, 1]).expand(3, 5, 3))
-    (tmp_path / "a.mtl").write_text("newmtl a\nmap_Kd a.png\nnewmtl b\nmap_Kd b.png\nnewmtl c\nKd .5 0 0")
+    (tmp_path / "a.mtl").write_text(
+        "newmtl a\nmap_Kd a.png\nnewmtl b\nmap_Kd b.png\nnewmtl c\nKd .5 0 0"
+    )
     faces = "".join(f"usemtl {name}\nf 1/1 2/2 3/3\n" for name in "abc")
     (tmp_path / "a.obj").write_text(f"mtllib a.mtl\n{TRIANGLE}vt 3 0\nvt 2 1\nvt 2 0\n{faces}")
     return tmp_path / "a.obj"
 
 
 def test_an_atlas_holds_the_centres_of_each_faces_small_triangles(three_materials):
-    textures = load_objs_as_meshes([three_materials], create_texture_atlas=True, texture_atlas_size=2).textures
+    textures = load_objs_as_meshes(
+        [three_materials], create_texture_atlas=True, texture_atlas_size=2
+    ).textures
     ramp, blue, plain = textures.atlas_packed()
     assert_close(ramp[..., :2], torch.tensor([[[1, 1], [4, 1]], [[1, 4], [2, 2]]]) / 6)
-    assert_close(torch.stack([blue, plain]), torch.tensor([[0, 0, 1], [0.5, 0, 0]]).view(2, 1, 1, 3).expand(2, 2, 2, 3))
+    assert_close(
+        torch.stack([blue, plain]),
+        torch.tensor([[0, 0, 1], [0.5, 0, 0]]).view(2, 1, 1, 3).expand(2, 2, 2, 3),
+    )
 
 
 def test_several_textures_share_one_map(three_materials):
@@ -61,15 +70,23 @@ def test_a_faulty_obj_loads_with_the_originals_warning(text, message):
 def test_a_saved_texture_replaces_only_our_own(tmp_path):
     (tmp_path / "a.png").write_text("mine")
     for level in (0.0, 1.0):
-        more = {"verts_uvs": VERTS[:, :2], "faces_uvs": FACES, "texture_map": torch.full((2, 2, 3), level)}
-        save_obj(tmp_path / "a.obj", VERTS, FACES, normals=VERTS[:2], faces_normals_idx=FACES % 2, **more)
+        more = {
+            "verts_uvs": VERTS[:, :2],
+            "faces_uvs": FACES,
+            "texture_map": torch.full((2, 2, 3), level),
+        }
+        save_obj(
+            tmp_path / "a.obj", VERTS, FACES, normals=VERTS[:2], faces_normals_idx=FACES % 2, **more
+        )
     assert {x.name for x in tmp_path.iterdir()} == {"a.obj", "a.png", "a-2.mtl", "a-2.png"}
     assert trimesh.load(tmp_path / "a.obj").visual.material.image.getpixel((0, 0)) == (255,) * 3
     _, faces, aux = load_obj(tmp_path / "a.obj")
     assert_close((faces.normals_idx, aux.normals), (FACES % 2, VERTS[:2]))
 
 
-@pytest.mark.parametrize(("kind", "ascii"), [(io.BytesIO, False), (io.BytesIO, True), (io.StringIO, True)])
+@pytest.mark.parametrize(
+    ("kind", "ascii"), [(io.BytesIO, False), (io.BytesIO, True), (io.StringIO, True)]
+)
 @pytest.mark.parametrize("faces", [FACES, FACES[:0], None])
 def test_a_ply_comes_back_from_an_open_file(kind, ascii, faces):
     save_ply(file := kind(), VERTS, faces, verts_normals=VERTS, ascii=ascii)
@@ -84,8 +101,12 @@ def test_colours_and_normals_come_back_from_a_ply(tmp_path, binary, as_bytes):
     mesh = Meshes([VERTS], [FACES], TexturesVertex([colors]), verts_normals=[normals])
     IO().save_mesh(mesh, path, binary, colors_as_uint8=as_bytes)
     found = IO().load_mesh(path)
-    assert_close((found.textures.verts_features_packed(), found.verts_normals_packed()), (colors, normals))
-    IO().save_pointcloud(Pointclouds([VERTS], features=[colors]), path, binary, colors_as_uint8=as_bytes)
+    assert_close(
+        (found.textures.verts_features_packed(), found.verts_normals_packed()), (colors, normals)
+    )
+    IO().save_pointcloud(
+        Pointclouds([VERTS], features=[colors]), path, binary, colors_as_uint8=as_bytes
+    )
     cloud = IO().load_pointcloud(path)
     assert_close((cloud.points_packed(), cloud.features_packed()), (VERTS, colors))
     assert cloud.normals_packed() is None
@@ -106,3 +127,14 @@ def test_a_temporary_file_can_be_read_through_its_handle(tmp_path):
     with tempfile.NamedTemporaryFile("r", dir=tmp_path, delete=False) as file:
         save_obj(Path(file.name), VERTS[:3], FACES[:1], decimal_places=0)
         assert file.read() == "v 0 0 0\nv 1 0 0\nv 1 1 0\nf 1 2 3"
+
+
+@pytest.mark.parametrize("tails", [(" 255 0 51", ""), ("", " 1 0 0.2")])
+def test_an_off_file_keeps_the_colours_of_its_vertices_or_faces(tmp_path, tails):
+    points = "".join(f"{x} {y} 0{tails[0]}\n" for x, y, _ in VERTS.tolist())
+    (path := tmp_path / "a.off").write_text(f"OFF4 1 0 # a square\n{points}4 0 1 2 3{tails[1]}")
+    IO().save_mesh(IO().load_mesh(path), path)
+    mesh = IO().load_mesh(path)
+    colors = mesh.textures.verts_features_packed() if tails[0] else mesh.textures.atlas_packed()
+    assert_close((mesh.verts_packed(), mesh.faces_packed()), (VERTS, FACES))
+    assert_close(colors, torch.tensor([1, 0, 0.2]).expand_as(colors))

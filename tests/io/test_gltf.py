@@ -219,7 +219,7 @@ def lost_buffer(square):
         (unknown_extension, "requires EXT_meshopt_compression, which"),
         (no_data, "POSITION, has no data"),
         (long_accessor, "too short for 1,000,000 rows"),
-        (many_zeros, "vertices and faces it needs 64 GB"),
+        (many_zeros, "vertices and faces it needs 100 GB"),
         (many_copies, "over the limit"),
         (cycle, "its own ancestor"),
         (huge_texture, "9000x9000 texture"),

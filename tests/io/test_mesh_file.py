@@ -123,6 +123,7 @@ def test_an_obj_may_be_written_in_any_of_the_usual_ways(tmp_path):
         (None, "material files that are missing: a.mtl"),
         ("newmtl m\nmap_Kd gone.png", "textures that are missing: gone.png"),
         ("newmtl m\nmap_Kd a.obj", "textures that cannot be read"),
+        ("# empty", "define no material: a.mtl"),
         ("newmtl other", "materials that are not defined: m"),
         ("newmtl m\nKd spectral x", "not one or three numbers"),
     ],

@@ -121,6 +121,7 @@ def test_text_may_be_saved_in_any_encoding(write, encoding):
         ("3 0 1 2", "3 0 1 2.5", "'vertex_indices' cannot be 2.5"),
         ("3 0 1 2", "3 0 1 4", "uses vertex 4, but has only 4"),
         ("1.0 1.0", "1,0 1,0", "line 12, '1,0 1,0 0.0'.* no commas"),
+        ("vertex_indices", "corners", "faces without 'vertex_indices'"),
         ("float z", "real z", "line 6, 'property real z'"),
         ("float z", "float w", "no element 'vertex' with x, y and z"),
     ],

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ngp.compat.pytorch3d.io.obj_io import MeshObjFormat
+from ngp.compat.pytorch3d.io.off_io import MeshOffFormat
 from ngp.compat.pytorch3d.io.pluggable_formats import (
     File,
     MeshFormatInterpreter,
@@ -20,7 +21,7 @@ __all__ = ["IO"]
 
 
 class IO:
-    """Loads and saves OBJ and PLY files. The format that was registered last is asked first."""
+    """Loads and saves OBJ, OFF and PLY files. The format registered last is asked first."""
 
     def __init__(self, include_default_formats: bool = True, path_manager: Any = None) -> None:
         self.path_manager = path_manager
@@ -31,6 +32,7 @@ class IO:
 
     def register_default_formats(self) -> None:
         self.register_meshes_format(MeshObjFormat())
+        self.register_meshes_format(MeshOffFormat())
         self.register_meshes_format(MeshPlyFormat())
         self.register_pointcloud_format(PointcloudPlyFormat())
 
@@ -93,4 +95,4 @@ class IO:
             raise InputError(f"No {what} interpreter found to write to {path}. {_FORMATS}")
 
 
-_FORMATS = "fused-ngp's front end has .obj and .ply, and .glb once MeshGlbFormat is registered."
+_FORMATS = "There are .obj, .off and .ply, and .glb once MeshGlbFormat is registered."
