@@ -75,6 +75,17 @@ def test_changed_weights_are_noticed(file):
         load(file)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(b'sizes"', b'sizet"'), (b'"F64"', b'"I64"'), (b"[16,4,4]", b"[4,16,4]")]
+)
+def test_the_checksum_covers_names_dtypes_and_shapes(file, old, new):
+    data = file.read_bytes()
+    start = data.index(b'"cameras.')
+    file.write_bytes(data[:start] + data[start:].replace(old, new, 1))
+    with pytest.raises(InputError, match="checksum"):
+        load(file)
+
+
 def test_another_programs_file_is_refused(file):
     safetensors.torch.save_file({"weight": torch.zeros(3)}, file)
     with pytest.raises(InputError, match="not written by fused-ngp"):

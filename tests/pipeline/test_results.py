@@ -40,6 +40,21 @@ def test_eval_keeps_one_score_for_each_condition_until_training_goes_on(
     assert results_of(run)["scores"] == []
 
 
+def test_a_mesh_that_was_replaced_loses_its_score(run, scene):
+    def scored():
+        return [entry["conditions"].get("mesh") for entry in results_of(run)["scores"]]
+
+    first, second = run / "a.glb", run.with_name("b.ply")
+    for mesh in (first, second):
+        ngp.io.write_mesh(mesh, ngp.mesh.icosphere(1))
+        assert main(["eval", str(run), "--mesh", str(mesh)]) == 0
+    assert scored() == [str(first), str(second)]
+    ngp.export(scene, first, 50, resolution=16, refine_steps=0, texture_size=64, progress=False)
+    assert scored() == [str(second)]
+    ngp.io.write_mesh(second, ngp.mesh.icosphere(0))
+    assert main(["eval", str(run)]) == 0 and scored() == [None]
+
+
 def test_a_read_only_run_is_scored_all_the_same(run, monkeypatch, capsys):
     def read_only(**_):  # Permissions would not stop root.
         raise OSError(30, "Read-only file system")
