@@ -1,5 +1,6 @@
 """Argument parsing, and the turning of errors and warnings into lines and exit codes."""
 
+import io
 import os
 import re
 import sys
@@ -26,6 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
     if own_rank() and command not in SHARED_COMMANDS:
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Paths are printed, and need not be valid text.
+        is_utf_8 = sys.stdout.encoding.lower() == "utf-8"
+        sys.stdout.reconfigure(errors="surrogateescape" if is_utf_8 else "backslashreplace")
     try:
         with warnings.catch_warnings(), running(command):
             warnings.simplefilter("default", NgpWarning)

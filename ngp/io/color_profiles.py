@@ -7,6 +7,7 @@ that sRGB has are kept, and others are clipped to it.
 import io
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise, product
 
@@ -30,6 +31,7 @@ Curve = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # from a signal to
 _SRGB = 0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06
 _ADOBE_RGB = 0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06
 _ADOBE_GAMMA = 563 / 256
+_UNCALIBRATED = 0xFFFF  # EXIF's colour space for all but sRGB
 _D50 = np.array([0.9642, 1, 0.8249])
 _BRADFORD = np.array(
     [[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]]
@@ -115,13 +117,17 @@ def _profile(image: Image.Image) -> bytes | None:
         gamma = 1 / (info.get("gamma") or 1 / 2.2)
         curve = _srgb_curve if abs(gamma - 2.2) < 0.05 else gamma
         return _matrix_profile(info.get("chromaticity", _SRGB), curve)
-    if image.format in ("JPEG", "MPO"):  # A camera marks Adobe RGB in EXIF alone, as DCF's R03.
-        exif, tag = image.getexif(), ExifTags.Base
-        tags = exif.get_ifd(ExifTags.IFD.Exif)
-        if tags.get(tag.ColorSpace) == 0xFFFF and ExifTags.IFD.Interop in tags:
-            is_adobe = (exif.get_ifd(ExifTags.IFD.Interop) or {}).get(tag.InteropIndex) == "R03"
-            return _matrix_profile(_ADOBE_RGB, _ADOBE_GAMMA) if is_adobe else None
+    if image.format in ("JPEG", "MPO") and _is_adobe_rgb(image.getexif()):
+        return _matrix_profile(_ADOBE_RGB, _ADOBE_GAMMA)
     return None
+
+
+def _is_adobe_rgb(exif: Image.Exif) -> bool:
+    """A camera says so in EXIF alone, as DCF's R03. Damaged tags do not spoil the photo."""
+    with suppress(OSError, KeyError, TypeError, ValueError, AttributeError, struct.error):
+        if exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.ColorSpace) == _UNCALIBRATED:
+            return exif.get_ifd(ExifTags.IFD.Interop).get(ExifTags.Base.InteropIndex) == "R03"
+    return False
 
 
 @lru_cache(16)

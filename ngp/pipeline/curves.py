@@ -1,6 +1,8 @@
 """Training curves for TensorBoard."""
 
+import time
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -28,13 +30,18 @@ class Curves:
     """Writes a new event file into `run`/logs, which carries on from where `trainer` stands."""
 
     def __init__(self, run: Path, trainer: Trainer) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+        # Torch's SummaryWriter names its file after the machine, and needs a path in UTF-8.
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.summary.writer.record_writer import RecordWriter
+        from torch.utils.tensorboard import summary
 
         check_writable_folder(run / _FOLDER_NAME)
-        # Purging hides the steps that a killed run took after its last save.
-        self._writer = SummaryWriter(
-            str(run / _FOLDER_NAME), purge_step=trainer.n_steps + 1, filename_suffix=_SUFFIX
-        )
+        file = run / _FOLDER_NAME / f"events.out.tfevents.{time.time():.6f}{_SUFFIX}"
+        self._writer, self._event = RecordWriter(file.open("xb")), Event
+        self._summary: Any = summary
+        self._write(trainer.n_steps + 1, file_version="brain.Event:2")
+        # This hides the steps that a killed run took after its last save.
+        self._write(trainer.n_steps + 1, session_log=SessionLog(status=SessionLog.START))
         self._last = trainer.n_steps, trainer.n_samples, trainer.seconds
 
     def note_step(self, trainer: Trainer) -> None:
@@ -51,14 +58,19 @@ class Curves:
         if seconds:  # Several ranks count a step's time only in the next one.
             values["time/samples_per_second"] = n_samples / seconds
         for tag, value in values.items():
-            self._writer.add_scalar(tag, value, trainer.n_steps)
+            self._write(trainer.n_steps, summary=self._summary.scalar(tag, value))
 
     def note_save(self, trainer: Trainer, preview: Tensor) -> None:
         """Add what is too dear for every step, with `preview` [H, W, 3], and flush."""
         occupied, step = trainer.scene.field.occupancy.occupied, trainer.n_steps
-        self._writer.add_scalar("train/occupied", int(occupied.sum()) / occupied.numel(), step)
-        self._writer.add_image("preview", preview, step, dataformats="HWC")
+        share = int(occupied.sum()) / occupied.numel()
+        self._write(step, summary=self._summary.scalar("train/occupied", share))
+        self._write(step, summary=self._summary.image("preview", preview, dataformats="HWC"))
         self._writer.flush()
 
     def close(self) -> None:
         self._writer.close()
+
+    def _write(self, step: int, **content: object) -> None:
+        event = self._event(wall_time=time.time(), step=step, **content)
+        self._writer.write(event.SerializeToString())

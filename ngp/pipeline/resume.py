@@ -2,6 +2,8 @@
 
 import warnings
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ __all__ = [
     "flat_settings",
     "load_state",
     "photo_marks",
+    "restoring",
     "save_state",
 ]
 
@@ -63,6 +66,18 @@ def load_state(file: Path) -> State:
             node = node[parent]
         node[key] = tensor
     return state | {"format_version": version}
+
+
+@contextmanager
+def restoring(folder: Path | None, state: State | None) -> Iterator[None]:
+    """The block that takes up `state`. In version 1, only that shows an altered tensor's name."""
+    try:
+        yield
+    except (KeyError, RuntimeError) as error:
+        is_name = isinstance(error, KeyError) or "state_dict" in str(error)
+        if folder and state and state["format_version"] == 1 and is_name:
+            raise InputError(f"{folder / STATE_NAME} is damaged. {REPLACE_IT}") from error
+        raise
 
 
 def photo_marks(share: PhotoShare) -> dict[str, Any]:

@@ -34,6 +34,7 @@ from ngp.pipeline.resume import (
     check_same_photos,
     flat_settings,
     photo_marks,
+    restoring,
 )
 from ngp.pipeline.run_folder import POSED_NAME, RunWriter, claim_run_folder, stored_state
 from ngp.pipeline.scene import Scene
@@ -149,17 +150,18 @@ def train(
             check_alike(ranks, marks, _SAME_DATASET)
             if folder and state:
                 check_same_photos(folder, state, photos, marks)
-            trainer = Trainer(
-                photos,
-                points=dataset.points,
-                seconds=seconds,
-                steps=steps,
-                config=config,
-                seed=seed,
-                device=device,
-                refine_poses=bool(run["refine_poses"]),
-                state=state and state["trainer"],
-            )
+            with restoring(folder, state):
+                trainer = Trainer(
+                    photos,
+                    points=dataset.points,
+                    seconds=seconds,
+                    steps=steps,
+                    config=config,
+                    seed=seed,
+                    device=device,
+                    refine_poses=bool(run["refine_poses"]),
+                    state=state and state["trainer"],
+                )
             if state and trainer.done:
                 message = f"{folder} has used up its budget. To train on, give a larger total."
                 warnings.warn(message, NgpWarning, stacklevel=3)

@@ -78,7 +78,9 @@ def view(
         path = Path(source).expanduser()
         if not os.path.exists(path):
             raise InputError(f"{source} does not exist. Give a run or a dataset.")
-        if is_run(path):
+        if is_run(path) and resume:
+            out = out or path
+        elif is_run(path):
             source, folder = load(path, device=device), path if path.is_dir() else path.parent
     if isinstance(source, Scene):
         _check_unused(training)
