@@ -227,7 +227,9 @@ def _deep_colors(source: Image.Image, path: Path) -> NDArray[np.uint16] | None:
     if source.mode.startswith("I;16"):
         return np.asarray(source).astype(np.uint16)[..., None]
     low = _low_bytes(path) if source.format in ("PNG", "TIFF") else None
-    return None if low is None else np.asarray(source)[..., :3].astype(np.uint16) << 8 | low
+    if low is None:
+        return None
+    return np.add(np.asarray(source)[..., :3].astype(np.uint16) << 8, low, dtype=np.uint16)
 
 
 def _to_8_bit(image: Image.Image) -> Image.Image:

@@ -57,7 +57,7 @@ def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterat
         except BrokenImageError as error:
             yield Still(origin.as_posix(), damage=error.cause)
         except InputError as error:  # such as one raw file among JPEGs
-            yield Still(origin.as_posix(), damage=str(error))
+            yield Still(origin.as_posix(), damage=str(error).replace(str(photo), photo.name))
 
 
 def _convert(photo: Path, origin: str, target: Path) -> Still:

@@ -43,13 +43,14 @@ class TrainingPhotos:
         for index in trained.missing:
             repairs.note(f"{stand_in} missing photos", trained.name(index))
         for index, what in trained.changes():
+            subject = "photos that" if what == "photos" else "photos whose cameras"
+            changed, name = f"{subject} have changed since training", trained.name(index)
             if is_given and index not in trained.moved:
-                repairs.note(f"used {what} that have changed since training", trained.name(index))
+                repairs.note(f"used {changed}", name)
                 continue
             del self._rows[index]
-            fix = "" if index in trained.moved else ". To use them, name the dataset with --scene"
-            changed = f"{what} that have changed since training"
-            repairs.note(f"{stand_in} {changed}{fix}", trained.name(index))
+            fix = "" if index in trained.moved else " (to use them, give the dataset as --scene)"
+            repairs.note(f"{stand_in} {changed}{fix}", name)
         repairs.warn()
         rows = (row for i, row in sorted(held_out.rows.items()) if i not in held_out.moved)
         self.dataset = replace(dataset, test=self._views.select(rows))
