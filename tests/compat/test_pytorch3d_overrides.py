@@ -107,13 +107,14 @@ def test_a_lights_own_methods_give_what_the_fused_kernel_does(shader):
             return 2 * super().diffuse(normals, points)
 
     place, shiny = torch.tensor([[1.0, 2, 3], [3, 1, 1]]), p3d.Materials(shininess=[3, 7])
-    patched = p3d.PointLights(location=place, diffuse_color=[[0.6] * 3])
-    expected = draw(pair(), shader=shader, lights=patched, materials=shiny)
+    stock = p3d.PointLights(location=place, diffuse_color=[[0.6] * 3])
+    expected = draw(pair(), shader=shader, lights=stock, materials=shiny)
     found = draw(pair(), shader=shader, lights=Brighter(location=place), materials=shiny)
     assert_close(found, expected)
-    patched.specular = lambda **given: p3d.PointLights.specular(patched, **given) + 1
-    found = draw(pair(), shader=shader, lights=patched, materials=shiny)
-    assert_close(found[..., :3], expected[..., :3] + expected[..., 3:])
+    dark = p3d.AmbientLights(ambient_color=[[0, 0, 0]])
+    dark.specular = lambda points, **_: 0 * points + 0.25
+    found = draw(pair(), shader=shader, lights=dark)
+    assert_close(found[found[..., 3] > 0][:, :3].aminmax()[:], (torch.tensor(0.25),) * 2)
 
 
 def test_a_textures_replaced_methods_are_used():

@@ -33,8 +33,11 @@ def is_stock(thing: Any, *methods: str) -> bool:
 
     Only then may a fused kernel stand in for them.
     """
-    scopes = (getattr(getattr(thing, name, None), "__globals__", {}) for name in methods)
-    return all(scope.get("__name__", "").startswith(_PACKAGE) for scope in scopes)
+    for name in methods:
+        scope = getattr(getattr(thing, name, None), "__globals__", {})
+        if not scope.get("__name__", "").startswith(_PACKAGE):
+            return False
+    return True
 
 
 def chosen_rows(index: Any, n: int) -> list[int]:
@@ -54,7 +57,8 @@ def batch_size(members: Mapping[str, Sized]) -> int:
 
 def broadcast_rows(**given: Any) -> list[Tensor]:
     """Numbers, lists or tensors, as float64 tensors on one device with one batch size."""
-    members = {name: torch.atleast_1d(as_float64(name, x)) for name, x in given.items()}
-    device = max((x.device for x in members.values()), key=lambda device: device.type != "cpu")
+    members = {name: as_float64(name, x) for name, x in given.items()}
+    members = {name: x if x.ndim else x[None] for name, x in members.items()}
+    device = next((x.device for x in members.values() if not x.is_cpu), None)
     n = batch_size(members)
-    return [x.to(device).expand(n, *x.shape[1:]) for x in members.values()]
+    return [(x if len(x) == n else x.expand(n, *x.shape[1:])).to(device) for x in members.values()]

@@ -149,11 +149,9 @@ class _MatrixCameras(CamerasBase):
     def _own_matrix(self, overrides: Overrides) -> Tensor:
         raise NotImplementedError
 
-    def _matrix_of(self, scales: Sequence[Any], offsets: Sequence[Any]) -> Tensor:
-        """K [N, 4, 4], from the scale and the offset along x, y and depth."""
-        columns = broadcast_rows(**dict(zip("xyzuvw", (*scales, *offsets), strict=True)))
-        fx, fy, fz, px, py, pz = (column.flatten() for column in columns)
-        o = torch.zeros_like(fx)
+    def _matrix_of(self, scales: Sequence[Tensor], offsets: Sequence[Tensor]) -> Tensor:
+        """K [N, 4, 4], from the scale and the offset along x, y and depth, each [N]."""
+        (fx, fy, fz), (px, py, pz), o = scales, offsets, torch.zeros_like(scales[0])
         if self._perspective:
             rows = fx, o, px, o, o, fy, py, o, o, o, fz, pz, o, o, o + 1, o
         else:
@@ -207,8 +205,9 @@ class _FocalCameras(_MatrixCameras):
         return self._unproject(xy_depth, projection, world_coordinates, kwargs)
 
     def _own_matrix(self, overrides: Overrides) -> Tensor:
-        focal, center = (self.read(x, overrides) for x in ("focal_length", "principal_point"))
-        focal, inverts = focal.reshape(len(focal), -1), int(self._perspective)
+        given = {name: self.read(name, overrides) for name in ("focal_length", "principal_point")}
+        focal, center = (x.reshape(len(x), -1) for x in broadcast_rows(**given))
+        inverts = torch.full_like(focal[:, 0], self._perspective)
         scales = focal[:, 0], focal[:, -1], 1 - inverts
         return self._matrix_of(scales, (center[:, 0], center[:, 1], inverts))
 
@@ -257,11 +256,11 @@ class FoVPerspectiveCameras(_FoVCameras):
     def compute_projection_matrix(
         self, znear: Any, zfar: Any, fov: Any, aspect_ratio: Any, degrees: bool
     ) -> Tensor:
-        near, far, fov, aspect = broadcast_rows(
-            znear=znear, zfar=zfar, fov=fov, aspect_ratio=aspect_ratio
-        )
+        given = broadcast_rows(znear=znear, zfar=zfar, fov=fov, aspect_ratio=aspect_ratio)
+        near, far, fov, aspect = map(Tensor.flatten, given)
         focal, depth = 1 / ((fov.deg2rad() if degrees else fov) / 2).tan(), far / (far - near)
-        return self._matrix_of((focal / aspect, focal, depth), (0, 0, -near * depth))
+        zero = torch.zeros_like(focal)
+        return self._matrix_of((focal / aspect, focal, depth), (zero, zero, -near * depth))
 
     def _own_matrix(self, overrides: Overrides) -> Tensor:
         names = "znear", "zfar", "fov", "aspect_ratio", "degrees"

@@ -20,9 +20,9 @@ def get_world_to_view_transform(R: Any = IDENTITY, T: Any = ORIGIN) -> Transform
     R, T = as_float64("R", R), as_float64("T", T)
     check_floats("R", R, (None, 3, 3))
     check_floats("T", T, (None, 3))
-    n = batch_size({"R": R, "T": T})
-    rows = torch.cat([R.expand(n, 3, 3), T.to(R).expand(n, 3)[:, None]], dim=1).float()
-    return Transform3d(matrix=torch.cat([rows, torch.eye(4).to(rows)[:, 3:].expand(n, 4, 1)], 2))
+    matrix = R.new_zeros(batch_size({"R": R, "T": T}), 4, 4, dtype=torch.float32)
+    matrix[:, :3, :3], matrix[:, 3, :3], matrix[:, 3, 3] = R, T, 1
+    return Transform3d(matrix=matrix)
 
 
 def camera_position_from_spherical_angles(

@@ -15,6 +15,8 @@ from ngp.errors import InputError
 
 Accessor = Callable[[Any], Any]
 
+_LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+
 # The original keeps the result of such a method as `_name`, and programs read and assign those.
 _KEPT_RESULT = re.compile(r"_((\w+)_(list|padded|packed|idx|mesh|cloud))")
 
@@ -146,11 +148,10 @@ class RaggedBatch(Partial):
         return member.items()
 
     def _replaced_layout(self, name: str) -> Layout | None:
-        names = {layout: f"{name}_{layout}" for layout in get_args(Layout)}
-        return next(
-            (key for key, x in names.items() if hasattr(type(self), x) and not is_stock(self, x)),
-            None,
-        )
+        for layout in _LAYOUTS:
+            if hasattr(type(self), accessor := f"{name}_{layout}") and not is_stock(self, accessor):
+                return layout
+        return None
 
     def _counts(self, name: str) -> Tensor:
         return torch.tensor(self._members[name].sizes(), dtype=torch.int64, device=self.device)
@@ -161,7 +162,7 @@ class RaggedBatch(Partial):
         return other
 
     def _assign(self, name: str, layout: Any, value: Any) -> None:
-        if layout not in get_args(Layout) or (member := self._member(name)) is None:
+        if layout not in _LAYOUTS or (member := self._member(name)) is None:
             raise AttributeError(
                 f"{type(self).__name__}._{name}_{layout} follows from the other members, and "
                 "fused-ngp's front end does not let it be assigned."

@@ -1,5 +1,6 @@
 """pytorch3d.renderer.mesh.rasterizer."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -64,12 +65,15 @@ class MeshRasterizer(torch.nn.Module):
                 self.transform(meshes_world, **kwargs), size, settings, perspective
             )
         else:
-            view = cameras.get_world_to_view_transform(**kwargs)
-            steps = view, lens, cameras.get_ndc_camera_transform(**kwargs)
-            view, lens, to_ndc = (x.get_matrix().double() for x in steps)
-            n = batch_size({"R and T": view, "the projection": lens, "image_size": to_ndc})
+            if not (is_stock(cameras, "get_ndc_camera_transform") and cameras.in_ndc()):
+                lens = lens.compose(cameras.get_ndc_camera_transform(**kwargs))
+            view, to_ndc = (
+                cameras.get_world_to_view_transform(**kwargs).get_matrix(),
+                lens.get_matrix(),
+            )
+            n = batch_size({"R and T": view, "the projection": to_ndc})
             batch = Batch(meshes_world.native(), n)
-            points = _on_pictures(batch, view, lens @ to_ndc, size, perspective)
+            points = _on_pictures(batch, view, to_ndc, size, perspective)
             projection = Projection.of(batch, points, size, perspective, settings.near)
             hits = rasterize_projection(projection, settings)
         return Fragments.from_packed(hits, cameras, pose_of(kwargs))
@@ -94,17 +98,17 @@ def _on_pictures(
     batch: Batch, view: Tensor, lens: Tensor, size: tuple[int, int], perspective: bool
 ) -> Tensor:
     """`Projection`'s points, by the matrices from the world to the view, and from there to NDC."""
-    if not (view.isfinite().all() and lens[..., (0, 1, 3)].isfinite().all()):
-        raise InputError("a camera's R, T and projection must be finite")
     vertices = batch.per_vertex(lambda mesh: mesh.vertices.double())
-    view, lens = torch.broadcast_tensors(view.to(vertices), lens.to(vertices))
-    pixels = (lens[..., 3:] * lens.new_tensor(size) - lens[..., :2] * min(size)) / 2
-    columns = [view @ pixels, view[..., 2:3]]
+    view, lens = view.to(vertices), lens.to(vertices).expand(len(batch), 4, 4)
+    xy, _, w = lens.split([2, 1, 1], dim=-1)
     # Most cameras divide by the depth, or by 1, as `Projection` does itself.
-    usual = torch.eye(4).to(lens)[2 if perspective else 3]
-    is_usual = not lens.requires_grad and bool((lens[..., 3] == usual).all())
-    matrices = torch.cat(columns if is_usual else [*columns, view @ lens[..., 3:]], dim=-1)
-    matrices = matrices.expand(len(batch), -1, -1)
+    usual = [0, 0, 1, 0] if perspective else [0, 0, 0, 1]
+    is_usual = not lens.requires_grad and w.flatten().tolist() == usual * len(w)
+    pixels, depth = (w * w.new_tensor(size) - xy * min(size)) / 2, torch.zeros_like(w)
+    depth[:, 2] = 1
+    matrices = view @ torch.cat([pixels, depth] if is_usual else [pixels, depth, w], dim=-1)
+    if not math.isfinite(matrices.detach().sum()):
+        raise InputError("a camera's R, T and projection must be finite")
     points = torch.baddbmm(matrices[:, 3:], vertices, matrices[:, :3])
     if is_usual:
         return points

@@ -73,6 +73,8 @@ def eyes_of(cameras: Any, fragments: Fragments) -> Tensor:
 
 def batch_of(meshes: list[Mesh], hits: Packed) -> Batch:
     batch = Batch(meshes, hits.shape[0])
+    if hits._projection and hits._projection.batch.first_faces == batch.first_faces:
+        return batch
     if len(hits.faces) and (
         len(batch) != hits.shape[0] or hits.faces.max() >= batch.first_faces[-1]
     ):
