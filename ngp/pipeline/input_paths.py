@@ -113,7 +113,7 @@ def _files_in(path: Path) -> Iterator[Path]:
         yield path
     for folder, folders, names in os.walk(path):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if INPUTS_NAME in names:  # A run inside its dataset changes with every save.
+        if "checkpoint.safetensors" in names:  # A run inside its dataset changes with every save.
             folders.clear()
             continue
         files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))

@@ -203,7 +203,9 @@ def _dataset_of_run(
         return None
     if not (os.path.isdir(folder) and (is_run(folder) or exists(folder / STATE_NAME))):
         return None
-    found = load(folder).provenance.get("dataset") if is_run(folder) else None
+    found = find_inputs(folder / CHECKPOINT_NAME, {}).get("dataset")
+    if not found and is_run(folder):
+        found = load(folder).provenance.get("dataset")
     if not found or not exists(Path(found)):
         cause = f"its dataset is no longer at {found}" if found else "its dataset is not recorded"
         raise InputError(

@@ -11,6 +11,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+import torch
 
 import ngp
 from ngp.cli import main
@@ -84,6 +85,15 @@ def test_a_run_of_release_0_1_keeps_its_split_and_notices_other_photos(released)
     photo.unlink()
     with pytest.warns(ngp.NgpWarning, match="missing"):
         assert ngp.evaluate(scene, progress=False).psnr == before.psnr
+
+
+def test_a_run_of_release_0_1_resumes_though_more_masks_are_found_now(released):
+    mask = torch.ones(24, 32, 1)
+    mask[:8] = 0
+    ngp.io.write_image(released / "photos" / "masks" / "01.png", mask)
+    with pytest.warns(ngp.NgpWarning) as caught:
+        assert ngp.train(released / "interrupted", resume=True, progress=False).step == 150
+    assert any("read differently" in str(warning.message) for warning in caught)
 
 
 def test_poses_and_config_of_release_0_1_train_a_new_run(released, monkeypatch):
