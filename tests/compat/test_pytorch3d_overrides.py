@@ -160,7 +160,7 @@ def test_a_shader_finds_the_cameras_where_the_call_put_them():
 EDITS = {
     "item": lambda x: x.verts_list().__setitem__(slice(2), [v / 2 for v in x.verts_list()]),
     "in items": lambda x: [v.div_(2) for v in x.verts_list()],
-    "in single meshes": lambda x: [mesh.verts_packed().div_(2) for mesh in x],
+    "in single meshes": lambda x: [mesh.verts_list()[0].div_(2) for mesh in x],
     "in packed": lambda x: x.verts_packed().div_(2),
     "in padded": lambda x: x.verts_padded().div_(2),
     "_list": lambda x: setattr(x, "_verts_list", [v / 2 for v in x.verts_list()]),
@@ -222,7 +222,10 @@ def test_copies_and_their_source_are_edited_apart():
     moved.textures.verts_features_packed().zero_()
     moved.faces_packed().zero_()
     assert_close(draw(mesh), expected)
-    mesh.verts_packed().zero_()
+    given = mesh.verts_list()[0]
+    mesh.verts_padded().zero_()
+    assert given.any() and not mesh.verts_packed().any()
+    given.zero_()
     assert_close(draw(copies)[1:], expected)
 
 

@@ -44,8 +44,9 @@ class Fragments:
         return vars(self)[name]
 
     def detach(self) -> "Fragments":
-        members: Any = (getattr(self, name) for name in _MEMBERS)
-        return Fragments(*(x if x is None else x.detach() for x in members))
+        members = (getattr(self, name) for name in _MEMBERS)
+        detached: Any = [x if x is None else x.detach() for x in members]
+        return Fragments(*detached)
 
 
 @dataclass(frozen=True, eq=False)

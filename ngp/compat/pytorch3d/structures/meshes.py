@@ -35,7 +35,7 @@ class _Faces(Ragged):
         return self._shifted(items, -1) if layout == "packed" else items
 
     def join(self, layout: Layout, items: list[Tensor]) -> Tensor:
-        if layout == "padded" and len(items) > 1:
+        if layout == "padded" and items:
             return list_to_padded(items, pad_value=-1)
         return super().join(layout, self._shifted(items, 1) if layout == "packed" else items).long()
 

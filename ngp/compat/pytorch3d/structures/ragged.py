@@ -129,7 +129,7 @@ class Ragged:
     def join(self, layout: Layout, items: list[Tensor]) -> Tensor:
         if not items:
             return torch.zeros([0] * (1 + (layout == "padded")) + [n or 0 for n in self._row])
-        if len(items) == 1:
+        if len(items) == 1 and items[0].requires_grad:
             return items[0][None] if layout == "padded" else items[0]
         return list_to_padded(items) if layout == "padded" else torch.cat(items)
 

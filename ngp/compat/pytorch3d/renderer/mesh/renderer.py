@@ -28,7 +28,7 @@ class MeshRenderer(torch.nn.Module):
 
     def _render(self, meshes: Meshes, kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """A program's own shader finds the cameras where this call's R and T put them."""
-        cameras = kwargs.get("cameras", getattr(self.rasterizer, "cameras", None))
+        cameras: Any = kwargs.get("cameras", getattr(self.rasterizer, "cameras", None))
         is_ours = isinstance(cameras, TensorProperties)
         with cameras._standing_in(pose_of(kwargs)) if is_ours else nullcontext():
             fragments = self.rasterizer(meshes, **kwargs)

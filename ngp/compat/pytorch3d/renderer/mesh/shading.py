@@ -63,7 +63,7 @@ def has_fused_textures(meshes: Meshes) -> bool:
 
 def eyes_of(cameras: Any, fragments: Fragments) -> Tensor:
     """Cameras that made the fragments stand where they did then, by the R and T of that call."""
-    used, pose = getattr(fragments, "_seen_by", (None, None))
+    used, pose = getattr(fragments, "_seen_by", (None, {}))
     if used is not None and (cameras is None or cameras is used):
         return used.get_camera_center(**pose)
     if cameras is None:

@@ -80,7 +80,7 @@ class TexturesBase(RaggedBatch):
         for other in textures:
             if other._own().keys() != self._own().keys():
                 raise InputError("textures to be joined must all be of the same type")
-        parts = [self, *textures]
+        parts: list[TexturesBase] = [self, *textures]
         return self._map(lambda member: Ragged.chain([x._members[member.name] for x in parts]))
 
     def join_scene(self) -> Self:
@@ -171,7 +171,8 @@ class _Maps(Ragged):
         return super().split(layout, value, None)
 
     def join(self, layout: Layout, items: list[Tensor]) -> Tensor:
-        return super().join(layout, self.stretched(items))
+        # They are too large to copy without need.
+        return items[0][None] if len(items) == 1 else super().join(layout, self.stretched(items))
 
     def pick(self, rows: list[int]) -> Self:
         self.trim([self.width()] * len(self))
@@ -281,7 +282,7 @@ class TexturesUV(TexturesBase):
                 raise InputError(f"textures to be joined must all have the same {name}")
         return joined
 
-    def join_scene(self) -> "TexturesUV":  # type: ignore[override]
+    def join_scene(self) -> "TexturesUV":
         """The maps side by side, or apart under `maps_ids` if any UV lies outside its map."""
         maps, uvs = self._items("maps"), self._items("verts_uvs")
         firsts = accumulate(map(len, uvs), initial=0)
