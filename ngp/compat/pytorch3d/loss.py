@@ -83,12 +83,12 @@ def chamfer_distance(
     check_choice("batch_reduction", batch_reduction, ("mean", "sum", None))
     check_choice("point_reduction", point_reduction, ("mean", "sum", "max", None))
     if point_reduction is None and batch_reduction is not None:
-        raise InputError("batch_reduction must be None if point_reduction is None")
+        raise InputError("without a point_reduction there is no batch_reduction: set it to None")
     a, b = _Clouds.of("x", x, x_lengths, x_normals), _Clouds.of("y", y, y_lengths, y_normals)
     n, has_normals = len(a.points), a.normals is not None and b.normals is not None
     check_floats("y", b.points, (n, None, a.points.shape[2]))
     if point_reduction == "max" and has_normals:
-        raise InputError('Normals must be None if point_reduction is "max"')
+        raise InputError('point_reduction="max" is not defined for normals: leave them out')
     if weights is not None and (weights.shape != (n,) or (weights < 0).any()):
         raise InputError(f"weights must be {n} numbers that are not negative")
     weights = a.points.new_ones(n) if weights is None else weights

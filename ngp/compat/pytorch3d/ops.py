@@ -112,13 +112,13 @@ def sample_points_from_meshes(
 ) -> Any:
     """Points [N, num_samples, 3] spread evenly by area. An empty mesh gives zeros."""
     if meshes.isempty():
-        raise InputError("Meshes are empty: there is no face to take points from.")
+        raise InputError("the meshes are empty, so there is no face to take points from")
     if return_textures and meshes.textures is None:
-        raise InputError("Meshes do not contain textures: set their .textures")
+        raise InputError("return_textures needs meshes with .textures")
     samples = []
     for mesh, first in zip(meshes.native(), meshes.mesh_to_faces_packed_first_idx(), strict=True):
         if not mesh.vertices.isfinite().all():
-            raise InputError("Meshes contain nan or inf. Their vertices must be finite.")
+            raise InputError("the vertices must be finite, but some are nan or inf")
         if len(mesh.faces):
             faces, weights = sample_faces(mesh, num_samples)
             corners = mesh.faces[faces]

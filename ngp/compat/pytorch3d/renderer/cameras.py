@@ -53,7 +53,7 @@ class CamerasBase(TensorProperties):
     def __getitem__(self, index: Any) -> Self:
         n, kind = len(self), getattr(index, "dtype", None)
         if getattr(kind, "is_floating_point", False) or isinstance(index, float):
-            raise InputError(f"Invalid index type for cameras: {kind or float}")
+            raise InputError(f"cameras are indexed by integers or a mask, got {kind or float}")
         if kind == torch.bool and index.shape != (n,):
             raise InputError(f"a mask of shape {list(index.shape)} does not match cameras [{n}]")
         return self._rows(index)
@@ -340,7 +340,7 @@ def join_cameras_as_batch(cameras_list: Sequence[CamerasBase]) -> CamerasBase:
             raise InputError(f"cameras to be joined must all have the same {name}")
     for name in ("_in_ndc", "degrees"):
         if len({getattr(x, name, None) for x in parts}) > 1:
-            raise InputError(f"Attribute {name} is not constant across inputs, so they cannot join")
+            raise InputError(f"cameras to be joined must all have the same {name.lstrip('_')}")
     members, joined = [x._tensors() for x in parts], first._copy()
     for name in set().union(*members):
         if not all(name in x for x in members):

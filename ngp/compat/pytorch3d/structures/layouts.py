@@ -34,7 +34,7 @@ def list_to_padded(
     shapes = [item.shape for item in items]
     full = [max(sizes) for sizes in zip(*shapes, strict=True)] if pad_size is None else pad_size
     if len(full) != ndim or any(a > b for s in shapes for a, b in zip(s, full, strict=True)):
-        raise InputError(f"Pad size must hold each tensor along {ndim} axes, got {list(full)}")
+        raise InputError(f"pad_size must hold each tensor along {ndim} axes, got {list(full)}")
 
     def grown(item: Tensor) -> Tensor:
         gaps = [n for size, to in zip(item.shape, full, strict=True) for n in (to - size, 0)]
@@ -49,7 +49,7 @@ def padded_to_list(x: Tensor, split_size: Sequence[Any] | None = None) -> list[T
     if split_size is None:
         return items
     if len(split_size) != len(x):
-        raise InputError(f"Split size must be of same length as the batch, {len(x)}")
+        raise InputError(f"split_size needs an entry for each of {len(x)} items")
     shapes = (size if isinstance(size, Sequence) else (int(size),) for size in split_size)
     return [
         item if item.shape[: len(shape)] == shape else item[tuple(map(slice, shape))]
@@ -60,7 +60,7 @@ def padded_to_list(x: Tensor, split_size: Sequence[Any] | None = None) -> list[T
 def list_to_packed(x: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The rows, each item's number of them, each item's first row, and each row's item."""
     if not len(x):
-        raise InputError("Input list is empty: there is nothing to pack")
+        raise InputError("x is empty, so there is nothing to pack")
     counts = torch.tensor([len(item) for item in x], device=x[0].device)
     return torch.cat(list(x)), counts, first_rows(counts), torch.repeat_interleave(counts)
 
@@ -76,7 +76,7 @@ def padded_to_packed(
     if x.ndim != 3:
         raise InputError(f"x must be a 3-dimensional tensor, got shape {list(x.shape)}")
     if split_size is not None and pad_value is not None:
-        raise InputError("Only one of split_size and pad_value may be given")
+        raise InputError("give split_size or pad_value, not both")
     if pad_value is not None:
         return x[(x != pad_value).any(2)]
     return torch.cat(padded_to_list(x, split_size))

@@ -212,7 +212,7 @@ class Meshes(PointBatch):
         """A mesh for each set of faces in `face_indices`, which lists such sets for each mesh."""
         if len(face_indices) != len(self):
             raise InputError(
-                f"You must specify exactly one set of submeshes per mesh, here {len(self)} sets"
+                f"face_indices needs an entry for each of {len(self)} meshes, got {len(face_indices)}"
             )
         verts, faces, used = [], [], []
         for mesh, sets in zip(self.native(), face_indices, strict=True):
@@ -300,7 +300,7 @@ class Meshes(PointBatch):
 
 def join_meshes_as_batch(meshes: Sequence[Meshes], include_textures: bool = True) -> Meshes:
     if isinstance(meshes, Meshes):
-        raise InputError("Wrong first argument: give a list of Meshes, not one Meshes")
+        raise InputError("meshes must be a list of Meshes, not one Meshes")
     textures = [x.textures for x in meshes if include_textures and x.textures is not None]
     if textures and len(textures) != len(meshes):
         raise InputError("Inconsistent textures: all of the meshes or none must have them")

@@ -103,7 +103,7 @@ class Pointclouds(PointBatch):
                 f"box must have shape [2, 3] or [{len(self)}, 2, 3], got {list(box.shape)}"
             )
         if (box[..., 0, :] > box[..., 1, :]).any():
-            raise InputError("Input box is invalid: its lowest corner must come first")
+            raise InputError("a box's lowest corner must come first")
         low, high = box.expand(len(self), 2, 3)[self.packed_to_cloud_idx()].unbind(1)
         return ((low <= self.points_packed()) & (self.points_packed() <= high)).all(1)
 
