@@ -78,6 +78,8 @@ class FoundViews:
         self._cameras = scene.cameras if is_train else held_out_cameras(scene)
         # Up to format 2 there are no records, and poses alone identify the views.
         self._records: list[Record] = scene.provenance.get("views", {}).get(split, [])
+        if len(self._records) != len(self._cameras):  # The caller has replaced `scene.cameras`.
+            self._records = []
         self._downscale = scene.provenance.get("downscale", 1)
         self._names = np.array([_public_name(name) for name in views.names])
         self.views, self.rows, self.moved = views, dict[int, int](), set[int]()

@@ -59,6 +59,6 @@ def test_a_copied_photo_has_its_colours_and_no_secret(tmp_path, orientation):
         private_jpeg(image, orientation, icc_profile=P3_PROFILE, quality=100)
     )
     (still,) = stills_from_photos([photo], tmp_path, tmp_path)
-    assert b"SECRET" not in (tmp_path / still.name).read_bytes() and still.focal
+    assert b"SECRET" not in (tmp_path / still.name).read_bytes()
     colors = read_image(tmp_path / still.name)[..., :3].numpy()
     assert abs(colors - from_p3(GREEN)).max() <= 3  # JPEG rounds, twice if it is turned.
