@@ -14,7 +14,7 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.geometry.lie import SE2, SE3, SO3, RigidGroup
 from ngp.io.atomic import write_atomically
-from ngp.io.text import decode_text
+from ngp.io.text import read_text
 from ngp.solver import PoseGraph
 
 __all__ = ["read_g2o", "write_g2o"]
@@ -125,11 +125,7 @@ class _Lines:
 
 
 def _words_by_line(path: Path) -> Iterator[tuple[int, list[str]]]:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give a .g2o file.") from error
-    for number, line in enumerate(decode_text(data, path).splitlines(), start=1):
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
         if words := line.partition("#")[0].strip("\ufeff\x1a").split():
             yield number, words
 

@@ -223,6 +223,9 @@ class GlbWriter:
         self._binary += data + bytes(-len(data) % 4)
         return self.add("bufferViews", view | more)
 
+    def add_png(self, data: bytes) -> int:
+        return self.add("images", {"bufferView": self.add_view(data), "mimeType": "image/png"})
+
     def add_accessor(self, values: NDArray[Any]) -> int:
         """Indices [N], or an attribute [N, 2 or 3]."""
         if values.ndim == 1:

@@ -5,8 +5,9 @@ the texture, and ours up.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +76,12 @@ def write(
     mesh = with_plain_textures(mesh, list(_WRAPS.values()))
     mesh = mesh.replace(vertices=mesh.vertices.double() - origin)
     file, numbers = GlbWriter(), face_materials_of(mesh)
+    add_image = cache(lambda image: file.add_png(encode_png(image)))
     for number in numbers.unique().tolist():
-        material = {"name": f"material_{number}", **_stored_material(file, mesh.materials[number])}
+        material = {
+            "name": f"material_{number}",
+            **_stored_material(file, add_image, mesh.materials[number]),
+        }
         if unlit:
             material |= {"doubleSided": True, "extensions": {_UNLIT: {}}}
             file.tree["extensionsUsed"] = [_UNLIT]
@@ -195,11 +200,10 @@ class _Scene:
             outside = ((uvs < 0) | (uvs > 1)).any(dim=0).tolist()
             texture = replace(material.texture, wrap=wraps[outside[1]])
             if all(outside):
-                spans = (uvs.amax(0) - uvs.amin(0)).clamp(2, 6).nan_to_num(2).prod()
-                self._source.reserve(int(texture.image.nbytes * spans), "its textures")
                 if (found := unrolled(texture.image, wraps, uvs)) is None:
                     self._source.repairs.note("wrapped u as v in the materials", str(number))
                 else:
+                    self._source.reserve(found[0].nbytes, "its textures")
                     scale, shift = torch.tensor(found[1]).split(2)
                     texture, uvs = (
                         replace(texture, image=found[0], wrap="repeat"),
@@ -288,14 +292,15 @@ def _stored_faces(file: GlbWriter, mesh: Mesh, chosen: Tensor) -> Json:
     }
 
 
-def _stored_material(file: GlbWriter, material: Material) -> Json:
+def _stored_material(
+    file: GlbWriter, add_image: Callable[[Tensor], int], material: Material
+) -> Json:
     color = _to_linear(plain_values(material)[0]).tolist()
     surface: Json = {"baseColorFactor": [*color, 1.0], "metallicFactor": 0.0}
     if texture := material.texture:
         wrap, (near, far) = _WRAP_CODES[texture.wrap], _FILTER_CODES[texture.filter]
         sampler = {"wrapS": wrap, "wrapT": wrap, "magFilter": near, "minFilter": far}
-        image = {"bufferView": file.add_view(encode_png(texture.image)), "mimeType": "image/png"}
-        stored = {"sampler": file.add("samplers", sampler), "source": file.add("images", image)}
+        stored = {"sampler": file.add("samplers", sampler), "source": add_image(texture.image)}
         surface["baseColorTexture"] = {"index": file.add("textures", stored)}
     return {"pbrMetallicRoughness": surface}
 

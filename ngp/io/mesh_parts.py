@@ -26,8 +26,8 @@ _T = TypeVar("_T")
 
 MISSING_TEXTURES = "did without textures that are missing"
 BYTES_PER_TEXEL = 16  # Three floats, and the decoded bytes that they are made from.
-# How many times as large a texture may become, to show as it did when it wrapped in another way.
-_MOST_UNROLLED = 6
+# A side of a texture may grow to this, or to twice its length, to stand in for a way of wrapping.
+_UNROLLED_SIDE = 4096
 
 
 class Source:
@@ -174,7 +174,7 @@ def unrolled(
         if wrap == "mirror":
             texels = torch.arange(2 * n)
             shown = torch.minimum(texels, 2 * n - 1 - texels)
-        elif high - low < _MOST_UNROLLED:
+        elif (high - low) * n <= max(2 * n, _UNROLLED_SIDE):
             texels = torch.arange(math.floor(low * n) - 1, math.ceil(high * n) + 1)
             shown = texels.clamp(0, n - 1)
         else:

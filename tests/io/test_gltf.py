@@ -1,11 +1,15 @@
 import base64
+import contextlib
 import io
 import json
 import math
+import warnings
 
 import DracoPy
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import ngp
@@ -170,8 +174,8 @@ def test_the_square_may_be_stored_in_any_way(square, change):
 
 
 def test_instances_are_placed_below_their_node_and_keep_their_fronts(square):
-    given = {"TRANSLATION": [[0, 0, 1], [0, 0, 2]], "SCALE": [[1, 1, 1], [-1, 1, 1]]}
-    attributes = {name: square.array(np.float32(x)) for name, x in given.items()}
+    moves = {"TRANSLATION": [[0, 0, 1], [0, 0, 2]], "SCALE": [[1, 1, 1], [-1, 1, 1]]}
+    attributes = {name: square.array(np.float32(x)) for name, x in moves.items()}
     square.node["extensions"] = {"EXT_mesh_gpu_instancing": {"attributes": attributes}}
     square.node["matrix"] = [3, 0, 0, 0, 0, 3, 0, 0, 0, 0, 3, 0, 0, 5, 0, 1]
     mesh = read_mesh(square.save())
@@ -230,3 +234,24 @@ def test_what_cannot_be_read_right_is_refused_by_name(square, change, message):
     change(square)
     with pytest.raises(ngp.InputError, match=message):
         read_mesh(square.save())
+
+
+def places(tree):
+    for key in tree if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from places(tree[key])
+
+
+@given(
+    change=st.sampled_from([quantised, sparse, draco, strip, morphed, skinned]),
+    place=st.integers(0, 999),
+    value=st.sampled_from([None, -1, 0, 1, 3, 2**40, 0.5, math.nan, "", "\0", [], [1], {}]),
+)
+def test_any_value_anywhere_gives_a_mesh_or_a_clear_error(tmp_path, change, place, value):
+    change(square := Square(tmp_path))
+    found = list(places(square.tree))
+    parent, key = found[place % len(found)]
+    parent[key] = value
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ngp.InputError):
+        assert len(shown(square.save())) == 4

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 import ngp
 from ngp.io import read_mesh, write_image, write_mesh
 from ngp.mesh import Material, Mesh, Texture, icosphere, render
+from tests.io.quadrants import shown
 
 TRIANGLE = "v 0 0 0\nv 1 0 0\nv 0 1 0\nvt 0 0\nvt 1 0\nvt 0 1\n"
 
@@ -64,11 +66,11 @@ def test_public_meshes_load_and_show_their_materials(
     mesh = read_mesh(shared_data / "meshes" / name)
     assert (len(mesh.faces), len(mesh.materials)) == (n_faces, n_materials)
     picture = picture_of(mesh, (0, 0.1, -1.3) if "cornell" in name else (0.9, 0.5, -1.3))
-    shown = picture[picture[..., 3] > 0][:, :3]
+    seen = picture[picture[..., 3] > 0][:, :3]
     assert (
-        len(shown.unique(dim=0)) > 50
+        len(seen.unique(dim=0)) > 50
         if color is None
-        else ((shown - torch.tensor(color)).norm(dim=1) < 0.01).sum() > 30
+        else ((seen - torch.tensor(color)).norm(dim=1) < 0.01).sum() > 30
     )
 
 
@@ -244,3 +246,16 @@ def test_dark_colours_keep_their_levels(tmp_path, suffix):
     levels = torch.arange(3 * len(sphere.vertices)).view(-1, 3)
     write_mesh(path := tmp_path / f"a{suffix}", sphere.replace(colors=levels / 255))
     assert_close(read_mesh(path).colors * 255, levels.float(), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".glb"])
+def test_the_files_of_release_0_1_0_show_as_they_did(suffix):
+    """Four colours, under yellow vertices and a material of 0.8."""
+    found = shown(Path(__file__).with_name("samples") / f"square_0.1.0{suffix}")
+    assert found == [[204, 0, 0], [0, 204, 0], [0, 0, 0], [204, 204, 0]]
+
+
+def test_a_clamp_that_an_obj_cannot_stand_in_for_is_reported(tmp_path):
+    with pytest.warns(ngp.NgpWarning, match="other programs will repeat a.png"):
+        write_mesh(tmp_path / "a.obj", mesh := painted(1e4))
+    assert_close(picture_of(read_mesh(tmp_path / "a.obj")), picture_of(mesh), rtol=0, atol=1e-4)
