@@ -253,6 +253,12 @@ def test_edits_that_cannot_be_honoured_are_refused_by_name():
     padded += 2
     with pytest.raises(ngp.InputError, match=r"verts_packed\(\) and verts_padded\(\)"):
         draw(meshes)
+    meshes = pair()
+    packed, padded = meshes.verts_packed(), meshes.verts_padded().mul_(2)
+    draw(meshes)
+    packed += 1
+    with pytest.raises(ngp.InputError, match=r"verts_packed\(\) was edited"):
+        draw(meshes)
 
 
 def test_an_item_of_lights_or_materials_is_set_alone():

@@ -211,9 +211,7 @@ class Meshes(PointBatch):
     def submeshes(self, face_indices: Any) -> "Meshes":
         """A mesh for each set of faces in `face_indices`, which lists such sets for each mesh."""
         if len(face_indices) != len(self):
-            raise InputError(
-                f"face_indices needs an entry for each of {len(self)} meshes, got {len(face_indices)}"
-            )
+            raise InputError(f"face_indices needs an entry for each of {len(self)} meshes")
         verts, faces, used = [], [], []
         for mesh, sets in zip(self.native(), face_indices, strict=True):
             parts = [mesh.faces[rows].unique(return_inverse=True) for rows in sets]

@@ -61,7 +61,8 @@ class Ragged:
 
     def __getstate__(self) -> dict[str, Any]:
         truth = self._settled()
-        return vars(self) | {"_truth": (truth.layout, truth.value, truth.sizes), "_lent": {}}
+        kept = truth.layout, truth.value, truth.sizes
+        return vars(self) | {"_truth": kept, "_lent": {}, "_outdated": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _truth=_Watched(*state["_truth"]))
@@ -113,6 +114,7 @@ class Ragged:
             raise InputError(f"{self.name} must have {sum(sizes or ())} rows, got {len(value)}")
         self._truth = _Watched(layout, value, None if layout == "list" else sizes)
         self._lent: dict[Layout, _Watched] = {}
+        self._outdated: list[_Watched] = []  # copies that were lent before another was edited
         self.is_shared = self._was_edited = False
 
     def trim(self, sizes: Sequence[int]) -> None:
@@ -175,6 +177,12 @@ class Ragged:
 
     def _settled(self) -> _Watched:
         truth, lent = self._truth, self._lent
+        for old in self._outdated:
+            if old.is_edited():
+                raise InputError(
+                    f"{self.name}_{old.layout}() was edited, but had been fetched before an edit "
+                    "to another layout. Fetch it again."
+                )
         edited = [x for x in lent.values() if x.is_edited()]
         if has_moved := truth.is_edited():
             edited = [x for x in edited if x.has_other_tensors() or not x.was_view_of(truth)]
@@ -190,6 +198,9 @@ class Ragged:
         old_list = truth if truth.layout == "list" and not self.is_shared else lent.get("list")
         if edited:
             self._truth, self.is_shared = edited[0], False
+            self._outdated = [
+                x for x in lent.values() if x.layout != "list" and not x.was_view_of(self._truth)
+            ]
         for watched in (self._truth, *self._lent.values()):
             watched.look()
         self._was_edited = True
