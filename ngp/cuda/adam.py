@@ -5,6 +5,7 @@ import torch
 from ngp.cuda.hash_grid import scatter
 from ngp.cuda.launch import launch
 from ngp.native import structs
+from ngp.native.grid_encoding import SUM
 from ngp.native.structs import Filled
 
 
@@ -20,7 +21,7 @@ def adam_factored(args: Filled) -> None:
         launch(structs.AdamDense(gradient=gradient, **state))
         return
     # The entries of a level too coarse to be hashed get so many terms that a half sum would stall.
-    n_floats = grid.n_features * sum(size for _, hashed, _, size in grid.rows if not hashed)
+    n_floats = grid.n_features * sum(x.n_entries for x in grid.shape.levels if x.addressing == SUM)
     zeros = table.new_zeros(n_floats + (n - n_floats) // 2 + 1, dtype=torch.float32)
     halves = zeros[n_floats:-1].view(torch.float16)
     sums = structs.TableSums(floats=zeros[:n_floats], halves=halves, bound=zeros[-1])

@@ -2,6 +2,7 @@
 
 from ngp.cuda.compiler import Program
 from ngp.cuda.driver import run
+from ngp.cuda.hash_grid import TYPE_NAMES
 from ngp.native.structs import Filled
 
 
@@ -19,4 +20,5 @@ def grid_encoding_backward(args: Filled) -> None:
 
 def _program(args: Filled) -> Program:
     sizes = ("DIMS", args.grid.n_dims), ("FEATURES", args.grid.n_features)
-    return Program("grid_encoding", (*sizes, ("TANGENTS", int(bool(args.tangents)))))
+    value = "VALUE", TYPE_NAMES[args.grid.storage]
+    return Program("grid_encoding", (*sizes, value, ("TANGENTS", int(bool(args.tangents)))))

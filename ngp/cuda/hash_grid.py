@@ -5,12 +5,12 @@ from ngp.cuda.driver import run
 from ngp.native import structs
 from ngp.native.structs import Filled
 
-_TYPE_NAMES = ("float", "Half")  # by `Storage`
+TYPE_NAMES = ("float", "Half")  # by `Storage`
 _RUN = 8  # points that one thread of the table's gradient takes
 
 
 def grid_sizes(grid: Filled) -> tuple[str, str]:
-    return "GRID", f"{grid.n_dims}, {grid.n_features}, {grid.n_levels}, {_TYPE_NAMES[grid.storage]}"
+    return "GRID", f"{grid.n_dims}, {grid.n_features}, {grid.n_levels}, {TYPE_NAMES[grid.storage]}"
 
 
 def hash_grid_forward(args: Filled) -> None:
@@ -18,11 +18,8 @@ def hash_grid_forward(args: Filled) -> None:
     run(Program("hash_grid", (grid_sizes(args.grid),)), args, args.n_points * n_quads)
 
 
-def hash_grid_backward(args: Filled) -> None:
-    if args.d_points:
-        run(Program("hash_grid", (grid_sizes(args.grid),)), args, args.n_points, "HashGridDPoints")
-    if args.d_table:
-        scatter(args, structs.TableSums(floats=args.given["d_table"].zero_().view(-1)))
+def hash_grid_d_table(args: Filled) -> None:
+    scatter(args, structs.TableSums(floats=args.given["d_table"].zero_().view(-1)))
 
 
 def scatter(factors: Filled, sums: Filled) -> None:

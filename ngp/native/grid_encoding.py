@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -84,30 +84,13 @@ class GridShape(NamedTuple):
 
     def struct(self, values: Tensor) -> Filled:
         """For the general kernels, in which an inactive level stands still."""
-        rows = tuple((*level[:-1], *level.strides) for level in self.levels)
-        scales = tuple(x * (k < self.n_active_levels) for k, x in enumerate(self.scales))
-        return structs.GridEncoding(
-            n_dims=self.n_dims,
-            interpolation=self.interpolation,
-            clamped=self.layout == "paired",
-            n_entries=self.n_entries,
-            levels=structs.constants(rows, torch.int64, values),
-            scales=structs.constants(scales, torch.float32, values),
-            table=self.table(values).float(),
-        )
+        table = values if values.ndim == 2 else self.table(values)
+        return structs.GridEncoding(table=table, **_kept(_general_members, self, table.device))
 
     def paired_struct(self, table: Tensor) -> Filled:
-        """For the fast kernels of the "paired" layout."""
-        rows = _paired_rows(self)
-        filled = structs.Grid(
-            n_dims=self.n_dims,
-            n_features=self.n_features,
-            n_active_levels=self.n_active_levels,
-            n_entries=self.n_entries,
-            levels=structs.constants(rows, torch.int64, table),
-            table=table,
-        )
-        filled.rows = rows  # for the host, which would have to wait for a GPU's copy
+        """For the faster kernels of the "paired" layout."""
+        filled = structs.Grid(table=table, **_kept(_paired_members, self, table.device))
+        filled.shape = self  # The host would have to wait to read a GPU's `levels`.
         return filled
 
 
@@ -145,9 +128,35 @@ def _unpaired_level(shape: GridShape, start: int, side: int) -> Level:
     return Level(start, n_entries, SUM, n_entries, tuple(strides))
 
 
+def _kept(members: Any, shape: GridShape, device: torch.device) -> dict[str, Any]:
+    """A struct's tables are copied to a device once. Those of a dry run hold nothing."""
+    return (members.__wrapped__ if structs.dry_run.get() else members)(shape, device)
+
+
 @cache
-def _paired_rows(shape: GridShape) -> tuple[tuple[int, ...], ...]:
-    return tuple(
+def _general_members(shape: GridShape, device: torch.device) -> dict[str, Any]:
+    levels = [(*level[:-1], *level.strides) for level in shape.levels]
+    scales = [x * (k < shape.n_active_levels) for k, x in enumerate(shape.scales)]
+    return _sizes(shape) | {
+        "interpolation": shape.interpolation,
+        "clamped": shape.layout == "paired",
+        "levels": torch.tensor(levels, device=device),
+        "scales": torch.tensor(scales, dtype=torch.float32, device=device),
+    }
+
+
+@cache
+def _paired_members(shape: GridShape, device: torch.device) -> dict[str, Any]:
+    levels = [
         (resolution, (level.modulus - 1) * (level.addressing == PAIRED), *level[:2])
         for resolution, level in zip(shape.resolutions, shape.levels, strict=True)
-    )
+    ]
+    return _sizes(shape) | {
+        "n_active_levels": shape.n_active_levels,
+        "levels": torch.tensor(levels, device=device),
+    }
+
+
+def _sizes(shape: GridShape) -> dict[str, Any]:
+    sizes = {"n_dims": shape.n_dims, "n_features": shape.n_features, "n_entries": shape.n_entries}
+    return sizes | {"n_levels": len(shape.scales)}

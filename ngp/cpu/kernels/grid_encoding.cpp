@@ -98,9 +98,9 @@ int64_t run_length(const Host& host, int64_t n_points) {
 // Takes a run of points through one level. It calls visit(row, corners, i) for each point, with the
 // level's place in the point's row of `features`, and finish(first, n, corners) after each block.
 // Meanwhile the next block's rows, and its entries of `table`, are on their way from memory.
-template <int D, int F, class Row, class Visit, class Finish>
+template <int D, int F, class T, class Row, class Visit, class Finish>
 NGP_INLINE void sweep(const Columns<D>& columns, int level, int64_t begin, int64_t end,
-                      const float* table, Row* features, const Visit& visit, const Finish& finish) {
+                      const T* table, Row* features, const Visit& visit, const Finish& finish) {
   constexpr int kSecondLevel = 2;  // That cache can wait for more lines at once than the first.
   const int stride = columns.n_levels() * F;
   Corners<D> both[2], *corners = both, *next = both + 1;
@@ -125,36 +125,38 @@ NGP_INLINE void sweep(const Columns<D>& columns, int level, int64_t begin, int64
 
 constexpr auto kNothing = [](auto&&...) {};
 
-template <int D, int F>
+template <int D, int F, class T>
 void encode(const GridEncodingForward& args, const Columns<D>& columns, int64_t begin,
             int64_t end) {
   for (int level = 0; level < args.grid.n_levels; ++level) {
-    const float* table = opaque(args.grid.table + args.grid.levels[level].start * F);
+    const T* table =
+        opaque(static_cast<const T*>(args.grid.table) + args.grid.levels[level].start * F);
     const auto blend = [=](float* features, const Corners<D>& corners, int i) {
       Vector<float, F> sum = {};
 #pragma GCC unroll 16
       for (int c = 0; c < 1 << D; ++c)
-        sum += corners.values[c][i] * load<F>(table + size_t(corners.entries[c][i]) * F);
+        sum += corners.values[c][i] * load_floats<F>(table + size_t(corners.entries[c][i]) * F);
       store(features, sum);
     };
     sweep<D, F>(columns, level, begin, end, table, args.features, blend, kNothing);
   }
 }
 
-template <int D, int F>
+template <int D, int F, class T>
 void differentiate(const GridEncodingBackward& args, const Columns<D>& columns, int64_t begin,
                    int64_t end, Shares<float> sums) {
   for (int axis = 0; axis < D; ++axis)
     std::fill(sums[axis] + begin, sums[axis] + round_up(end, kLanes), 0.f);
   for (int level = 0; level < args.grid.n_levels; ++level) {
-    const float* table = opaque(args.grid.table + args.grid.levels[level].start * F);
+    const T* table =
+        opaque(static_cast<const T*>(args.grid.table) + args.grid.levels[level].start * F);
     // A corner's value becomes its features dotted with their gradient.
     const auto project = [=](const float* d_features, Corners<D>& corners, int i) {
       const auto d_level = load<F>(d_features);
 #pragma GCC unroll 16
       for (int c = 0; c < 1 << D; ++c)
         corners.values[c][i] =
-            sum_lanes<F>(d_level * load<F>(table + size_t(corners.entries[c][i]) * F));
+            sum_lanes<F>(d_level * load_floats<F>(table + size_t(corners.entries[c][i]) * F));
     };
     sweep<D, F>(columns, level, begin, end, table, args.d_features, project,
                 [&](int64_t first, int n, const Corners<D>& corners) {
@@ -191,9 +193,9 @@ NGP_KERNEL(GridEncodingForward) {
     const Columns<D> columns(args, arena);
     if (!arena.fits()) return arena.bytes();
     columns.fill(host);
-    parallel_ranges(
-        host, args.n_points, run_length(host, args.n_points),
-        [&](int64_t begin, int64_t end, int) { encode<D, F>(args, columns, begin, end); });
+    const auto run = args.grid.storage == kHalf ? encode<D, F, Half> : encode<D, F, float>;
+    parallel_ranges(host, args.n_points, run_length(host, args.n_points),
+                    [&](int64_t begin, int64_t end, int) { run(args, columns, begin, end); });
     return 0;
   });
 }
@@ -207,10 +209,11 @@ NGP_KERNEL(GridEncodingBackward) {
     if (!arena.fits()) return arena.bytes();
     columns.fill(host);
     if (args.d_points) {
-      parallel_ranges(host, args.n_points, run_length(host, args.n_points),
-                      [&](int64_t begin, int64_t end, int) {
-                        differentiate<D, F>(args, columns, begin, end, sums);
-                      });
+      const auto run =
+          grid.storage == kHalf ? differentiate<D, F, Half> : differentiate<D, F, float>;
+      parallel_ranges(
+          host, args.n_points, run_length(host, args.n_points),
+          [&](int64_t begin, int64_t end, int) { run(args, columns, begin, end, sums); });
     }
     if (args.d_table) {
       // Every slice works out all of its level's stencils, so there are few. Fine levels go first.

@@ -14,7 +14,7 @@ struct Cells {
   static constexpr int kPairs = 1 << (D - 1);
   alignas(64) uint32_t entries[kPairs][kBlock];
   alignas(64) float weights[kPairs][kBlock];
-  alignas(64) float fractions[D][kBlock];
+  alignas(64) float fractions[kBlock];  // along the first axis
 
   // One copy serves every width and type of table. Inlined, it is most of this file's code.
   __attribute__((noinline)) void locate(const Level& level, const float* coordinates,
@@ -23,7 +23,7 @@ struct Cells {
       Floats point[D];
       for (int axis = 0; axis < D; ++axis) point[axis] = load(coordinates + axis * axis_stride + i);
       const Cell<D, Floats, Uints> cell(level, point);
-      for (int axis = 0; axis < D; ++axis) store(fractions[axis] + i, cell.fraction[axis]);
+      store(fractions + i, cell.fraction[0]);
       for (int pair = 0; pair < kPairs; ++pair) {
         store(entries[pair] + i, cell.entries[pair]);
         store(weights[pair] + i, cell.weights[pair]);
@@ -66,39 +66,9 @@ void encode(const Grid& grid, const float* coordinates, int axis_stride, int n, 
         edge += cells.weights[pair][i] * load_floats<2 * F>(values);
       }
       const auto low = load<F>((const float*)&edge), high = load<F>((const float*)&edge + F);
-      store(features + i * stride + l * F, low + cells.fractions[0][i] * (high - low));
+      store(features + i * stride + l * F, low + cells.fractions[i] * (high - low));
     }
   }
-}
-
-// The gradient by a block of points. It is zero along an axis where the point was clamped.
-template <int D, int F, class T>
-void differentiate(const Grid& grid, const float* points, int n, const float* d_features,
-                   float* d_points) {
-  float coordinates[D * kBlock];
-  transpose_points<D>(points, n, coordinates, kBlock);
-  std::fill_n(d_points, n * D, 0.f);
-  Cells<D> cells;
-  for (int l = 0; l < grid.n_active_levels; ++l) {
-    const T* table = static_cast<const T*>(grid.table) + grid.levels[l].start * F;
-    const float resolution = grid.levels[l].resolution;
-    cells.locate(grid.levels[l], coordinates, kBlock, n);
-    for (int i = 0; i < n; ++i) {
-      const float* d_level = d_features + (i * grid.n_levels + l) * F;
-      // Each corner's features dotted with their gradient.
-      float corners[1 << D] = {};
-      for (int pair = 0; pair < cells.kPairs; ++pair) {
-        const auto values = load_floats<2 * F>(table + size_t(cells.entries[pair][i]) * F);
-        for (int k = 0; k < 2 * F; ++k) corners[2 * pair + k / F] += values[k] * d_level[k % F];
-      }
-      float fraction[D];
-      for (int axis = 0; axis < D; ++axis) fraction[axis] = cells.fractions[axis][i];
-      for (int axis = 0; axis < D; ++axis)
-        d_points[i * D + axis] += resolution * slope_along<D>(axis, corners, fraction);
-    }
-  }
-  for (int k = 0; k < n * D; ++k)
-    if (!(points[k] >= 0 && points[k] <= 1)) d_points[k] = 0;
 }
 
 // Adds every pair that reaches into the slice to `sums`, which has a spare entry at either end.
@@ -120,7 +90,7 @@ void scatter(const Grid& grid, const Slice& slice, int64_t n_points, Shares<floa
         for (int i = 0; i < n; ++i)
           __builtin_prefetch(sums + size_t(cells.entries[pair][i] - first) * F, 1);
     const auto edge_gradient = [&](int i) {
-      const auto whole = load<F>(d_level + i * stride), high = whole * cells.fractions[0][i];
+      const auto whole = load<F>(d_level + i * stride), high = whole * cells.fractions[i];
       return join<F>(whole - high, high);
     };
     const auto add = [&](int pair, int i, Pair edge) {
@@ -233,33 +203,19 @@ NGP_KERNEL(HashGridForward) {
   return 0;
 }
 
-NGP_KERNEL(HashGridBackward) {
+NGP_KERNEL(HashGridDTable) {
   const Grid& grid = args.grid;
-  if (args.d_table) {
-    Arena arena(host);
-    TableGradient gradient(grid, args.n_points, args.points, args.d_features, host, arena);
-    if (!arena.fits()) return arena.bytes();
-    if (grid.n_active_levels < grid.n_levels) {
-      std::fill(args.d_table + grid.levels[grid.n_active_levels].start * grid.n_features,
-                args.d_table + grid.n_entries * grid.n_features, 0.f);
-    }
-    gradient.for_each_slice([&](int64_t first, int64_t count, float* sums) {
-      std::copy_n(sums, count, args.d_table + first);
-      std::fill_n(sums, count, 0.f);
-    });
+  Arena arena(host);
+  TableGradient gradient(grid, args.n_points, args.points, args.d_features, host, arena);
+  if (!arena.fits()) return arena.bytes();
+  if (grid.n_active_levels < grid.n_levels) {
+    std::fill(args.d_table + grid.levels[grid.n_active_levels].start * grid.n_features,
+              args.d_table + grid.n_entries * grid.n_features, 0.f);
   }
-  if (args.d_points) {
-    const auto block_gradient = with_sizes(grid, [&](auto D, auto F) {
-      return grid.storage == kHalf ? differentiate<D, F, Half> : differentiate<D, F, float>;
-    });
-    const int dims = grid.n_dims, width = grid.n_levels * grid.n_features;
-    parallel_ranges(host, args.n_points, 16 * kBlock, [&](int64_t begin, int64_t end, int) {
-      for_blocks(begin, end, kBlock, [&](int64_t first, int n) {
-        block_gradient(grid, args.points + first * dims, n, args.d_features + first * width,
-                       args.d_points + first * dims);
-      });
-    });
-  }
+  gradient.for_each_slice([&](int64_t first, int64_t count, float* sums) {
+    std::copy_n(sums, count, args.d_table + first);
+    std::fill_n(sums, count, 0.f);
+  });
   return 0;
 }
 

@@ -1,5 +1,5 @@
-// The grid encoding. NGP_DIMS and NGP_FEATURES are its sizes, and NGP_TANGENTS says whether
-// there are any.
+// The grid encoding. NGP_DIMS and NGP_FEATURES are its sizes, NGP_VALUE is its table's type, and
+// NGP_TANGENTS says whether there are any.
 #include "ngp/cuda/kernels/atomic.cuh"
 #include "ngp/cuda/kernels/memory.cuh"
 #include "ngp/native/include/grid_encoding.h"
@@ -8,6 +8,10 @@ namespace ngp {
 
 constexpr int kDims = NGP_DIMS, kFeatures = NGP_FEATURES, kCorners = 1 << kDims;
 using Features = Pack<float, kFeatures>;
+
+NGP_INLINE Features entry_at(const GridEncoding& grid, int64_t at) {
+  return load_floats<kFeatures>(static_cast<const NGP_VALUE*>(grid.table) + at);
+}
 
 NGP_INLINE float wanted(const Jet<float>& jet) { return NGP_TANGENTS ? jet.rate : jet.value; }
 
@@ -41,7 +45,7 @@ NGP_KERNEL(GridEncodingForward, GridEncodingForward) {
   for_each_thread(args.n_points * args.grid.n_levels, [&](int64_t item) {
     Features sum = {};
     for_each_corner(args, item, [&](int64_t at, float weight) {
-      const Features values = load<kFeatures>(args.grid.table + at);
+      const Features values = entry_at(args.grid, at);
       for (int k = 0; k < kFeatures; ++k) sum[k] += weight * values[k];
     });
     store(args.features + item * kFeatures, sum);
@@ -74,7 +78,7 @@ NGP_KERNEL(GridEncodingDPoints, GridEncodingBackward) {
       Jet<float> corners[kCorners] = {};  // their features dotted with that gradient
       NGP_UNROLL
       for (int corner = 0; corner < kCorners; ++corner) {
-        const Features values = load<kFeatures>(grid.table + (start + entries[corner]) * kFeatures);
+        const Features values = entry_at(grid, (start + entries[corner]) * kFeatures);
         for (int k = 0; k < kFeatures; ++k) corners[corner].value += values[k] * d_level[k];
       }
       NGP_UNROLL

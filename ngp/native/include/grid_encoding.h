@@ -1,7 +1,7 @@
 // The grid encoding in any layout: the vertices around a point, their weights, and derivatives.
 #pragma once
 
-#include "ngp/native/include/hash_grid.h"
+#include "ngp/native/include/scalar.h"
 
 namespace ngp {
 
@@ -24,10 +24,11 @@ struct GridEncoding {
   int32_t n_levels;
   Interpolation interpolation;
   int32_t clamped;
+  Storage storage;
   int64_t n_entries;
   const EncodingLevel* levels;  // [n_levels]
   const float* scales;          // [n_levels]: cells in a unit of length
-  const float* table;           // [n_entries, n_features]
+  const void* table;            // [n_entries, n_features] float or Half by storage
 };
 
 // With `tangents`, both kernels put the features' derivative along them in the features' place.
@@ -61,6 +62,22 @@ struct Jet {
     return {value * b.value, rate * b.value + value * b.rate};
   }
 };
+
+// The slope along `axis` of the blend of a cell's corners. Bit a of a corner's number is its side
+// on axis a. The corners are blended down one axis at a time, but along this one subtracted.
+template <int D, class T>
+NGP_INLINE T slope_along(int axis, const T (&corners)[1 << D], const T (&fraction)[D]) {
+  T blend[1 << D];
+  for (int k = 0; k < 1 << D; ++k) blend[k] = corners[k];
+  NGP_UNROLL
+  for (int a = 0; a < D; ++a) {
+    for (int k = 0; k < 1 << (D - 1 - a); ++k) {
+      const T rise = blend[2 * k + 1] - blend[2 * k];
+      blend[k] = a == axis ? rise : blend[2 * k] + fraction[a] * rise;
+    }
+  }
+  return blend[0];
+}
 
 // A point's cell at one level. Bit a of a corner's number is its side on axis a.
 template <int D, class T, class Uint>
@@ -139,7 +156,7 @@ class Stencil {
     T pace;  // the fraction's derivative by the coordinate
   };
 
-  // As in Cell.
+  // As in hash_grid.h.
   NGP_INLINE static Place clamped(T x, float scale) {
     const T inside = clamp(x, 0.f, 1.f), scaled = inside * scale;
     const T cell = min(floor(scaled), splat<T>(scale - 1));

@@ -1,4 +1,4 @@
-// The grid encoding's fast kernels, which know one layout and linear interpolation.
+// The grid encoding in the layout of the fused path, with kernels that know no other.
 //
 // The first coordinate is added to the hash of the others, not mixed into it. The two ends of a
 // cell's edge along that axis (a "pair") are then always neighbours in memory: one load and mostly
@@ -35,13 +35,12 @@ struct HashGridForward {
   float* features;      // [n_points, grid.n_levels * grid.n_features]
 };
 
-struct HashGridBackward {
+struct HashGridDTable {
   Grid grid;
   int64_t n_points;
   const float* points;      // [n_points, grid.n_dims]
   const float* d_features;  // [n_points, grid.n_levels * grid.n_features]
-  float* d_points;          // [n_points, grid.n_dims] optional
-  float* d_table;           // [grid.n_entries, grid.n_features] optional
+  float* d_table;           // [grid.n_entries, grid.n_features]
 };
 
 // The first entry of each of a cell's 2^(D-1) pairs. Bit a-1 of a pair's number is its side on
@@ -97,21 +96,5 @@ struct Cell {
     pair_weights<D>(fraction, weights);
   }
 };
-
-// The slope along `axis` of the blend of a cell's corners. Bit a of a corner's number is its side
-// on axis a. The corners are blended down one axis at a time, but along this one subtracted.
-template <int D, class T>
-NGP_INLINE T slope_along(int axis, const T (&corners)[1 << D], const T (&fraction)[D]) {
-  T blend[1 << D];
-  for (int k = 0; k < 1 << D; ++k) blend[k] = corners[k];
-  NGP_UNROLL
-  for (int a = 0; a < D; ++a) {
-    for (int k = 0; k < 1 << (D - 1 - a); ++k) {
-      const T rise = blend[2 * k + 1] - blend[2 * k];
-      blend[k] = a == axis ? rise : blend[2 * k] + fraction[a] * rise;
-    }
-  }
-  return blend[0];
-}
 
 }  // namespace ngp

@@ -19,9 +19,7 @@ def dense_table_gradient(
     shape: GridShape, points: Tensor, table: Tensor, d_features: Tensor
 ) -> Tensor:
     factors = {"points": points, "d_features": d_features}
-    return launch(
-        structs.HashGridBackward(grid=shape.paired_struct(table), d_table=True, **factors)
-    )
+    return launch(structs.HashGridDTable(grid=shape.paired_struct(table), **factors))
 
 
 class _Contents:

@@ -2,7 +2,7 @@
 
 The table may be the tail of flat `values`. What precedes it is handed through, and on the way back
 its gradient joins the table's, which spares a model with one flat parameter a copy of the whole.
-The "paired" layout has faster kernels of its own, for all but second derivatives.
+The "paired" layout has faster kernels of its own for the features and the table's gradient.
 """
 
 from collections.abc import Sequence
@@ -44,8 +44,6 @@ def _grid_encoding_d_points(
     shape: GridShape, points: Tensor, values: Tensor, tangents: Tensor | None, d_features: Tensor
 ) -> Tensor:
     given = {"points": points, "d_features": d_features, "d_points": True}
-    if shape.layout == "paired" and tangents is None:
-        return launch(structs.HashGridBackward(grid=shape.paired_struct(values), **given))
     return launch(
         structs.GridEncodingBackward(grid=shape.struct(values), tangents=tangents, **given)
     )
