@@ -61,8 +61,10 @@ class Declaration(NamedTuple):
 
 
 class _Index(NamedTuple):
-    structs: dict[str, tuple[str, ...]]
-    constants: dict[str, str]
+    """Each name's definitions. One that Python asks for must have just one."""
+
+    structs: dict[str, list[tuple[str, ...]]]
+    constants: dict[str, list[str]]
     enums: set[str]
 
 
@@ -81,19 +83,22 @@ def index() -> _Index:
     found = _Index({}, {}, set())
     for path, text in sources().items():
         for name, launch, body in _STRUCT.findall(text):
-            found.structs[name] = Path(path).stem, launch, body
-        found.constants.update(_CONSTANT.findall(text))
+            found.structs.setdefault(name, []).append((Path(path).stem, launch, body))
+        constants = _CONSTANT.findall(text)
         for enum, body in _ENUM.findall(text):
             values = re.findall(r"(k\w+)(?: = (\d+))?", body)
             found.enums.add(enum)
-            found.constants.update((key, value or str(k)) for k, (key, value) in enumerate(values))
+            constants += [(key, value or str(k)) for k, (key, value) in enumerate(values)]
+        for key, value in constants:
+            found.constants.setdefault(key, []).append(value)
     return found
 
 
 @cache
 def constant(name: str) -> int:
     """An integer `constexpr`, or an enum's value."""
-    return formula(index().constants[name])(None)
+    (expression,) = index().constants[name]
+    return formula(expression)(None)
 
 
 def formula(expression: str) -> Callable[[Any], Any]:
@@ -107,7 +112,7 @@ def formula(expression: str) -> Callable[[Any], Any]:
 
 
 def declaration(name: str) -> Declaration:
-    stem, launch, body = index().structs[name]
+    ((stem, launch, body),) = index().structs[name]
     lines = [line for line in body.splitlines() if line and not line.lstrip().startswith("//")]
     members = [member for line in lines for member in _members(line)]
     if not launch:

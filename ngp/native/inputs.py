@@ -1,7 +1,8 @@
 """The kernels' compound arguments. A kernel and its reference take the same ones."""
 
+from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -56,7 +57,12 @@ class MlpShape(NamedTuple):
         return layers
 
     def struct(self, weights: Tensor) -> Filled:
-        return structs.Mlp(**self._asdict(), n_weights=self.n_weights, weights=weights.float())
+        return structs.Mlp(**_sizes(self), weights=weights.float())
+
+
+@cache
+def _sizes(shape: MlpShape) -> dict[str, Any]:
+    return shape._asdict() | {"n_weights": shape.n_weights}
 
 
 class AdamRule(NamedTuple):

@@ -79,19 +79,18 @@ class _Array:
         for axis, size in enumerate(self.sizes):
             if size in (number, f"{number} + 1"):
                 extra = int(size != number)
-                return lambda tensor: (
-                    max(0, tensor.shape[axis] - extra) if tensor.ndim > axis else 0
-                )
+                return lambda tensor: tensor.shape[axis] - extra if tensor.ndim > axis else 0
         return None
 
-    def check(self, tensor: Tensor, args: Filled) -> None:
-        if tensor.dtype != (dtype := self.dtypes[self.choice(args)]):
+    def check(self, tensor: Tensor, args: Filled, device: torch.device) -> None:
+        if tensor.dtype != (dtype := self.dtypes[self.choice(args) if self.chooser else 0]):
             raise TypeError(f"{self.name} must be {dtype}, got {tensor.dtype}")
         if tensor.shape != (shape := self.shape(args)):
             raise ValueError(f"{self.name} must have shape {list(shape)}, got {list(tensor.shape)}")
         if not tensor.is_contiguous():
             raise ValueError(f"{self.name} must be contiguous, got strides {tensor.stride()}")
-        _check_device(self.name, tensor, args.beside)
+        if tensor.device != device:
+            raise InputError(f"{self.name} must be on the device '{device}', got '{tensor.device}'")
 
 
 class Struct:
@@ -121,52 +120,53 @@ class Struct:
     def __call__(self, **given: Any) -> Filled:
         return self._fill(given, None, dry_run.get())
 
-    def _fill(self, given: dict[str, Any], beside: Tensor | None, dry: bool) -> Filled:
-        if not given.keys() <= self.names:
+    def _fill(self, given: dict[str, Any], beside: Any, dry: bool) -> Filled:
+        if not self.names.issuperset(given):
             raise TypeError(f"{self.name} has no {sorted(given.keys() - self.names)}")
-        args: Filled = SimpleNamespace() if dry else self.ctype()  # Traced sizes are symbols.
-        aligned, outputs = True, []
+        members, aligned, results = {}, True, []
         for key, struct in self.structs.items():
             inner = given.get(key, {})
-            if isinstance(inner, dict | tuple):
-                members = dict(inner) if isinstance(inner, dict) else inner._asdict()  # type: ignore[attr-defined]
-                inner = given[key] = struct._fill(members, beside, dry)
+            if not hasattr(inner, "given"):
+                values = dict(inner) if isinstance(inner, dict) else inner._asdict()
+                inner = given[key] = struct._fill(values, beside, dry)
             if beside is None:
                 beside = inner.beside
-            elif inner.beside is not beside:
-                _check_device(key, inner.beside, beside)
-            setattr(args, key, inner)
+            elif inner.beside.device != beside.device:
+                found = inner.beside.device
+                raise InputError(f"{key} must be on the device '{beside.device}', got '{found}'")
+            members[key] = inner
             aligned &= inner.aligned
         for key in self.numbers:
             value = given[key] if key in given else self._infer(key, given)
-            setattr(args, key, _enum_value(value) if isinstance(value, str) else value)
+            members[key] = _enum_value(value) if type(value) is str else value
 
-        args.beside = beside
+        args: Filled = (SimpleNamespace if dry else self.ctype)(**members)  # Sizes may be symbols.
+        device = None if beside is None else beside.device
         for array in self.arrays:
             tensor = given.get(array.name)
-            if isinstance(tensor, Tensor):
-                if args.beside is None:
-                    args.beside = tensor
+            if tensor is not None and type(tensor) is not bool:
+                if device is None:
+                    beside, device = tensor, tensor.device
                 if not dry:
-                    array.check(tensor, args)
+                    array.check(tensor, args, device)
             elif array.optional and not tensor:
                 continue
             elif array.is_given:
                 raise TypeError(f"{array.name} must be a tensor, got {tensor}")
             else:
-                new = getattr(args.beside, array.allocator)
+                new = getattr(beside, array.allocator)
                 tensor = given[array.name] = new(array.shape(args), dtype=array.dtypes[0])
             if not array.is_given:
-                outputs.append(tensor)
+                results.append(tensor)
             if not dry:
                 setattr(args, array.name, address := tensor.data_ptr())
                 aligned &= address % 16 == 0
-        args.given, args.results, args.aligned = given, tuple(outputs), aligned
+        args.given, args.results, args.beside, args.aligned = given, tuple(results), beside, aligned
         return args
 
     def _infer(self, key: str, given: dict[str, Any]) -> int:
         for array, read in self.numbers[key]:
-            if isinstance(tensor := given.get(array.name), Tensor):
+            if (tensor := given.get(array.name)) is not None and type(tensor) is not bool:
                 return read(tensor)
         if self.numbers[key] and all(x.optional or x.is_given for x, _ in self.numbers[key]):
             return 0
@@ -185,23 +185,6 @@ def __getattr__(name: str) -> Struct:
     return named(name)
 
 
-def constants(values: tuple[Any, ...], dtype: torch.dtype, beside: Tensor) -> Tensor:
-    """A small table of numbers on the device of `beside`, to which it is copied only once."""
-    if dry_run.get():
-        return beside.new_empty(len(values), dtype=dtype)
-    return _constants(values, dtype, beside.device)
-
-
-@cache
-def _constants(values: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor(values, dtype=dtype, device=device)
-
-
 @cache
 def _enum_value(name: str) -> int:
     return header.constant("k" + name.title().replace("_", ""))
-
-
-def _check_device(name: str, tensor: Tensor, beside: Tensor) -> None:
-    if tensor.device != beside.device:
-        raise InputError(f"{name} must be on the device '{beside.device}', got '{tensor.device}'")

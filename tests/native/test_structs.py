@@ -93,6 +93,6 @@ def test_a_number_that_nothing_tells_must_be_given():
 
 
 def test_a_pointer_without_a_shape_is_refused(monkeypatch):
-    monkeypatch.setitem(header.index().structs, "Bare", ("bare", "", "  float* data;\n"))
+    monkeypatch.setitem(header.index().structs, "Bare", [("bare", "", "  float* data;\n")])
     with pytest.raises(SyntaxError, match="float. data"):
         header.declaration("Bare")

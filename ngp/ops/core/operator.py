@@ -39,13 +39,20 @@ def operator(launcher: Callable[_P, _R]) -> Callable[_P, _R]:
     name, parameters = launcher.__name__.lstrip("_"), get_type_hints(launcher, include_extras=True)
     result = parameters.pop("return")
     n_results = 1 if result is Tensor else len(getattr(result, "_fields", get_args(result)))
-    arguments = ", ".join(_schema_arguments(parameters))
+    leaves, groups = list(_leaves(parameters)), list(_groups(parameters))
+    arguments = ", ".join(f"{_SCHEMA_TYPES[kind].format(key=key)} {key}" for key, kind in leaves)
     _LIBRARY.define(f"{name}({arguments}) -> ({', '.join(['Tensor'] * n_results)})")
-    gather = _gatherer(parameters)
+    lists = [at for at, (_, kind) in enumerate(leaves) if kind in _LISTS]
+    starts = [start for start, *_ in reversed(groups)]
     untyped: Callable[..., Any] = launcher
 
     def run(*flat: Any) -> Any:
-        return untyped(*gather(iter(flat)))
+        values = list(flat)
+        for at in lists:
+            values[at] = tuple(values[at])
+        for start, stop, make in groups:
+            values[start:stop] = [make(values[start:stop])]
+        return untyped(*values)
 
     def fake(*flat: Any) -> Any:
         token = dry_run.set(True)
@@ -60,37 +67,26 @@ def operator(launcher: Callable[_P, _R]) -> Callable[_P, _R]:
     registered = getattr(torch.ops.ngp, name).default
 
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        return registered(*_spread(args, []), **kwargs)
+        flat: list[Any] = list(args)
+        for start in starts:
+            flat[start : start + 1] = flat[start]
+        return registered(*flat, **kwargs)
 
     call.__name__ = name
     return call
 
 
-def _schema_arguments(parameters: dict[str, Any], prefix: str = "") -> Iterator[str]:
+def _leaves(parameters: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, kind in parameters.items():
         if kind in _SCHEMA_TYPES:
-            yield f"{_SCHEMA_TYPES[kind].format(key=key)} {prefix}{key}"
+            yield prefix + key, kind
         else:
-            yield from _schema_arguments(get_type_hints(kind), f"{prefix}{key}_")
+            yield from _leaves(get_type_hints(kind), f"{prefix}{key}_")
 
 
-def _spread(values: tuple[Any, ...], flat: list[Any]) -> list[Any]:
-    for value in values:
-        if hasattr(value, "_fields"):
-            _spread(value, flat)
-        else:
-            flat.append(value)
-    return flat
-
-
-def _gatherer(parameters: dict[str, Any]) -> Callable[[Iterator[Any]], list[Any]]:
-    def reader(kind: Any) -> Callable[[Iterator[Any]], Any]:
-        if kind in _LISTS:
-            return lambda flat: tuple(next(flat))
-        if kind in _SCHEMA_TYPES:
-            return next
-        members = _gatherer(get_type_hints(kind))
-        return lambda flat: kind(*members(flat))
-
-    readers = [reader(kind) for kind in parameters.values()]
-    return lambda flat: [read(flat) for read in readers]
+def _groups(parameters: dict[str, Any], start: int = 0) -> Iterator[tuple[int, int, Any]]:
+    """The slices of the flat arguments that become named tuples, one after the other."""
+    for at, kind in enumerate(parameters.values(), start):
+        if kind not in _SCHEMA_TYPES:
+            yield from _groups(get_type_hints(kind), at)
+            yield at, at + len(kind._fields), kind._make
