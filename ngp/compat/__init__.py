@@ -7,16 +7,27 @@ import sys
 import warnings
 from importlib import import_module
 
+from ngp.compat.cuda_on_cpu import run_cuda_on_cpu
 from ngp.compat.missing import explain_missing_names
 from ngp.errors import NgpWarning
+from ngp.ops.core.stale_graph import explain_every_backward
 
 __all__ = ["install"]
 
 _FRONT_ENDS = ("nerfacc", "pytorch3d", "theseus", "tinycudann")
 
 
-def install() -> None:
-    """Make the originals' names import our front ends, whether or not they are installed."""
+def install(*, cuda_on_cpu: bool = False) -> None:
+    """Make the originals' names import our front ends, whether or not they are installed.
+
+    From then on, a backward pass that reaches a tensor kept from an earlier batch names it.
+
+    Args:
+        cuda_on_cpu: On a machine without a GPU, run on the CPU what the program asks of "cuda".
+    """
+    explain_every_backward()
+    if cuda_on_cpu:
+        run_cuda_on_cpu()
     for name in _FRONT_ENDS:
         front_end = import_module(f"{__name__}.{name}")
         if sys.modules.get(name, front_end) is not front_end:

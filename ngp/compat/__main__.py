@@ -1,4 +1,7 @@
-"""`python -m ngp.compat script.py [arguments]` runs a script with the front ends installed."""
+"""`python -m ngp.compat script.py [arguments]` runs a script with the front ends installed.
+
+Without a GPU, what the script asks of "cuda" runs on the CPU.
+"""
 
 import runpy
 import sys
@@ -17,7 +20,7 @@ def main(arguments: list[str]) -> int:
         fault = f"error: {arguments[0]} is not a file\n" if arguments else ""
         print(fault + _USAGE, file=sys.stderr)
         return 2
-    install()
+    install(cuda_on_cpu=True)
     sys.argv, sys.path[0] = arguments, str(Path(arguments[0]).resolve().parent)
     runpy.run_path(arguments[0], run_name="__main__")
     return 0

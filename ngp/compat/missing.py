@@ -17,6 +17,7 @@ def explain_missing_names(module: ModuleType) -> None:
         raise (ImportError if importing else AttributeError)(_message(f"{module.__name__}.{name}"))
 
     vars(module).setdefault("__getattr__", missing)
+    vars(module).setdefault("__path__", [])  # Then a missing submodule gets to the finder too.
     if _LastFinder not in sys.meta_path:
         sys.meta_path.append(_LastFinder)
 

@@ -159,7 +159,7 @@ def test_a_bare_network_learns_through_its_padding_of_ones():
 def test_a_network_too_wide_for_the_kernels_runs_all_the_same():
     model, x = tcnn.Network(16, 2, {"n_neurons": 200, "n_hidden_layers": 1}), torch.randn(5, 16)
     first, last = model.params.split(200 * 16)
-    assert_close(model(x), ((x @ first.view(200, 16).T).relu() @ last.view(16, 200)[:2].T).half())
+    assert_close(model(x), ((x @ first.view(200, 16).T).relu() @ last.view(16, 200)[:2].T))
 
 
 def test_first_weights_come_from_the_seed_alone():
@@ -174,14 +174,23 @@ def test_first_weights_come_from_the_seed_alone():
 
 
 @pytest.mark.parametrize("n", [0, 1, 257])
-def test_outputs_are_half_whatever_comes_in_and_rows_are_independent(n):
+def test_outputs_on_a_cpu_are_float32_whatever_comes_in_and_rows_are_independent(n):
     model = tcnn.NetworkWithInputEncoding(3, 3, {"otype": "Frequency"}, SMALL)
     x = torch.rand(3, n, dtype=torch.float64, requires_grad=True)
     y = model(x.T)
-    assert y.dtype == torch.float16 and y.view(-1).shape == (3 * n,)
+    assert y.dtype == model.dtype == torch.float32 and y.view(-1).shape == (3 * n,)
     assert torch.equal(y[-1:], model(x.T[-1:].float()))
     y.sum().backward()
     assert x.grad.dtype == torch.float64 and (model.params.grad.abs().sum() > 0) == (n > 0)
+
+
+def test_small_gradients_survive_on_a_cpu_and_half_outputs_come_on_request():
+    model, x = tcnn.Network(3, 3, SMALL), torch.rand(64, 3)
+    small, large = (
+        torch.autograd.grad(s * model(x).float().sum(), model.params) for s in (2**-30, 1)
+    )
+    assert_close(2**30 * small[0], large[0])
+    assert tcnn.Network(3, 3, SMALL, dtype=torch.float16)(x).dtype == torch.float16
 
 
 def test_copies_and_pickles_are_equal_and_separate():

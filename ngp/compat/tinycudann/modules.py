@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ngp.compat.missing import Partial
 from ngp.compat.tinycudann.encoders import Encoder, Identity
 from ngp.compat.tinycudann.encoding_config import read_encoder
 from ngp.compat.tinycudann.network_config import initialize, read_network, with_ones_as_biases
@@ -41,12 +42,14 @@ class Description(NamedTuple):
         return copy.deepcopy(self.settings)
 
 
-class Module(nn.Module):
+class Module(Partial, nn.Module):
     """Maps [..., n_input_dims] to [..., n_output_dims] of `dtype`.
 
     Arithmetic is float32, or float64 after `.double()`. The input and `params` get derivatives of
     any order. `params` holds the network's weights and then the encoding's.
     """
+
+    _dtype: torch.dtype | None = None
 
     def __init__(
         self,
@@ -62,8 +65,7 @@ class Module(nn.Module):
         if dtype not in (None, torch.float16, torch.float32):
             raise InputError(f"dtype must be None, torch.float16 or torch.float32, got {dtype}")
         self.n_input_dims, self.n_output_dims = n_input_dims, n_output_dims
-        self.seed, self.dtype = seed, dtype or torch.float16
-        self.loss_scale = 128.0 if self.dtype == torch.float16 else 1.0
+        self.seed, self._dtype = seed, dtype
         self.jit_fusion = False
         self.native_tcnn_module = Description(description)
         # Surplus outputs are the last rows of the last matrix, so the rest is a network too.
@@ -77,6 +79,16 @@ class Module(nn.Module):
             initialize(network, params, generator)
         params[n_weights:].uniform_(-INITIAL_RANGE, INITIAL_RANGE, generator=generator)
         self.params = nn.Parameter(params.to(_birthplace()))
+        self.loss_scale = 128.0 if self.dtype == torch.float16 else 1.0
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """By default float16 on a GPU. On a CPU no scaler would keep its small gradients alive."""
+        return self._dtype or (torch.float32 if self.params.is_cpu else torch.float16)
+
+    @dtype.setter
+    def dtype(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
 
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, Tensor) and x.is_cpu and self.params.is_cuda:

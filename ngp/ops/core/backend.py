@@ -68,7 +68,7 @@ def checked_device(device: torch.device | str) -> torch.device:
     kind, _, index = str(device).partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise InputError(f"device must be 'cpu', 'cuda' or 'cuda:N', got '{device}'")
-    if kind == "cpu":
+    if torch.device(kind).type == "cpu":  # So is "cuda", under compat's `cuda_on_cpu`.
         return torch.device("cpu")
     if not torch.cuda.is_available():
         cause = (

@@ -2,8 +2,9 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import StaleGraphError
+from ngp.ops.core.holders import holders
 
 Node = Any  # a torch.autograd.graph.Node; what it has saved is in attributes made at run time
 
@@ -48,9 +50,7 @@ def saved_tensors(ctx: Any) -> tuple[Tensor, ...]:
     """`ctx.saved_tensors` in a backward pass, with an error that says what to do."""
     if torch.compiler.is_compiling():
         return ctx.saved_tensors
-    mark = torch._C._autograd._get_sequence_nr()
-    if not _backward_marks or _backward_marks[-1] != mark:
-        _backward_marks.append(mark)
+    _mark_backward()
     try:
         return ctx.saved_tensors
     except RuntimeError as error:
@@ -71,14 +71,39 @@ def explain_stale_graph(loss: Tensor) -> str:
     stale = _stale_nodes(loss)
     if not stale:
         return "Nothing in this graph is stale."
-    # A failed backward has freed this batch's nodes too; the culprits predate the pass before it.
-    youngest = _number(loss.grad_fn)
-    boundary = max((mark for mark in _backward_marks if mark <= youngest), default=0)
-    if kept := {node: fault for node, fault in stale.items() if _number(node) < boundary}:
+    if kept := _kept(loss, stale):
         heading = "This graph reaches into an earlier batch's, through a tensor that was kept:"
-    else:
-        heading = "These parts of the graph have been used up, the oldest first:"
-    return "\n".join([heading, *_describe(kept or stale), _FIX])
+        return "\n".join([heading, *_describe(kept), *_describe_holders(loss, kept), _FIX])
+    heading = "These parts of the graph have been used up, the oldest first:"
+    return "\n".join([heading, *_describe(stale), _FIX])
+
+
+@cache
+def explain_every_backward() -> None:
+    """From now on a kept tensor gets its explanation, whichever node of the graph raises first."""
+    run_backward: Callable[..., Any] = torch.autograd._engine_run_backward
+
+    def explained(roots: Any, seeds: Any, retain_graph: bool, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return run_backward(roots, seeds, retain_graph, *args, **kwargs)
+        except RuntimeError as error:
+            is_ours = isinstance(error, StaleGraphError)
+            for root in roots if is_ours or _fault_of(error) else ():
+                if isinstance(root, Tensor) and (kept := _kept(root, _stale_nodes(root))):
+                    if is_ours:
+                        lines = [str(error), *_describe_holders(root, kept)]
+                    else:
+                        lines = [
+                            "Backward reached a node a second time.",
+                            explain_stale_graph(root),
+                        ]
+                    raise StaleGraphError("\n".join(lines)) from None
+            raise
+        finally:
+            if kwargs.get("accumulate_grad") or not retain_graph:  # Else it is part of a batch.
+                _mark_backward()
+
+    torch.autograd._engine_run_backward = explained
 
 
 @contextmanager
@@ -102,6 +127,38 @@ def check_inputs(title: str, names: Sequence[str], inputs: Sequence[Tensor | Non
         if tensor is not None and (stale := _stale_nodes(tensor)):
             heading = f"The argument '{name}' of {Origin.of_caller(title)} carries a stale graph:"
             raise StaleGraphError("\n".join([heading, *_describe(stale), _FIX]))
+
+
+def _mark_backward() -> None:
+    mark = torch._C._autograd._get_sequence_nr()
+    if not _backward_marks or _backward_marks[-1] != mark:
+        _backward_marks.append(mark)
+
+
+def _batch_start(loss: Tensor) -> int:
+    """The number of the first node that was made after the backward pass before `loss`."""
+    return max((mark for mark in _backward_marks if mark <= _number(loss.grad_fn)), default=0)
+
+
+def _kept(loss: Tensor, stale: dict[Node, str]) -> dict[Node, str]:
+    """A failed backward has freed this batch's nodes too. The culprits are older."""
+    start = _batch_start(loss) if stale else 0
+    return {node: fault for node, fault in stale.items() if _number(node) < start}
+
+
+def _describe_holders(loss: Tensor, kept: dict[Node, str], limit: int = 4) -> list[str]:
+    start = _batch_start(loss)
+    old = {node for node in walk(loss.grad_fn) if _number(node) < start}
+    # The program holds the tensors by which this batch's nodes enter the old graph.
+    new = (node for node in walk(loss.grad_fn) if node not in old)
+    entries = {child for node in new for child, _ in node.next_functions if child in old}
+    entries = {entry for entry in entries if not kept.keys().isdisjoint(walk(entry))}
+    return [f"It is held by {x}." for x in holders(lambda x: _node_of(x) in entries)[:limit]]
+
+
+def _node_of(tensor: Tensor) -> Node:
+    with suppress(RuntimeError):  # Some views refuse, once their base has been changed.
+        return tensor.grad_fn
 
 
 def _fault_of(error: RuntimeError) -> str | None:

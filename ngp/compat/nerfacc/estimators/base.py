@@ -3,8 +3,10 @@
 import torch
 from torch import nn
 
+from ngp.compat.missing import Partial
 
-class AbstractEstimator(nn.Module):
+
+class AbstractEstimator(Partial, nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("_marker", torch.empty(0), persistent=False)
