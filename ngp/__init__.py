@@ -12,23 +12,23 @@ from importlib.metadata import PackageNotFoundError, version
 from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, volume
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
 from ngp.geometry import Bounds, Box, Cameras
-from ngp.io.dataset import Dataset, load_dataset
+from ngp.io.datasets.dataset import Dataset, load_dataset
 from ngp.ops import check_graphs, explain_stale_graph
-from ngp.pipeline.camera_paths import camera_path
-from ngp.pipeline.checkpoint import load, save
 from ngp.pipeline.demo import run_demo
-from ngp.pipeline.evaluation import Scores, evaluate
+from ngp.pipeline.distributed.ranks import single_process
+from ngp.pipeline.evaluation.scoring import Scores, evaluate
 from ngp.pipeline.export import Export, export
-from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
-from ngp.pipeline.placement import place_photo
-from ngp.pipeline.pose_estimation import PoseReport, estimate_poses
-from ngp.pipeline.ranks import single_process
-from ngp.pipeline.ray_sampler import RaySampler
-from ngp.pipeline.scene import Scene
-from ngp.pipeline.train_config import ModelConfig, TrainConfig
-from ngp.pipeline.trainer import Trainer
-from ngp.pipeline.training import train
+from ngp.pipeline.run.checkpoint import load, save
+from ngp.pipeline.scene.placement import place_photo
+from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.sfm.pose_estimation import PoseReport, estimate_poses
+from ngp.pipeline.train import train
+from ngp.pipeline.training.config import ModelConfig, TrainConfig
+from ngp.pipeline.training.ray_sampler import RaySampler
+from ngp.pipeline.training.trainer import Trainer
+from ngp.pipeline.video.camera_paths import camera_path
+from ngp.pipeline.video.frames import write_frames
 from ngp.viewer import view
 
 try:

@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 import torch
 
 import ngp
-from ngp.pipeline.metrics import psnr
-from ngp.pipeline.pictures import photo_picture, shrunk
+from ngp.pipeline.evaluation.metrics import psnr
+from ngp.pipeline.scene.pictures import photo_picture, shrunk
 
 # The two filter textures in different colour spaces, and sample pixels at different places.
 LEAST_PSNR = 35.0

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from ngp import load_dataset, train
-from ngp.pipeline import framing
+from ngp.pipeline.training import framing
 from tests import plain_examples
 
 if not find_spec("hypothesis"):

@@ -17,7 +17,7 @@ import torch
 import ngp
 from ngp.cli import main
 from ngp.cli.commands import COMMANDS
-from ngp.pipeline.config_file import read_config
+from ngp.pipeline.training.config_file import read_config
 from tests import public_surface, room
 
 ROOT = Path(__file__).parents[1]
@@ -30,7 +30,7 @@ TINY = ngp.TrainConfig(batch_size=2048, march_steps=24, occupancy_resolution=32)
 # Arguments that replace the examples' own, once those have been checked against the signature.
 BUDGETS = {
     "ngp.Trainer.__init__": {"seconds": None, "steps": 80, "config": TINY},
-    "ngp.pipeline.extraction.Options.__init__": {
+    "ngp.pipeline.meshing.extraction.Options.__init__": {
         "resolution": 24,
         "texture_size": 64,
         "refine_steps": 2,

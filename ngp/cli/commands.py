@@ -14,24 +14,24 @@ from ngp.cli.launch import load_on_each_rank
 from ngp.cli.summary import summarize
 from ngp.errors import InputError, NgpError
 from ngp.geometry import Box
-from ngp.io.atomic import all_or_none
+from ngp.io.files.atomic import all_or_none
+from ngp.io.files.outputs import check_not_inputs, claim_file
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import check_plot, plot_pose_graph
-from ngp.io.outputs import check_not_inputs, claim_file
 from ngp.io.paths import absolute_path
-from ngp.pipeline.camera_paths import camera_path
-from ngp.pipeline.checkpoint import is_run, load
 from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
-from ngp.pipeline.evaluation import evaluate
+from ngp.pipeline.evaluation.scoring import evaluate
 from ngp.pipeline.export import export
-from ngp.pipeline.frames import write_frames
 from ngp.pipeline.info import describe
-from ngp.pipeline.inputs import may_replace
-from ngp.pipeline.pictures import thumbnail_camera
-from ngp.pipeline.pose_estimation import estimate_poses
-from ngp.pipeline.results import forget_mesh_scores, record_scores
-from ngp.pipeline.run_folder import POSED_NAME, VIDEO_NAME
-from ngp.pipeline.training import DEFAULT_SECONDS, train
+from ngp.pipeline.run.checkpoint import is_run, load
+from ngp.pipeline.run.folder import POSED_NAME, VIDEO_NAME
+from ngp.pipeline.run.inputs import may_replace
+from ngp.pipeline.run.results import forget_mesh_scores, record_scores
+from ngp.pipeline.scene.pictures import thumbnail_camera
+from ngp.pipeline.sfm.pose_estimation import estimate_poses
+from ngp.pipeline.train import DEFAULT_SECONDS, train
+from ngp.pipeline.video.camera_paths import camera_path
+from ngp.pipeline.video.frames import write_frames
 from ngp.solver import Status, solve_pose_graph
 from ngp.viewer.viewing import LOOPBACK, view
 

@@ -13,8 +13,8 @@ import tyro
 from ngp.cli.commands import COMMANDS
 from ngp.cli.launch import SHARED_COMMANDS, running
 from ngp.errors import InputError, NgpError, NgpWarning
+from ngp.pipeline.distributed.ranks import own_rank, ranks_that_share
 from ngp.pipeline.interrupts import Terminated
-from ngp.pipeline.ranks import own_rank, ranks_that_share
 
 __all__ = ["main"]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ngp.pipeline.checkpoint import load
-from ngp.pipeline.ranks import current_ranks, own_rank, single_process, together
-from ngp.pipeline.scene import Scene
-from ngp.pipeline.scene_state import from_state, to_state
+from ngp.pipeline.distributed.ranks import current_ranks, own_rank, single_process, together
+from ngp.pipeline.run.checkpoint import load
+from ngp.pipeline.run.scene_state import from_state, to_state
+from ngp.pipeline.scene.scene import Scene
 
 __all__ = ["SHARED_COMMANDS", "load_on_each_rank", "running"]
 

@@ -1,14 +1,14 @@
 """Datasets, camera paths, images, video, meshes and pose graphs. Files are written atomically."""
 
 from ngp.io.camera_path import read_camera_path
-from ngp.io.dataset import Dataset, load_dataset
+from ngp.io.datasets.dataset import Dataset, load_dataset
+from ngp.io.datasets.photos import Photos
+from ngp.io.datasets.views import Views
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import plot_pose_graph
-from ngp.io.images import read_image, write_image
-from ngp.io.mesh_file import read_mesh, write_mesh
-from ngp.io.photos import Photos
-from ngp.io.video import VideoWriter
-from ngp.io.views import Views
+from ngp.io.images.codec import read_image, write_image
+from ngp.io.meshes.mesh_file import read_mesh, write_mesh
+from ngp.io.video.writer import VideoWriter
 
 __all__ = [
     "Dataset",

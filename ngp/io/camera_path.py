@@ -15,15 +15,15 @@ from scipy.spatial.transform import Rotation
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
-from ngp.io.atomic import write_atomically
-from ngp.io.json_file import as_number, as_numbers, as_size, naming_file, read_json
-from ngp.io.limits import MAX_FRAMES, check_count
+from ngp.io.datasets.poses import Pose, parse_pose, to_world_from_camera
+from ngp.io.datasets.transforms import Transforms
+from ngp.io.files.atomic import write_atomically
+from ngp.io.files.json_file import as_number, as_numbers, as_size, naming_file, read_json
+from ngp.io.files.limits import MAX_FRAMES, check_count
+from ngp.io.files.repairs import Repairs
 from ngp.io.path_frames import instant_ngp_frame, nerfstudio_frame
 from ngp.io.paths import absolute_path
-from ngp.io.poses import Pose, parse_pose, to_world_from_camera
-from ngp.io.repairs import Repairs
-from ngp.io.transforms import Transforms
-from ngp.io.video import DEFAULT_FPS, MAX_FPS
+from ngp.io.video.writer import DEFAULT_FPS, MAX_FPS
 
 __all__ = ["TimedCameras", "read_camera_path", "write_camera_path"]
 

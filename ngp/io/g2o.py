@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry.lie import SE2, SE3, SO3, RigidGroup
-from ngp.io.atomic import write_atomically
-from ngp.io.text import read_text
+from ngp.io.files.atomic import write_atomically
+from ngp.io.files.text import read_text
 from ngp.solver import PoseGraph
 
 __all__ = ["read_g2o", "write_g2o"]

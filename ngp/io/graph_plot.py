@@ -7,7 +7,7 @@ from pathlib import Path
 from torch.nn.functional import pad
 
 from ngp.errors import InputError
-from ngp.io.atomic import atomic_path, check_writable
+from ngp.io.files.atomic import atomic_path, check_writable
 from ngp.solver import PoseGraph, PoseGraphSolution
 
 __all__ = ["check_plot", "plot_pose_graph"]

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ngp.errors import InputError
-from ngp.io.json_file import as_number, as_numbers, naming_file, read_json
-from ngp.io.layouts import find_transforms
+from ngp.io.datasets.layouts import find_transforms
+from ngp.io.datasets.poses import Pose, parse_pose
+from ngp.io.files.json_file import as_number, as_numbers, naming_file, read_json
 from ngp.io.paths import exists
-from ngp.io.poses import Pose, parse_pose
 
 __all__ = ["Frame", "instant_ngp_frame", "nerfstudio_frame"]
 

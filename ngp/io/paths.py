@@ -8,8 +8,8 @@ from itertools import product, takewhile
 from pathlib import Path
 
 from ngp.errors import InputError
-from ngp.io.image_formats import OTHER_SUFFIXES, READABLE_SUFFIXES
-from ngp.io.repairs import Repairs, first_few
+from ngp.io.files.repairs import Repairs, first_few
+from ngp.io.images.formats import OTHER_SUFFIXES, READABLE_SUFFIXES
 
 __all__ = [
     "PHOTO_FOLDER",

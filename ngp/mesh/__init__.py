@@ -5,16 +5,16 @@
 `render` and `silhouettes` do the whole job. A shader of your own starts from `rasterize`.
 """
 
-from ngp.mesh.blending import Soft
 from ngp.mesh.chamfer import chamfer_distance, sample_surface
-from ngp.mesh.fragments import Fragments
 from ngp.mesh.icosphere import icosphere
-from ngp.mesh.lights import AmbientLight, DirectionalLight, PointLight
 from ngp.mesh.losses import edge_loss, laplacian_loss, normal_consistency_loss
 from ngp.mesh.materials import Material, Texture
 from ngp.mesh.mesh import Mesh
-from ngp.mesh.rasterizer import RasterSettings, rasterize
-from ngp.mesh.rendering import render, silhouettes
+from ngp.mesh.renderer.blending import Soft
+from ngp.mesh.renderer.fragments import Fragments
+from ngp.mesh.renderer.lights import AmbientLight, DirectionalLight, PointLight
+from ngp.mesh.renderer.rasterizer import RasterSettings, rasterize
+from ngp.mesh.renderer.rendering import render, silhouettes
 
 __all__ = [
     "AmbientLight",

@@ -8,19 +8,19 @@ from pathlib import Path
 import torch
 
 from ngp.errors import InputError
-from ngp.io.atomic import write_atomically
-from ngp.io.json_file import read_json
-from ngp.io.outputs import claim_file
+from ngp.io.files.atomic import write_atomically
+from ngp.io.files.json_file import read_json
+from ngp.io.files.outputs import claim_file
 from ngp.pipeline.bundled import DEMO_SCENE
-from ngp.pipeline.camera_paths import camera_path
-from ngp.pipeline.checkpoint import is_run, load_with_version
-from ngp.pipeline.evaluation import Scores, evaluate
+from ngp.pipeline.evaluation.scoring import Scores, evaluate
 from ngp.pipeline.export import export
-from ngp.pipeline.frames import write_frames
-from ngp.pipeline.results import RESULTS_NAME, read_results, record_scores
-from ngp.pipeline.resume import STATE_NAME
-from ngp.pipeline.run_folder import PREVIEW_NAME, VIDEO_NAME
-from ngp.pipeline.training import DEFAULT_SECONDS, train
+from ngp.pipeline.run.checkpoint import is_run, load_with_version
+from ngp.pipeline.run.folder import PREVIEW_NAME, VIDEO_NAME
+from ngp.pipeline.run.results import RESULTS_NAME, read_results, record_scores
+from ngp.pipeline.run.resume import STATE_NAME
+from ngp.pipeline.train import DEFAULT_SECONDS, train
+from ngp.pipeline.video.camera_paths import camera_path
+from ngp.pipeline.video.frames import write_frames
 
 __all__ = ["DEMO_FOLDER", "MESH_NAME", "run_demo"]
 

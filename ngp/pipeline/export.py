@@ -9,20 +9,20 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
-from ngp.io.atomic import all_or_none, check_writable
-from ngp.io.dataset import Dataset
-from ngp.io.images import encode_png
-from ngp.io.mesh_file import as_stored, check_mesh_name, write_mesh
-from ngp.io.outputs import claim_file, first_free, may_write_side_file, write_side_file
-from ngp.io.photos import Photos
+from ngp.io.datasets.dataset import Dataset
+from ngp.io.datasets.photos import Photos
+from ngp.io.files.atomic import all_or_none, check_writable
+from ngp.io.files.outputs import claim_file, first_free, may_write_side_file, write_side_file
+from ngp.io.images.codec import encode_png
+from ngp.io.meshes.mesh_file import as_stored, check_mesh_name, write_mesh
 from ngp.mesh import Mesh, render
-from ngp.pipeline.extraction import Options, extract
-from ngp.pipeline.inputs import scene_inputs
-from ngp.pipeline.pictures import photo_picture, shrunk, thumbnail_camera
-from ngp.pipeline.provenance import has_refined_poses
-from ngp.pipeline.results import forget_mesh_scores
-from ngp.pipeline.scene import Scene
-from ngp.pipeline.training_photos import TrainingPhotos
+from ngp.pipeline.meshing.extraction import Options, extract
+from ngp.pipeline.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.run.inputs import scene_inputs
+from ngp.pipeline.run.results import forget_mesh_scores
+from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
+from ngp.pipeline.scene.provenance import has_refined_poses
+from ngp.pipeline.scene.scene import Scene
 
 __all__ = ["Export", "export"]
 

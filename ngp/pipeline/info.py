@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from ngp.io.dataset import Dataset, load_dataset
-from ngp.io.images import BrokenImageError
-from ngp.io.repairs import Repairs
-from ngp.io.views import Views
-from ngp.pipeline.checkpoint import FORMAT_VERSION, is_run, load_with_version
-from ngp.pipeline.pictures import photo_picture
-from ngp.pipeline.provenance import has_refined_poses, held_out_cameras
-from ngp.pipeline.scene import Scene
+from ngp.io.datasets.dataset import Dataset, load_dataset
+from ngp.io.datasets.views import Views
+from ngp.io.files.repairs import Repairs
+from ngp.io.images.codec import BrokenImageError
+from ngp.pipeline.run.checkpoint import FORMAT_VERSION, is_run, load_with_version
+from ngp.pipeline.scene.pictures import photo_picture
+from ngp.pipeline.scene.provenance import has_refined_poses, held_out_cameras
+from ngp.pipeline.scene.scene import Scene
 
 __all__ = ["describe"]
 

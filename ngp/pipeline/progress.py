@@ -9,7 +9,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from ngp.pipeline.ranks import own_rank
+from ngp.pipeline.distributed.ranks import own_rank
 
 __all__ = ["ProgressBar", "say"]
 

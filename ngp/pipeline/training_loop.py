@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from ngp.pipeline.distributed.ranks import Ranks, single_process
 from ngp.pipeline.interrupts import Terminated, deferred_interrupts
 from ngp.pipeline.progress import ProgressBar
-from ngp.pipeline.ranks import Ranks, single_process
-from ngp.pipeline.run_folder import RunWriter
-from ngp.pipeline.trainer import Trainer
+from ngp.pipeline.run.folder import RunWriter
+from ngp.pipeline.training.trainer import Trainer
 
 __all__ = ["run_to_the_end"]
 

@@ -9,7 +9,7 @@ import numpy as np
 import viser
 
 from ngp.errors import NgpWarning
-from ngp.pipeline.camera_paths import camera_path
+from ngp.pipeline.video.camera_paths import camera_path
 from ngp.viewer.page import Page, jump
 from ngp.viewer.stage import Viewpoint
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ngp.geometry import Box
 from ngp.maths.contraction import from_unit_cube
 from ngp.mesh import Mesh
-from ngp.pipeline.scene import Scene
+from ngp.pipeline.scene.scene import Scene
 from ngp.volume import OccupancyGrid
 
 __all__ = ["FieldCrop", "crop_mesh"]

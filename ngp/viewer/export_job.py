@@ -15,10 +15,10 @@ from tempfile import TemporaryDirectory
 
 from ngp.errors import NgpError, NgpWarning
 from ngp.geometry import Box
-from ngp.io.outputs import claim_file, claim_new_file
-from ngp.pipeline.checkpoint import load, save
+from ngp.io.files.outputs import claim_file, claim_new_file
 from ngp.pipeline.export import export
-from ngp.pipeline.scene import Scene
+from ngp.pipeline.run.checkpoint import load, save
+from ngp.pipeline.scene.scene import Scene
 
 __all__ = ["ExportJob"]
 

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ngp.io.atomic import check_writable
+from ngp.io.files.atomic import check_writable
 from ngp.pipeline.progress import say
 from ngp.viewer.export_job import ExportJob
 from ngp.viewer.page import Note, Page

@@ -16,7 +16,7 @@ import numpy as np
 import viser
 
 from ngp.errors import NgpError
-from ngp.io.outputs import first_free
+from ngp.io.files.outputs import first_free
 from ngp.viewer.painter import Painter
 from ngp.viewer.stage import Stage, Viewpoint
 

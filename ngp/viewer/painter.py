@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ngp.geometry import Box, Cameras
-from ngp.io.images import quantize
+from ngp.io.images.codec import quantize
 from ngp.mesh import Mesh, render
-from ngp.pipeline.pictures import Background, depth_picture, normal_picture
-from ngp.pipeline.scene import Scene
+from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture
+from ngp.pipeline.scene.scene import Scene
 from ngp.viewer.cropping import FieldCrop, crop_mesh
 
 __all__ = ["Output", "Painter", "rows_of"]

@@ -9,8 +9,8 @@ import viser
 
 from ngp.errors import InputError
 from ngp.io.camera_path import write_camera_path
-from ngp.io.outputs import claim_new_file
-from ngp.pipeline.rendering import check_cameras
+from ngp.io.files.outputs import claim_new_file
+from ngp.pipeline.scene.rendering import check_cameras
 from ngp.viewer.camera_panel import add_frustum
 from ngp.viewer.keyframes import flight
 from ngp.viewer.page import Note, Page, jump, viewpoint_of

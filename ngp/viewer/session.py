@@ -11,8 +11,8 @@ import numpy as np
 import viser
 from numpy.typing import NDArray
 
-from ngp.pipeline.scene import Scene
-from ngp.pipeline.trainer import Trainer
+from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.training.trainer import Trainer
 from ngp.viewer.camera_panel import CameraPanel
 from ngp.viewer.crop_panel import CropPanel
 from ngp.viewer.export_panel import ExportPanel

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from ngp.geometry import Box, Cameras
-from ngp.pipeline.scene import Scene
+from ngp.pipeline.scene.scene import Scene
 
 __all__ = ["Stage", "Viewpoint"]
 

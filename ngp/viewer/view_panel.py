@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from ngp.errors import InputError
-from ngp.io.mesh_file import read_mesh
-from ngp.pipeline.pictures import Background
+from ngp.io.meshes.mesh_file import read_mesh
+from ngp.pipeline.scene.pictures import Background
 from ngp.viewer.page import Note, Page
 from ngp.viewer.painter import Output
 

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from ngp.errors import InputError
-from ngp.io.dataset import Dataset
-from ngp.io.image_formats import import_extra
-from ngp.pipeline.checkpoint import is_run, load
+from ngp.io.datasets.dataset import Dataset
+from ngp.io.images.formats import import_extra
 from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.progress import say
-from ngp.pipeline.scene import Scene
-from ngp.pipeline.train_config import TrainConfig
-from ngp.pipeline.training import train
+from ngp.pipeline.run.checkpoint import is_run, load
+from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.train import train
+from ngp.pipeline.training.config import TrainConfig
 
 __all__ = ["LOOPBACK", "view"]
 

@@ -23,12 +23,12 @@ import ngp
 from ngp.geometry.lie import SO3
 from ngp.mesh import Mesh, render, sample_surface
 from ngp.mesh.chamfer import nearest_points
-from ngp.mesh.fusion import DepthFusion
-from ngp.pipeline import extraction, surface
-from ngp.pipeline.metrics import psnr
-from ngp.pipeline.pictures import photo_picture
-from ngp.pipeline.provenance import load_as_trained
-from ngp.pipeline.survey import Survey
+from ngp.mesh.extraction.fusion import DepthFusion
+from ngp.pipeline.evaluation.metrics import psnr
+from ngp.pipeline.meshing import extraction, surface
+from ngp.pipeline.meshing.depth_maps import Survey
+from ngp.pipeline.scene.pictures import photo_picture
+from ngp.pipeline.scene.provenance import load_as_trained
 
 TURN = SO3.exp(torch.tensor([0.5, -1.1, 0.8], dtype=torch.float64))
 

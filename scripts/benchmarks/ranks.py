@@ -14,7 +14,7 @@ import sys
 from dataclasses import replace
 
 import ngp
-from ngp.pipeline.ranks import current_ranks
+from ngp.pipeline.distributed.ranks import current_ranks
 
 COLUMNS = {
     "scene": "Scene",

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 import ngp
-from ngp.io.photos import Photos
+from ngp.io.datasets.photos import Photos
 
 OWN_LOOP = Path(__file__).resolve().parents[1] / "examples" / "own_training_loop.py"
 TURN = 25

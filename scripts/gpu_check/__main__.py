@@ -9,11 +9,11 @@ import torch
 
 import ngp
 from ngp.cuda.driver import gpu_at
-from ngp.io.images import write_image
+from ngp.io.images.codec import write_image
 from ngp.ops.core.backend import checked_device
 from ngp.ops.core.self_test import find_fault
 from ngp.pipeline.bundled import DEMO_SCENE
-from ngp.pipeline.pictures import photo_picture
+from ngp.pipeline.scene.pictures import photo_picture
 from scripts.check_gpu import NO_GPU
 from scripts.gpu_check import kernels, peers
 from scripts.gpu_check.timing import Bench

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ngp.cli import commands, main
 from ngp.errors import TrainingError
-from ngp.pipeline.evaluation import Scores
+from ngp.pipeline.evaluation.scoring import Scores
 from ngp.pipeline.interrupts import Terminated
 
 

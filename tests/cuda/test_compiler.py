@@ -21,8 +21,8 @@ from ngp.ops.network.mlp import FusedMlp
 from ngp.ops.training.adam import _adam_factored
 from ngp.ops.volume.march import march
 from ngp.ops.volume.render_frame import render_frame
-from ngp.pipeline.config_file import preset_names, read_config
-from ngp.pipeline.plan import make_plan
+from ngp.pipeline.training.config_file import preset_names, read_config
+from ngp.pipeline.training.plan import make_plan
 from ngp.volume import Sampling
 
 pytest.importorskip("cuda.bindings")

@@ -10,9 +10,9 @@ from torch.testing import assert_close
 
 import ngp
 from ngp.cpu import library
-from ngp.io.photos import Photos
-from ngp.pipeline.config_file import read_config
-from ngp.pipeline.plan import fit_to_device
+from ngp.io.datasets.photos import Photos
+from ngp.pipeline.training.config_file import read_config
+from ngp.pipeline.training.plan import fit_to_device
 from tests import emulator
 
 # The GPU preset's widths, so that its kernels serve, and otherwise as little as will learn.
@@ -152,7 +152,7 @@ def test_a_device_that_does_not_exist_is_refused(gpu, sphere_dataset, device):
 def test_gains_masks_and_depths_add_no_wait_and_their_run_goes_on_elsewhere(
     gpu, waits, tiny_photos, monkeypatch
 ):
-    monkeypatch.setattr("ngp.pipeline.exposure._FIRST_STEP", 0)
+    monkeypatch.setattr("ngp.pipeline.training.exposure._FIRST_STEP", 0)
     pixels, n = tiny_photos.pixels.clone(), len(tiny_photos.pixels)
     pixels[:, 3] = 255
     usable, depths = torch.arange(n) % 400 > 0, torch.full((n,), 4.0)

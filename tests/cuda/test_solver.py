@@ -5,7 +5,8 @@ import torch
 from torch.testing import assert_close
 
 import ngp
-from ngp.pipeline import placement, pose_refiner
+from ngp.pipeline.scene import placement
+from ngp.pipeline.training import pose_refiner
 from ngp.solver import SE2, Between, Huber, LevenbergMarquardt, Residual, Variables, solve
 from tests.cuda.test_pipeline import TINY
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ngp.errors import InputError, NgpWarning
+from ngp.io.files.repairs import Repairs
 from ngp.io.paths import PathResolver
-from ngp.io.repairs import Repairs
 
 
 @pytest.fixture

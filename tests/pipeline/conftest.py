@@ -1,8 +1,8 @@
 import pytest
 
-from ngp.pipeline import training
-from ngp.pipeline.checkpoint import load
-from ngp.pipeline.trainer import Trainer
+from ngp.pipeline import train as training
+from ngp.pipeline.run.checkpoint import load
+from ngp.pipeline.training.trainer import Trainer
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ngp
-from ngp.io.images import quantize
+from ngp.io.images.codec import quantize
 from ngp.viewer.painter import Painter
 from ngp.viewer.stage import Stage
 from ngp.viewer.stream import Sight, Stream

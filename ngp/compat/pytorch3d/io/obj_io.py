@@ -23,14 +23,14 @@ from ngp.compat.pytorch3d.io.pluggable_formats import (
 from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesAtlas, TexturesUV
 from ngp.compat.pytorch3d.structures import Meshes, join_meshes_as_batch
 from ngp.errors import InputError
-from ngp.io.atomic import all_or_none, write_atomically
-from ngp.io.images import encode_png
-from ngp.io.mesh_obj import plain_stem
-from ngp.io.mesh_parts import MISSING_TEXTURES, as_tensor, moved_uvs
-from ngp.io.obj import MISSING_LIBRARIES, Obj, format_obj, parse_obj, read_materials
-from ngp.io.outputs import first_free, may_write_side_file, write_side_file
-from ngp.io.repairs import Repairs
-from ngp.io.text import decode_text
+from ngp.io.files.atomic import all_or_none, write_atomically
+from ngp.io.files.outputs import first_free, may_write_side_file, write_side_file
+from ngp.io.files.repairs import Repairs
+from ngp.io.files.text import decode_text
+from ngp.io.images.codec import encode_png
+from ngp.io.meshes.mesh_obj import plain_stem
+from ngp.io.meshes.mesh_parts import MISSING_TEXTURES, as_tensor, moved_uvs
+from ngp.io.meshes.obj import MISSING_LIBRARIES, Obj, format_obj, parse_obj, read_materials
 
 __all__ = ["MeshObjFormat", "load_obj", "load_objs_as_meshes", "save_obj"]
 

@@ -21,9 +21,9 @@ from ngp.compat.pytorch3d.io.pluggable_formats import (
 from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesAtlas, TexturesVertex
 from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
-from ngp.io.mesh_parts import as_tensor
-from ngp.io.mesh_polygons import triangulate
-from ngp.io.text import decode_text
+from ngp.io.files.text import decode_text
+from ngp.io.meshes.mesh_parts import as_tensor
+from ngp.io.meshes.polygons import triangulate
 
 __all__ = ["MeshOffFormat"]
 

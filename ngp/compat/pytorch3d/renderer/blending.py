@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from ngp.compat.pytorch3d.renderer.fragments import Fragments, packed, pixels_per_unit
 from ngp.geometry.arrays import as_float64
 from ngp.mesh import Fragments as Packed
-from ngp.mesh.blending import Shares, hard_shares, over_background, soft_alpha, soft_shares
+from ngp.mesh.renderer.blending import Shares, hard_shares, over_background, soft_alpha, soft_shares
 
 __all__ = ["BlendParams", "hard_rgb_blend", "sigmoid_alpha_blend", "softmax_rgb_blend"]
 

@@ -18,7 +18,7 @@ from ngp.compat.pytorch3d.renderer.properties import (
 from ngp.errors import InputError
 from ngp.geometry.arrays import as_float64
 from ngp.mesh import AmbientLight, DirectionalLight, Material, PointLight
-from ngp.mesh.lights import Light
+from ngp.mesh.renderer.lights import Light
 
 __all__ = ["AmbientLights", "DirectionalLights", "Materials", "PointLights", "diffuse", "specular"]
 

@@ -13,9 +13,9 @@ from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
 from ngp.mesh import Fragments as Packed
 from ngp.mesh import RasterSettings
-from ngp.mesh.batch import Batch
-from ngp.mesh.projection import Projection
-from ngp.mesh.rasterizer import MAX_LAYERS, rasterize_projection
+from ngp.mesh.renderer.batch import Batch
+from ngp.mesh.renderer.projection import Projection
+from ngp.mesh.renderer.rasterizer import MAX_LAYERS, rasterize_projection
 from ngp.ops.checks import check_integer
 
 __all__ = ["rasterize_meshes"]

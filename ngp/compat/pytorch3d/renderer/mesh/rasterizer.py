@@ -18,9 +18,9 @@ from ngp.compat.pytorch3d.renderer.mesh.rasterize_meshes import (
 from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
 from ngp.geometry.arrays import as_float64
-from ngp.mesh.batch import Batch
-from ngp.mesh.projection import Projection
-from ngp.mesh.rasterizer import rasterize_projection
+from ngp.mesh.renderer.batch import Batch
+from ngp.mesh.renderer.projection import Projection
+from ngp.mesh.renderer.rasterizer import rasterize_projection
 
 __all__ = ["Fragments", "MeshRasterizer", "RasterizationSettings"]
 

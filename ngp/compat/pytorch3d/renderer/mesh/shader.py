@@ -35,8 +35,8 @@ from ngp.compat.pytorch3d.renderer.mesh.shading import (
 from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
 from ngp.geometry.arrays import as_float64
-from ngp.mesh.blending import hard_shares, over_background
-from ngp.mesh.shading import Model, shade
+from ngp.mesh.renderer.blending import hard_shares, over_background
+from ngp.mesh.renderer.shading import Model, shade
 
 __all__ = [
     "BlendParams",

@@ -18,8 +18,8 @@ from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
 from ngp.mesh import Fragments as Packed
 from ngp.mesh import Mesh
-from ngp.mesh.batch import Batch
-from ngp.mesh.shading import Model, apart, shade
+from ngp.mesh.renderer.batch import Batch
+from ngp.mesh.renderer.shading import Model, apart, shade
 
 __all__ = ["flat_shading", "gouraud_shading", "phong_shading"]
 

@@ -1,0 +1,1 @@
+"""Posed photos, in the layouts that other programs write."""

@@ -1,0 +1,1 @@
+"""Decoding and encoding images, with their colour spaces and tags."""

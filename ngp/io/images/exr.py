@@ -1,0 +1,76 @@
+"""OpenEXR as a Pillow format. Importing this module needs the OpenEXR package."""
+
+from typing import Any
+
+import numpy as np
+import OpenEXR
+from numpy.typing import NDArray
+from PIL import Image, ImageFile
+
+from ngp.io.images.color_profiles import to_srgb_primaries
+
+
+class ExrImage(ImageFile.ImageFile):
+    """Linear, premultiplied floats as 8-bit sRGB with straight alpha.
+
+    Once loaded, `info["finite"]` is [H, W] bool if some pixels are not, and `info["clipped"]` says
+    whether any were brighter than white.
+    """
+
+    format = "EXR"
+
+    def _open(self) -> None:
+        header = dict(self._read(header_only=True).header())
+        low, high = header["dataWindow"]
+        self._primaries = tuple(header.get("chromaticities", ()))  # with white last
+        self._size = int(high[0]) - int(low[0]) + 1, int(high[1]) - int(low[1]) + 1
+        self._mode, self._decoded = "RGBA", False
+
+    def load(self) -> Any:
+        if not self._decoded:
+            self.im = Image.fromarray(self._to_srgb(self._planes())).im
+            self._decoded = True
+        return Image.Image.load(self)
+
+    def depths(self) -> NDArray[Any]:
+        """[H, W]: the channel Z, or else the one value that the channels other than A agree on."""
+        planes = {k: v for k, v in self._planes().items() if k.rpartition(".")[2] != "A"}
+        found = [v for k, v in planes.items() if k.rpartition(".")[2] == "Z" and "Normal" not in k]
+        first, *others = found[:1] or list(planes.values()) or [np.empty(0)]
+        if any(
+            other.any() and not np.array_equal(first, other, equal_nan=True) for other in others
+        ):
+            raise OSError(f"none of its channels {', '.join(planes)} is clearly a depth")
+        return first
+
+    def _planes(self) -> dict[str, NDArray[Any]]:
+        channels = self._read(separate_channels=True).channels()
+        return {name: channel.pixels for name, channel in channels.items()}
+
+    def _read(self, **options: bool) -> Any:
+        assert self.fp is not None
+        self.fp.seek(0)
+        file = OpenEXR.File(self.fp, **options)
+        if not file.parts:
+            raise OSError("its pixels are damaged")
+        return file
+
+    def _to_srgb(self, planes: dict[str, NDArray[Any]]) -> NDArray[np.uint8]:
+        if layer := next((k[:-1] for k in planes if k.endswith("Combined.R")), ""):  # Blender's
+            planes = {k.removeprefix(layer): v for k, v in planes.items() if k.startswith(layer)}
+        names = "RGB" if "R" in planes else "YYY"
+        if not planes.keys() >= set(names):
+            raise OSError(f"it has the channels {', '.join(planes)}, and not R, G and B")
+        alpha = planes.get("A", np.ones_like(planes[names[0]]))
+        rgba = np.stack([*(planes[name] for name in names), alpha], axis=-1, dtype=np.float32)
+        if not (finite := np.isfinite(rgba).all(axis=-1)).all():
+            rgba[~finite] = 0, 0, 0, 1
+            self.info["finite"] = finite
+        if xy := self._primaries:
+            rgba[..., :3] = to_srgb_primaries(rgba[..., :3], xy[6:] + xy[:6])
+        alpha = rgba[..., 3:].clip(0, 1)
+        linear = np.where(alpha > 0, rgba[..., :3].clip(0, 1e6) / alpha.clip(min=1e-6), 0)
+        self.info["clipped"] = bool(linear.max() > 1.01)
+        linear = linear.clip(max=1)
+        srgb = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+        return (255 * np.concatenate([srgb, alpha], axis=-1)).round().astype(np.uint8)

@@ -1,0 +1,85 @@
+"""Meshes from files and to files, in the format that the name ends in."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from ngp.errors import InputError
+from ngp.geometry.arrays import TensorLike
+from ngp.geometry.cameras import Cameras
+from ngp.io.meshes import mesh_glb, mesh_obj, mesh_ply
+from ngp.io.meshes.mesh_parts import Source, read_bytes
+from ngp.io.paths import absolute_path
+from ngp.mesh.mesh import Mesh, in_fitting_precision
+
+__all__ = ["read_mesh", "write_mesh"]
+
+_FORMATS = {".obj": mesh_obj, ".ply": mesh_ply, ".glb": mesh_glb}
+
+
+def read_mesh(path: str | os.PathLike[str]) -> Mesh:
+    """The triangles of an OBJ, PLY, GLB or glTF file as one mesh on the CPU, with materials.
+
+    Vertices are float32, or float64 if they are far from the origin. A missing texture or material
+    file gives an `NgpWarning`.
+    """
+    path = absolute_path(path)
+    reader = mesh_glb if path.suffix.lower() == ".gltf" else _FORMATS[check_mesh_name(path)]
+    data = read_bytes(path)
+    source = Source(path, len(data))
+    mesh: Mesh = reader.read(data, source)
+    if not len(mesh.faces):
+        raise InputError(f"{path} has no faces. Is it a point cloud, or cut off?")
+    source.repairs.warn()
+    return in_fitting_precision(mesh)
+
+
+def write_mesh(
+    path: str | os.PathLike[str],
+    mesh: Mesh,
+    *,
+    cameras: Cameras | None = None,
+    up: TensorLike | None = None,
+    unlit: bool = False,
+) -> None:
+    """Write an OBJ (with an MTL and PNGs beside it), a PLY or a GLB, atomically.
+
+    If other files have the names of an OBJ's MTL or PNGs, these become NAME-2.mtl and so on.
+    A PLY keeps no materials, but has their colours at its vertices. Only a GLB holds the rest.
+
+    Args:
+        cameras: Cameras in the mesh's frame.
+        up: [3], a direction that a root node turns upwards. `read_mesh` leaves that node out.
+        unlit: The colours have their light in them, so viewers should add none.
+    """
+    writer = _FORMATS[check_mesh_name(path)]
+    if not isinstance(mesh, Mesh):
+        raise TypeError(f"mesh must be an ngp.mesh.Mesh, got {type(mesh).__name__}")
+    if not len(mesh.faces):
+        raise InputError(f"Cannot write {path}: the mesh has no faces.")
+    check_storable(path, mesh)
+    with torch.no_grad():
+        extras = {"cameras": cameras, "up": up, "unlit": unlit} if writer is mesh_glb else {}
+        writer.write(Path(path).expanduser(), mesh.to("cpu"), **extras)
+
+
+def as_stored(path: str | os.PathLike[str], mesh: Mesh) -> Mesh:
+    """A mesh that looks as this one will, in a file of that name."""
+    return mesh_ply.with_vertex_colors(mesh) if check_mesh_name(path) == ".ply" else mesh
+
+
+def check_storable(file: object, mesh: Mesh) -> None:
+    for name in ("vertices", "colors", "normals", "uvs"):
+        if (values := getattr(mesh, name)) is not None and not values.isfinite().all():
+            row = int((~values.isfinite()).nonzero()[0, 0])
+            raise InputError(f"Cannot write {file}: row {row} of the {name} is not finite.")
+
+
+def check_mesh_name(path: str | os.PathLike[str]) -> str:
+    """The suffix of a mesh file's name, in lower case."""
+    if (suffix := Path(path).suffix.lower()) not in _FORMATS:
+        raise InputError(
+            f"{path} is not the name of a mesh file: those end in {', '.join(_FORMATS)}."
+        )
+    return suffix

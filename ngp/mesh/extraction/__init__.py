@@ -1,0 +1,1 @@
+"""The tools that make a textured mesh: depth fusion, marching cubes, cleaning, baking."""

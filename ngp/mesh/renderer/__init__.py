@@ -1,0 +1,1 @@
+"""The differentiable mesh renderer: projection, rasterizing, shading and blending."""

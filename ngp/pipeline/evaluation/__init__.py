@@ -1,0 +1,1 @@
+"""Scoring a scene on held-out views."""

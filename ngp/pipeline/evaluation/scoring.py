@@ -1,0 +1,190 @@
+"""Scoring a scene on the views that training never saw."""
+
+import os
+import time
+import warnings
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+from ngp.errors import InputError, NgpWarning
+from ngp.geometry import Cameras
+from ngp.io.datasets.dataset import Dataset
+from ngp.io.datasets.photos import Photos
+from ngp.io.datasets.views import Views
+from ngp.io.meshes.mesh_file import read_mesh
+from ngp.mesh import Mesh, render
+from ngp.pipeline.distributed.ranks import current_ranks, together
+from ngp.pipeline.distributed.replicas import check_alike
+from ngp.pipeline.evaluation.metrics import psnr, ssim
+from ngp.pipeline.progress import ProgressBar
+from ngp.pipeline.scene.pictures import Background, photo_picture
+from ngp.pipeline.scene.placement import place_photo
+from ngp.pipeline.scene.provenance import has_refined_poses
+from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.view_records import views_to_score
+from ngp.pipeline.training.exposure import match_exposure
+
+__all__ = ["Scores", "aligned_camera", "evaluate"]
+
+_ALIGNMENT_DEGREES = 4.0  # Held-out poses may be as rough as those that were refined.
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Means over the held-out views.
+
+    Attributes:
+        psnr: In dB, the mean of each view's own figure.
+        ssim: Structural similarity, at most 1.
+        views: How many views were scored.
+        frame_s: Seconds to render one of them, at the quality scored.
+        aligned: Whether each view's camera was first placed by its photo.
+        psnr_matched: With each half of a render at the exposure and white balance that fit the
+            other half of its photo. It equals `psnr` for a scene that learned no exposures.
+        covered: The share of the pixels that count. It is 1, except for an unbounded scene's mesh.
+
+    Internal: the constructor.
+    """
+
+    psnr: float
+    ssim: float
+    views: int
+    frame_s: float
+    aligned: bool = False
+    psnr_matched: float | None = None
+    covered: float = 1.0
+
+    def __str__(self) -> str:
+        aligned = ", cameras aligned to their photos" if self.aligned else ""
+        part = f", on the {self.covered:.0%} that the mesh covers" if self.covered < 1 else ""
+        differs = self.psnr_matched not in (None, self.psnr)
+        matched = f" ({self.psnr_matched:.2f} dB with exposures matched)" if differs else ""
+        return (
+            f"Held-out PSNR {self.psnr:.2f} dB{matched}, SSIM {self.ssim:.4f} "
+            f"({self.views} views, {self.frame_s:.3f} s a frame{aligned}{part})"
+        )
+
+
+class _Row(NamedTuple):
+    """One view's part of `Scores`."""
+
+    psnr: float
+    ssim: float
+    frame_s: float
+    psnr_matched: float
+    covered: float
+
+
+@together()
+def evaluate(
+    scene: Scene,
+    dataset: Dataset | str | os.PathLike[str] | None = None,
+    *,
+    mesh: Mesh | str | os.PathLike[str] | None = None,
+    background: Literal["white", "black"] = "white",
+    preview: bool = False,
+    align: bool = False,
+    progress: bool = True,
+) -> Scores:
+    """Render every held-out view and compare it with its photo, where no mask hides that.
+
+    Under torchrun the ranks share the views, and each returns the scores of all.
+
+    Args:
+        scene: A trained scene.
+        dataset: A `Dataset`, whose test views are scored; or the path of the scene's dataset,
+            which is scaled as in training. By default, the scene's own. With the `holdout` of
+            training, the same views are scored, whatever photos have come or gone since.
+        mesh: A mesh or its file, to score in place of the field: unlit, with antialiased outlines.
+            In an unbounded scene, of which it is only a part, only the pixels that it covers count.
+        background: What shows through transparent parts, of photo and render alike.
+        preview: Score the fast preview quality.
+        align: First place each camera by its photo. That is always done for a scene whose poses
+            were refined, as its frame is no longer exactly the dataset's.
+        progress: Report progress on stderr.
+    """
+    if background not in ("white", "black"):
+        raise InputError(f"background must be 'white' or 'black', not {background!r}.")
+    if mesh is not None:
+        if preview:
+            raise InputError("Only a field has a preview quality. Give either mesh or preview.")
+        mesh = (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(scene.device)
+    dataset = views_to_score(scene, dataset)
+    views = dataset.test
+    if not len(views):
+        raise InputError(
+            f"{dataset.source} has no held-out views: all its images are for training. "
+            "Train with --holdout 8 to keep every eighth for scoring."
+        )
+
+    align = align or has_refined_poses(scene)
+    rows: list[_Row] = []
+
+    def status() -> str:
+        return f"PSNR {fmean(row.psnr for row in rows):.2f} dB" if rows else ""
+
+    def score(index: int) -> _Row | None:
+        if not (photos := _load_one(views, index)):
+            return None
+        camera = views.cameras[index]
+        if align:
+            camera = aligned_camera(scene, photos.image(0), camera, views.names[index])
+        return _score(scene, mesh, camera, photos, background, preview)
+
+    ranks = current_ranks()
+    check_alike(ranks, {"number of held-out views": len(views)}, "Give each the same dataset.")
+    with ProgressBar("Scoring", status, enabled=progress) as bar:
+        for i, row in enumerate(ranks.deal(score, len(views))):
+            rows += [row] if row else []
+            bar.update((i + 1) / len(views))
+    rows = ranks.first(lambda: rows)
+    if not rows:
+        fix = "Copy them again." if mesh is None else "Is the mesh one of this scene?"
+        raise InputError(f"{dataset.source}: no held-out image can be scored. {fix}")
+    mean = _Row(*map(fmean, zip(*rows, strict=True)))
+    return Scores(views=len(rows), aligned=align, **mean._asdict())
+
+
+def _load_one(views: Views, index: int) -> Photos | None:
+    try:
+        return views.select([index]).load()
+    except InputError as error:
+        warnings.warn(f"{views.names[index]} is not scored. {error}", NgpWarning, stacklevel=3)
+        return None
+
+
+def _score(
+    scene: Scene,
+    mesh: Mesh | None,
+    camera: Cameras,
+    photo: Photos,
+    background: Background,
+    preview: bool,
+) -> _Row | None:
+    began = time.perf_counter()
+    if mesh is None:
+        (rendered,) = scene.render(camera, background=background, preview=preview).cpu()
+    else:
+        (rendered,) = render(mesh, camera, background=background, antialias=True).detach().cpu()
+    duration = time.perf_counter() - began
+    image, target = rendered[..., :3].clamp(0, 1), photo_picture(photo.image(0), background)
+    usable, covered = None if photo.usable is None else photo.part(photo.usable, 0), 1.0
+    if mesh is not None and scene.bounds.contracted:
+        shown = rendered[..., 3] > 0.99
+        usable, covered = shown if usable is None else shown & usable, float(shown.float().mean())
+        if not usable.any():
+            return None
+    matched = image if scene.gains is None else match_exposure(image, target, usable)
+    figures = psnr(image, target, usable), ssim(image, target, usable)
+    return _Row(*figures, duration, psnr(matched, target, usable), covered)
+
+
+def aligned_camera(scene: Scene, photo: Tensor, camera: Cameras, name: str) -> Cameras:
+    try:
+        return place_photo(scene, photo, camera, max_degrees=_ALIGNMENT_DEGREES)
+    except InputError as error:
+        warnings.warn(f"{name} keeps its given pose. {error}", NgpWarning, stacklevel=3)
+        return camera

@@ -1,0 +1,1 @@
+"""The run folder: checkpoint, training state, results and curves."""

@@ -1,0 +1,1 @@
+"""A trained scene: its pictures, and what it remembers of its photos."""

@@ -1,0 +1,1 @@
+"""Structure from motion: camera poses for photos or a video."""

@@ -1,0 +1,1 @@
+"""Fitting a field to photos, one step at a time."""

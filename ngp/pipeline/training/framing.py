@@ -1,0 +1,111 @@
+"""Finds from the photos where the scene is, and whether it is an object or has no end."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d, max_pool3d
+
+from ngp.geometry.bounds import Bounds, find_focus
+from ngp.geometry.cameras import Cameras
+from ngp.geometry.hull import carve, cell_centers
+from ngp.io.datasets.photos import Photos
+
+PATCH_SIZE = 8
+
+_HULL_RESOLUTION = 64
+_HULL_VIEWS = 32
+# Transparency that fails these is a cut-out sky or a frame, not the outline of an object.
+_MIN_EMPTY_SHARE = 0.25  # of the pixels
+_MIN_EMPTY_BORDER_SHARE = 0.6
+_MIN_VIEW_SHARE = 0.5  # a cell that fewer cameras see may only have escaped the carving
+# An unbounded scene's subject, as a part of the cameras' distance from it.
+_SUBJECT_SIZE = 0.6
+_ROUGH_CUBE_GROWTH = 1.04
+_ROUGH_HULL_CELLS = 1
+
+
+class Framing(NamedTuple):
+    bounds: Bounds
+    empty_cells: Tensor | None  # [G, G, G] bool over the bounds: what silhouettes rule out
+
+
+def covered_patches(photos: Photos) -> list[Tensor]:
+    """For each photo, [rows, columns] bool: the patches that may hold something."""
+    masks = []
+    for index in range(len(photos)):
+        # Read as little-endian words, pixels are ordered by their alpha.
+        words = photos.image(index).numpy().view("<u4")[..., 0]
+        rows = words[::PATCH_SIZE].copy()
+        for k in range(1, PATCH_SIZE):
+            more = words[k::PATCH_SIZE]
+            np.maximum(rows[: len(more)], more, out=rows[: len(more)])
+        largest = np.maximum.reduceat(rows, np.arange(0, rows.shape[1], PATCH_SIZE), axis=1)
+        mask = torch.from_numpy(largest >> 24 > 0)
+        if photos.usable is not None:
+            hidden = photos.part(photos.usable, index).logical_not()[None].float()
+            mask |= max_pool2d(hidden, PATCH_SIZE, ceil_mode=True)[0] > 0
+        masks.append(mask)
+    return masks
+
+
+def frame_scene(
+    photos: Photos, covered: list[Tensor], rough_poses: bool = False, points: Tensor | None = None
+) -> Framing:
+    """A tight cube if the silhouettes in `covered` enclose an object; else contracted bounds.
+
+    Silhouettes from `rough_poses` cut into the object, so then both cube and hull get a margin.
+    """
+    focus, distance = find_focus(photos.cameras, points)
+    unbounded = Framing(Bounds(focus, _SUBJECT_SIZE * distance, contracted=True), None)
+    views = np.unique(np.linspace(0, len(photos) - 1, _HULL_VIEWS).astype(int)).tolist()
+    cameras, masks = photos.cameras[views], [covered[view] for view in views]
+    if not _shows_silhouettes([photos.image(view).numpy()[..., 3] for view in views]):
+        return unbounded
+
+    # The first pass finds roughly where the object is, and the second looks closely there.
+    bounds = Bounds(focus, distance)
+    for side in (_HULL_RESOLUTION // 2, _HULL_RESOLUTION):
+        searched = bounds
+        cells, view_shares = carve(cameras, masks, PATCH_SIZE, searched, side)
+        seen = cells[view_shares >= _MIN_VIEW_SHARE]
+        if not len(seen):
+            return unbounded
+        if side < _HULL_RESOLUTION and (seen.min() == 0 or seen.max() == side - 1):
+            return unbounded
+        corners = torch.stack([seen.amin(dim=0) - 0.5, seen.amax(dim=0) + 0.5])
+        low, high = cell_centers(searched, corners, side)
+        bounds = Bounds((low + high) / 2, (high - low).max() / 2)
+
+    hull = torch.zeros(side, side, side, dtype=torch.bool)
+    hull[cells.unbind(1)] = True
+    if rough_poses:
+        bounds = Bounds(bounds.center, _ROUGH_CUBE_GROWTH * bounds.radius)
+        hull = (
+            max_pool3d(hull[None].float(), 2 * _ROUGH_HULL_CELLS + 1, 1, _ROUGH_HULL_CELLS)[0] > 0
+        )
+    return Framing(bounds, ~_reframed(hull, searched, bounds))
+
+
+def n_pixels_across(cameras: Cameras, bounds: Bounds) -> float:
+    """How many pixels one side of the subject's cube covers in a typical photo."""
+    distances = bounds.normalize(cameras.centers).norm(dim=1).clamp_min(1)
+    return float((2 * cameras.intrinsics[:, :2].mean(dim=1) / distances).detach().median())
+
+
+def _shows_silhouettes(alphas: list[np.ndarray]) -> bool:
+    empty = [(alpha[2::5, 2::5] == 0).mean() if min(alpha.shape) > 2 else 0 for alpha in alphas]
+    borders = [np.concatenate([alpha[0], alpha[-1], alpha[:, 0], alpha[:, -1]]) for alpha in alphas]
+    empty_border = (np.concatenate(borders) == 0).mean()
+    return bool(np.mean(empty) >= _MIN_EMPTY_SHARE and empty_border >= _MIN_EMPTY_BORDER_SHARE)
+
+
+def _reframed(cells: Tensor, old: Bounds, new: Bounds) -> Tensor:
+    """A bool grid over `old` as one over the smaller `new`: true where it overlaps a true cell."""
+    side = len(cells)
+    edges = new.denormalize(torch.linspace(-1, 1, side + 1)[:, None].expand(-1, 3))
+    indices = ((old.normalize(edges) + 1) * side / 2).long().clamp(0, side - 1)
+    for axis, index in enumerate(indices.T):
+        cells = cells.index_select(axis, index[:-1]) | cells.index_select(axis, index[1:])
+    return cells

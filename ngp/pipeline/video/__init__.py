@@ -1,0 +1,1 @@
+"""Camera paths, and rendering them to frames or a video."""

@@ -1,0 +1,145 @@
+"""Rendering a camera path to a folder of PNG files or an MP4 video."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from ngp.errors import InputError
+from ngp.geometry.cameras import Cameras
+from ngp.io.camera_path import TimedCameras
+from ngp.io.files.limits import MAX_FRAMES, check_count
+from ngp.io.files.outputs import claim_file
+from ngp.io.images.codec import quantize
+from ngp.io.images.formats import READABLE_SUFFIXES
+from ngp.io.video.writer import DEFAULT_FPS, VideoWriter
+from ngp.pipeline.distributed.ranks import current_ranks, together
+from ngp.pipeline.interrupts import deferred_interrupts
+from ngp.pipeline.progress import ProgressBar
+from ngp.pipeline.run.inputs import scene_inputs
+from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture, thumbnail_camera
+from ngp.pipeline.scene.rendering import MAX_SIDE
+from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.video.frame_folder import encode_frame, frame_folder
+
+__all__ = ["write_frames"]
+
+_OTHER_MEDIA = (*READABLE_SUFFIXES, ".avi", ".exr", ".gif", ".m4v", ".mkv", ".mov", ".webm")
+_N_DEPTH_PROBES = 16
+_DEPTH_PROBE_SIDE = 96
+
+
+@together()
+def write_frames(
+    scene: Scene,
+    cameras: Cameras,
+    out: str | os.PathLike[str],
+    *,
+    output: Literal["color", "depth", "normal"] = "color",
+    background: Background = "white",
+    preview: bool = False,
+    fps: float | None = None,
+    progress: bool = True,
+) -> None:
+    """Render `cameras` one at a time into 8-bit pictures. For numbers, use `scene.render`.
+
+    Under torchrun the ranks share the first one's cameras, and that one writes all frames.
+
+    Args:
+        scene: A trained scene.
+        cameras: In the dataset's frame, for example from `camera_path`.
+        out: An .mp4 file, or a folder for 00000.png, 00001.png, ... The frames of an earlier
+            render in that folder are replaced once all new ones are done; other files are
+            left alone. It must not be one of the scene's inputs.
+        output: Depth runs from yellow (near) to dark blue (far) over one range for all frames.
+            Normals are in the dataset's frame and shown as (normal + 1) / 2.
+        background: What shows where nothing is hit. "transparent" needs a folder.
+        preview: Render faster, at lower quality.
+        fps: A video's frames a second. By default those of the cameras' file, or else 30.
+        progress: Report progress on stderr.
+    """
+    if fps is None:
+        fps = cameras.fps if isinstance(cameras, TimedCameras) else DEFAULT_FPS
+    ranks, path = current_ranks(), Path(out).expanduser()
+    sink = _open(scene, path, cameras, background, fps) if ranks.is_first else nullcontext()
+    # A signal waits for the frame, so that no half-written files stay. Torchrun cannot wait.
+    signals: Any = deferred_interrupts() if ranks.size == 1 else nullcontext([])
+    with signals as interrupts, sink as write, ProgressBar("Rendering", enabled=progress) as bar:
+        views, is_video = ranks.first(lambda: (cameras, _is_video(path)))
+        if output == "depth":
+            near, far = ranks.first(lambda: _depth_range(scene, views))
+
+        def draw(index: int) -> Any:
+            frame = scene.render(
+                views[index], output=output, background=background, preview=preview
+            )
+            frame = frame[0].cpu()
+            if output == "depth":
+                frame = depth_picture(frame, near, far, background)
+            elif output == "normal":
+                frame = normal_picture(frame, background)
+            return torch.from_numpy(quantize(frame)) if is_video else encode_frame(frame)
+
+        for i, frame in enumerate(ranks.deal(draw, len(views))):
+            if interrupts:
+                raise interrupts[0]
+            assert write is not None
+            write(frame)
+            bar.update((i + 1) / len(views))
+    if interrupts:
+        raise interrupts[0]
+
+
+def _is_video(out: Path) -> bool:
+    return out.suffix.lower() == ".mp4"
+
+
+@contextmanager
+def _open(
+    scene: Scene, out: Path, cameras: Cameras, background: Background, fps: float
+) -> Iterator[Callable[[Any], None]]:
+    """Claims `out`, and yields the function that takes each frame."""
+    _check(out, cameras, background)
+    if _is_video(out):
+        with claim_file(out, scene_inputs(scene, out)), VideoWriter(out, fps=fps) as video:
+            yield video.write
+    else:
+        with frame_folder(out, scene_inputs(scene, out)) as write:
+            yield write
+
+
+def _check(out: Path, cameras: Cameras, background: Background) -> None:
+    if not isinstance(cameras, Cameras):
+        raise TypeError(f"cameras must be ngp.Cameras, got {type(cameras).__name__}")
+    if not len(cameras):
+        raise InputError(f"Cannot write {out}: there are no cameras to render.")
+    check_count(len(cameras), f"frames for {out}", MAX_FRAMES)
+    largest = int(cameras.sizes.amax(dim=1).argmax())
+    width, height = cameras.sizes[largest].tolist()
+    if max(width, height) > MAX_SIDE:
+        raise InputError(
+            f"Cannot write {out}: frame {largest} is {width}x{height}, and a picture may have up "
+            f"to {MAX_SIDE} pixels a side. Make it smaller."
+        )
+    if out.suffix.lower() in _OTHER_MEDIA and not out.is_dir():
+        raise InputError(f"Cannot write {out}: give a folder for PNG frames, or an .mp4 file.")
+    if _is_video(out) and background == "transparent":
+        raise InputError(f"Cannot write {out}: MP4 has no transparency. Give a folder instead.")
+    if _is_video(out) and (cameras.sizes != cameras.sizes[0]).any():
+        raise InputError(f"Cannot write {out}: the frames differ in size. Give a folder instead.")
+
+
+def _depth_range(scene: Scene, cameras: Cameras) -> tuple[float, float]:
+    """Near and far for the whole path, from small renders, ignoring stray outliers."""
+    probes = cameras[:: math.ceil(len(cameras) / _N_DEPTH_PROBES)]
+    small = (thumbnail_camera(camera, _DEPTH_PROBE_SIDE) for camera in probes)
+    depths = torch.cat([scene.render(camera, output="depth").flatten() for camera in small])
+    depths = depths[depths > 0].cpu()
+    if not len(depths):
+        return scene.bounds.radius, 4 * scene.bounds.radius
+    near, far = depths.quantile(torch.tensor([0.005, 0.995])).tolist()
+    return near, max(far, 1.001 * near)

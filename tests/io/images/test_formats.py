@@ -1,0 +1,60 @@
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ngp.errors import InputError, NgpWarning
+from ngp.io import load_dataset, read_image
+from ngp.io.images.codec import BrokenImageError
+
+
+def test_heic_is_decoded_by_content(tmp_path):
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(Image.new("RGB", (64, 48), (200, 100, 50))).save(
+        tmp_path / "a.jpg", quality=95
+    )
+    image = read_image(tmp_path / "a.jpg")
+    assert image.shape == (48, 64, 4)
+    assert image[20, 20].tolist() == pytest.approx([200, 100, 50, 255], abs=3)
+    (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-20])
+    with pytest.raises(BrokenImageError):
+        read_image(tmp_path / "a.jpg")
+
+
+def test_exr_is_linear_and_premultiplied_and_its_nan_is_masked(tmp_path, put_transforms):
+    exr = pytest.importorskip("OpenEXR")
+    row = [[0.5, 0.5, 0.5, 1], [0.25, 0, 0.5, 0.5], [7, -1, 0, 1], [np.nan, 0, 0, 1]]
+    exr.File({}, {"RGBA": np.float32([row] * 2)}).write(str(tmp_path / "a.exr"))
+    with pytest.warns(NgpWarning, match="clipped light above 1 to white: a.exr"):
+        photos = load_dataset(put_transforms("a")).train.load()
+    assert photos.pixels[:3].tolist() == [
+        [188, 188, 188, 255],
+        [188, 0, 255, 128],
+        [255, 0, 0, 255],
+    ]
+    assert photos.usable.tolist() == [True, True, True, False] * 2
+    Image.new("RGB", (2, 2)).save(tmp_path / "b.webp")
+    with Image.open(tmp_path / "b.webp") as other:  # Our opener must leave other formats to Pillow.
+        assert other.format == "WEBP"
+    (tmp_path / "a.exr").write_bytes((tmp_path / "a.exr").read_bytes()[:-9])
+    with pytest.raises(BrokenImageError):
+        read_image(tmp_path / "a.exr")
+
+
+@pytest.mark.parametrize(
+    ("start", "module"), [(b"v/1\x01", "OpenEXR"), (b"\0\0\0\x18ftypheic", "pillow_heif")]
+)
+def test_a_missing_decoder_is_named(tmp_path, monkeypatch, start, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    (tmp_path / "a.png").write_bytes(start)
+    with pytest.raises(InputError, match=rf"a.png.*{module}: pip install .*\[images\]"):
+        read_image(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_pillows_limit_is_neither_changed_nor_ours(put_image, monkeypatch, name):
+    path = put_image(name, pixels=np.zeros((6, 8, 3), np.uint8))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert read_image(path).shape == (6, 8, 4) and Image.MAX_IMAGE_PIXELS == 10
+    assert "EXR" not in Image.OPEN
