@@ -7,12 +7,12 @@ What no mode sees is replaced: `torch.cuda`, generators, mixed precision and sto
 import os
 import re
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, wraps
 from inspect import signature
+from threading import Thread
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -41,8 +41,8 @@ def run_cuda_on_cpu() -> None:
         return
     _OnCpu().__enter__()
     # A mode holds for one thread, and is off while it handles a call, such as `backward`.
-    torch.autograd._engine_run_backward = _on_cpu(torch.autograd._engine_run_backward)
-    threading.Thread._bootstrap_inner = _on_cpu(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
+    for owner, name in (torch.autograd, "_engine_run_backward"), (Thread, "_bootstrap_inner"):
+        setattr(owner, name, _on_cpu(getattr(owner, name)))
     _stand_in(torch.cuda, _cuda_members())
     _stand_in(torch.cuda.nvtx, dict.fromkeys(("mark", "range_pop", "range_push"), _constant(None)))
     # `fork_rng` asks the module of "cuda" for these. The CPU's generator is forked in any case.
@@ -84,7 +84,8 @@ class _OnCpu(TorchFunctionMode):
 def _names_cuda(device: Any) -> bool:
     """A bare index means a GPU too."""
     is_name = isinstance(device, str | torch.device) and str(device).partition(":")[0] == "cuda"
-    if found := is_name or type(device) is int:
+    found = is_name or type(device) is int
+    if found and not torch.compiler.is_compiling():
         _say_once()
     return found
 

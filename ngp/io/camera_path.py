@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.interpolate import BSpline
-from scipy.spatial.transform import Rotation
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
@@ -156,6 +154,8 @@ def _sample_keyframes(
     document: dict[str, Any], n_frames: int | None, repairs: Repairs
 ) -> tuple[Pose, NDArray[np.float64]]:
     """Poses [N, 4, 4] in instant-ngp's frame, which has OpenCV's camera axes, and angles [N]."""
+    from scipy.spatial.transform import Rotation
+
     entries = _entries(document, "path", '"R", "T" and "fov"')
     keyframes = np.array([_keyframe(one, f"path[{i}]", repairs) for i, one in enumerate(entries)])
     loop, degree = document.get("loop") or False, document.get("spline_order", 3)
@@ -194,6 +194,8 @@ def _b_spline(
     keyframes: NDArray[np.float64], places: NDArray[np.float64], degree: int, loop: bool
 ) -> NDArray[np.float64]:
     """The uniform B-spline of `keyframes` [K, 8] at `places` [N], which count keyframes."""
+    from scipy.interpolate import BSpline
+
     legs, along = np.divmod(places + 0.5 * (degree == 0), 1)
     weights = BSpline.design_matrix(along, np.arange(-degree, degree + 2), degree).toarray()
     samples = np.zeros((len(places), keyframes.shape[1]))

@@ -24,6 +24,7 @@ class Descent:
         self.damped = optimizer if isinstance(optimizer, LevenbergMarquardt) else None
         self.dogleg = optimizer if isinstance(optimizer, Dogleg) else None
         self.model = Linearization(problem, start)
+        self.previous = start  # where the last step began
         cost = self.model.cost
         self.history: list[Tensor] = []
         self.iterations = torch.zeros_like(cost, dtype=torch.long)
@@ -47,6 +48,7 @@ class Descent:
     def step(self, active: Tensor, full: bool = False) -> None:
         """Move the `active` items. A `full` step is undamped and of size 1."""
         model, optimizer = self.model, self.optimizer
+        self.previous = model.values
         step, solved = self._direction(active, damped=not full)
         if not full:
             step = _dogleg(model, step, self.radius) if self.dogleg else step

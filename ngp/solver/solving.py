@@ -4,6 +4,7 @@ import math
 import reprlib
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Literal, get_args
 
 import torch
@@ -54,33 +55,25 @@ def solve(
         raise TypeError(f"optimizer must be an instance such as GaussNewton(), got {optimizer!r}")
     if not isinstance(costs, Collection) or not all(isinstance(cost, Cost) for cost in costs):
         raise TypeError(f"costs must be a list of costs, got {reprlib.repr(costs)}")
-    n_steps = optimizer.max_iterations
-    n_last = int(optimizer.finish_with_full_step)
     check_choice("backward", backward, get_args(Backward))
     if (backward == "truncated") != (backward_iterations is not None):
         raise InputError('backward="truncated" and backward_iterations need each other')
     if backward_iterations is not None:
-        n_last = min(check_integer("backward_iterations", backward_iterations, 1, 2**31), n_steps)
+        check_integer("backward_iterations", backward_iterations, 1, 2**31)
     problem = Problem(costs, optimizer.linear_solver)
     start = problem.start(detach_start)
     for cost in problem.costs:
         cost.check(*cost.gather(start))
 
-    if backward == "unroll":
-        descent = _unroll(problem, start, optimizer, callback)
-    else:
+    if backward_iterations is not None:
+        n_last = min(backward_iterations, optimizer.max_iterations)
         descent = _unroll_last(n_last, problem, start, optimizer, callback)
+    else:
+        with torch.set_grad_enabled(torch.is_grad_enabled() and backward == "unroll"):
+            descent = _unroll(problem, start, optimizer, callback)
     values, free = descent.model.values, free_unknowns(descent.model)
     if backward == "implicit" and torch.is_grad_enabled():
-        minimum = problem.restart(values, start)
-        minimum, holds = attach_gradients(descent.model, minimum, descent.converged)
-        holds = (holds & ~free.any(dim=1)) | descent.failed
-        if holds.all() or not any(x.requires_grad for x in minimum.values()):
-            values = minimum
-        else:
-            if not optimizer.finish_with_full_step:
-                values = _unroll(problem, start, optimizer, None).model.values
-            values = {v: _choose(holds, minimum[v], x) for v, x in values.items()}
+        values = _implicit(descent, start, free.any(dim=1))
     if descent.failed.any():
         isolate_failures(values.values())
     solution = _conclude(descent, values, free)
@@ -107,12 +100,29 @@ def _unroll_last(
     with torch.no_grad():
         descent = Descent(problem, start, optimizer, callback)
         descent.run(n_first)
-    if n_last and torch.is_grad_enabled():
+    if torch.is_grad_enabled():
         values = problem.restart(descent.model.values, start) if n_first else start
         descent.model = Linearization(problem, values)
     for remaining in reversed(range(n_last)):
         descent.step(~descent.failed, full=optimizer.finish_with_full_step and not remaining)
     return descent
+
+
+def _implicit(descent: Descent, start: Values, is_singular: Tensor) -> Values:
+    """The values that `descent` found. Items at no strict minimum get the graph of their steps."""
+    problem, optimizer = descent.problem, descent.optimizer
+    minimum = problem.restart(descent.model.values, start)
+    minimum, holds = attach_gradients(descent.model, minimum, descent.converged)
+    holds = (holds & ~is_singular) | descent.failed
+    if holds.all() or not any(x.requires_grad for x in minimum.values()):
+        return minimum
+    if optimizer.finish_with_full_step:
+        start, optimizer = (
+            problem.restart(descent.previous, start),
+            replace(optimizer, max_iterations=1),
+        )
+    stepped = _unroll(problem, start, optimizer, None).model.values
+    return {v: _choose(holds, minimum[v], x) for v, x in stepped.items()}
 
 
 def _choose(items: Tensor, chosen: Tensor | float, others: Tensor) -> Tensor:

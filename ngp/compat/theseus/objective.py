@@ -12,6 +12,7 @@ from ngp.compat.missing import Partial
 from ngp.compat.theseus.costs import CostFunction, holding, root_of_loss
 from ngp.compat.theseus.stacking import Stacked
 from ngp.compat.theseus.variables import Manifold, Variable
+from ngp.compat.theseus.weights import TheseusFunction
 from ngp.errors import InputError, NgpWarning
 
 Inputs = Mapping[str, Tensor | Variable]
@@ -21,6 +22,7 @@ class Objective(Partial):
     def __init__(self, dtype: torch.dtype | None = None) -> None:
         self.dtype = dtype or torch.get_default_dtype()
         self.device = torch.get_default_device()
+        self._followed: object = None
         self.cost_functions: dict[str, CostFunction] = {}
         self.optim_vars: dict[str, Manifold] = {}
         self.aux_vars: dict[str, Variable] = {}
@@ -160,8 +162,11 @@ class Objective(Partial):
 
     def _follow_costs(self) -> None:
         """A cost may have been given another variable or weight since it was added."""
+        if self._followed is TheseusFunction.last_edit:
+            return
         if {v for cost in self for v in cost.variables()} != set(self.variables()):
             self._collect_variables()
+        self._followed = TheseusFunction.last_edit
 
     def _collect_variables(self) -> None:
         costs = list(self)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from ngp.errors import InputError
 
 class TheseusFunction(Partial):
     """Variables are registered by the names of their attributes, which may be set again."""
+
+    last_edit: ClassVar[object] = object()  # Anew whenever any instance's attribute is set.
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or default_name(self)
@@ -87,6 +89,10 @@ class TheseusFunction(Partial):
     def variables(self) -> list[Variable]:
         return [*self.optim_vars, *self.aux_vars]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        TheseusFunction.last_edit = object()
+        super().__setattr__(name, value)
+
     def _copy_impl(self, new_name: str | None = None) -> Self:
         other = copy.copy(self)
         for key, value in vars(self).items():
@@ -99,6 +105,7 @@ class TheseusFunction(Partial):
         if name in self._optim_vars_attr_names or name in self._aux_vars_attr_names:
             raise InputError(f"{self.name} has registered {name!r} already")
         names.append(name)
+        TheseusFunction.last_edit = object()
 
 
 class CostWeight(TheseusFunction):
@@ -127,7 +134,7 @@ class _Factor(CostWeight):
 
     def factor(self) -> Variable | None:
         is_changed = overridden(self, ("weight_error", "weight_jacobians_and_error"))
-        return None if is_changed else self.aux_var_at(0)
+        return None if is_changed else getattr(self, self._aux_vars_attr_names[0])
 
 
 class ScaleCostWeight(_Factor):

@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from types import FrameType
@@ -81,7 +81,8 @@ def explain_stale_graph(loss: Tensor) -> str:
 @cache
 def explain_every_backward() -> None:
     """From now on a kept tensor gets its explanation, whichever node of the graph raises first."""
-    run_backward: Callable[..., Any] = torch.autograd._engine_run_backward
+    autograd: Any = torch.autograd  # `backward` and `grad` both end in this private function.
+    run_backward = autograd._engine_run_backward
 
     def explained(roots: Any, seeds: Any, retain_graph: bool, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -103,7 +104,7 @@ def explain_every_backward() -> None:
             if kwargs.get("accumulate_grad") or not retain_graph:  # Else it is part of a batch.
                 _mark_backward()
 
-    torch.autograd._engine_run_backward = explained
+    autograd._engine_run_backward = explained
 
 
 @contextmanager
