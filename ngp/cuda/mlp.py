@@ -54,13 +54,13 @@ def _forward_program(shape: MlpShape) -> Program:
 def _backward_program(shape: MlpShape, limit: int, pairs: bool = False) -> Program:
     """With as many warps as there is room for, up to 8."""
     scale_bytes = 16 * -(-len(shape.matrices) // 4)
-    trail_bytes = _TILE_BYTES * sum(map(sum, _in_tiles(shape))) + scale_bytes
-    n_warps = max(1, min(8, (limit - weight_bytes(shape)) // trail_bytes))
+    warp_bytes = _TILE_BYTES * sum(map(sum, _in_tiles(shape))) + scale_bytes
+    n_warps = max(1, min(8, (limit - weight_bytes(shape)) // warp_bytes))
     return Program(
         "mlp_backward",
         (("MLP", template_arguments(shape) + ", true" * pairs),),
         n_threads=WARP * n_warps,
-        shared_bytes=weight_bytes(shape) + n_warps * trail_bytes,
+        shared_bytes=weight_bytes(shape) + n_warps * warp_bytes,
     )
 
 

@@ -15,8 +15,8 @@ def slabs(origins: Tensor, directions: Tensor, boxes: Tensor) -> tuple[Tensor, T
     # A line that lies in a box's face gives 0 * inf, and is not limited along that axis.
     enters = torch.where(inverse < 0, high, low).nan_to_num(-math.inf, math.inf, -math.inf)
     leaves = torch.where(inverse < 0, low, high).nan_to_num(math.inf, math.inf, -math.inf)
-    sound = (origins.isfinite() & directions[:, None].isfinite()).all(dim=-1)
-    return enters.amax(dim=-1), torch.where(sound, leaves.amin(dim=-1), -math.inf)
+    valid = (origins.isfinite() & directions[:, None].isfinite()).all(dim=-1)
+    return enters.amax(dim=-1), torch.where(valid, leaves.amin(dim=-1), -math.inf)
 
 
 def cells_at(cascade: Cascade, points: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A radiance field's density, from its logarithm."""
+"""Densities from their logarithms."""
 
 from typing import Any
 
@@ -28,3 +28,10 @@ class _Density(torch.autograd.Function):
 
 def density_from_log(log_density: Tensor, min_gradient_density: float = 0.0) -> Tensor:
     return _Density.apply(log_density, min_gradient_density)
+
+
+def bounded_exp(x: Tensor) -> Tensor:
+    """exp(min(x, 15)) in float32 or float64. Past the bound it keeps its slope, so x can return."""
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    finite = x.nan_to_num()
+    return (x.detach().clamp_max(MAX_LOG_DENSITY) + (finite - finite.detach())).exp()

@@ -111,7 +111,7 @@ class Struct:
                 fields.append((key, ctypes.c_void_p))
             elif kind in header.index().structs:
                 self.structs[key] = named(kind)
-                fields.append((key, named(kind).ctype))
+                fields.append((key, self.structs[key].ctype))
             else:
                 self.numbers[key] = [(x, read) for x in self.arrays if (read := x.reader(key))]
                 fields.append((key, _NUMBERS["int32_t" if kind in header.index().enums else kind]))
@@ -173,15 +173,14 @@ class Struct:
         raise TypeError(f"{self.name} needs its {key}")
 
 
-@cache
 def named(name: str) -> Struct:
-    return Struct(name)
+    # Threads that race here must end with the same one, or its ctypes class would not nest.
+    return globals().get(name) or globals().setdefault(name, Struct(name))
 
 
 def __getattr__(name: str) -> Struct:
     if not name[0].isupper() or name not in header.index().structs:
         raise AttributeError(f"no kernel's header declares a struct {name}")
-    globals()[name] = named(name)
     return named(name)
 
 

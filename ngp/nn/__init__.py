@@ -5,8 +5,8 @@ are stored; it computes and returns float32, or float64 (in plain torch) if that
 Float16 weights get float32 gradients, and need `SparseAdam`.
 """
 
+from ngp.maths.density import bounded_exp
 from ngp.nn.adam import SparseAdam
-from ngp.nn.bounded_exp import bounded_exp
 from ngp.nn.grid_encoding import HashGrid, Lattice
 from ngp.nn.mlp import FusedMLP
 from ngp.nn.spherical_harmonics import SphericalHarmonics

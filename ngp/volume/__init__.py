@@ -7,10 +7,9 @@ looked up in a field are in the unit cube, with any contraction already applied.
 
 from ngp.native.inputs import RayBatch, Sampling
 from ngp.volume.cascade import OccupancyCascade
-from ngp.volume.composite import Composited, composite
+from ngp.volume.composite import Composited, composite, render
 from ngp.volume.march import Samples, march
 from ngp.volume.occupancy import OccupancyGrid
-from ngp.volume.render import render
 from ngp.volume.resample import proposal_loss, resample
 from ngp.volume.scan import attenuate, offsets_of, product_before, sum_before
 from ngp.volume.traverse import Intervals, intersect_boxes, traverse

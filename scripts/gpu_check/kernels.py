@@ -10,7 +10,7 @@ import ngp
 from ngp.native.inputs import PixelPool
 from ngp.nn import SparseAdam
 from ngp.ops.training.draw_rays import draw_rays
-from ngp.ops.training.note_errors import note_errors
+from ngp.ops.training.error_map import update_error_map
 from ngp.ops.training.photo_loss import photo_loss
 from ngp.ops.volume.occupancy import occupancy_clearance, occupancy_probes
 from ngp.ops.volume.resize import resize
@@ -79,7 +79,7 @@ def picture_cases(bench: Bench) -> Cases:
         "Loss",
         there_and_back(lambda: photo_loss(batch, color, opacity, opacity, 0.2, 0.01)[0], color),
     )
-    yield "Note errors", lambda: note_errors(pool.errors, 0.4, batch, opacity)
+    yield "Error map", lambda: update_error_map(pool.errors, 0.4, batch, opacity)
     yield "Resize", lambda: resize(picture, side, side)
 
 

@@ -113,7 +113,7 @@ def test_the_operators_pass_all_of_opcheck():
     model, x = Model(), torch.rand(8, 3, requires_grad=True)
     with Calls() as calls:
         torch.autograd.grad(model(x), x, create_graph=True)[0].sum().backward()
-    checked = "grid_encoding", "grid_encoding_d_values", "mlp_curvature", "scan"
+    checked = "grid_encoding", "grid_encoding_d_values", "mlp_double_backward", "scan"
     by_name = {func.name().removeprefix("ngp::"): func for func in calls.arguments}
     for func in map(by_name.get, checked):
         assert set(torch.library.opcheck(func, calls.arguments[func]).values()) == {"SUCCESS"}

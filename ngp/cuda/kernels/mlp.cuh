@@ -88,13 +88,13 @@ struct Network {
     }
   }
 
-  // With a `trail`, every layer's inputs are left there for the backward pass.
+  // With `saved`, every layer's inputs are left there for the backward pass.
   template <int Layer = 0>
   NGP_INLINE void forward(const Tile (&inputs)[Shape::in_tiles(Layer)],
-                          FloatTile (&outputs)[kOutTiles], SharedTile* trail = nullptr) const {
+                          FloatTile (&outputs)[kOutTiles], SharedTile* saved = nullptr) const {
     NGP_UNROLL
     for (int in = 0; in < Shape::in_tiles(Layer); ++in)
-      if (trail) trail[Shape::first_input(Layer) + in].store(inputs[in]);
+      if (saved) saved[Shape::first_input(Layer) + in].store(inputs[in]);
     if constexpr (Layer == Shape::kLast) {
       NGP_UNROLL
       for (int out = 0; out < kOutTiles; ++out) outputs[out] = neurons<Layer>(inputs, out);
@@ -103,7 +103,7 @@ struct Network {
       NGP_UNROLL
       for (int out = 0; out < Shape::kWidthTiles; ++out)
         hidden[out] = Tile::of(neurons<Layer>(inputs, out));
-      forward<Layer + 1>(hidden, outputs, trail);
+      forward<Layer + 1>(hidden, outputs, saved);
     }
   }
 
@@ -125,12 +125,12 @@ struct Network {
 
   // Runs the 16 rows from `first` of a matrix in global memory.
   NGP_INLINE void forward_rows(const float* matrix, int64_t n_rows, int64_t first,
-                               FloatTile (&outputs)[kOutTiles], SharedTile* trail = nullptr) const {
+                               FloatTile (&outputs)[kOutTiles], SharedTile* saved = nullptr) const {
     Tile inputs[kInTiles];
     NGP_UNROLL
     for (int in = 0; in < kInTiles; ++in)
       inputs[in] = Tile::of(load_tile<Shape::kInputs>(matrix, n_rows, first, in));
-    forward(inputs, outputs, trail);
+    forward(inputs, outputs, saved);
   }
 };
 

@@ -11,7 +11,7 @@ using Shape = MlpShape<NGP_MLP>;
 constexpr int kLast = Shape::kLast;
 constexpr int kRows = Shape::kPairs ? kTile / 2 : kTile;  // of the batch, in a tile
 
-struct Trail {
+struct Activations {
   SharedTile inputs[Shape::first_input(kLast) + Shape::in_tiles(kLast)];
   SharedTile d_outputs[Shape::first_output(kLast) + Shape::out_tiles(kLast)];
   float unscales[kLast + 1];  // each layer's gradients have a loss scale of their own
@@ -19,7 +19,7 @@ struct Trail {
 
 struct BlockMemory {
   Network<Shape> network;
-  Trail trails[kWarps];
+  Activations per_warp[kWarps];
 };
 
 // A value that is not finite spoils its own row in any case, and must not cost the others digits.
@@ -59,17 +59,17 @@ NGP_INLINE FloatTile through_layer(const OutputAt& output_at, FloatTile d) {
 // Takes the gradient by a layer's sums down to the network's inputs. All results are multiplied by
 // `gain`.
 template <int Layer>
-NGP_INLINE void descend(const MlpBackward& args, const Network<Shape>& network, Trail& trail,
+NGP_INLINE void descend(const MlpBackward& args, const Network<Shape>& network, Activations& saved,
                         int64_t first, const FloatTile (&d_sums)[Shape::out_tiles(Layer)],
                         float gain = 1) {
   constexpr int kInTiles = Shape::in_tiles(Layer), kOutTiles = Shape::out_tiles(Layer);
   const float scale = scale_for(largest_finite(d_sums)), unscale = 1 / scale;
-  if (lane() == 0) trail.unscales[Layer] = gain * unscale;
+  if (lane() == 0) saved.unscales[Layer] = gain * unscale;
   Tile scaled[kOutTiles];
   NGP_UNROLL
   for (int out = 0; out < kOutTiles; ++out) {
     scaled[out] = Tile::of(d_sums[out], scale);
-    trail.d_outputs[Shape::first_output(Layer) + out].store(scaled[out]);
+    saved.d_outputs[Shape::first_output(Layer) + out].store(scaled[out]);
   }
 
   const auto d_inputs = [&](int in) {
@@ -94,33 +94,33 @@ NGP_INLINE void descend(const MlpBackward& args, const Network<Shape>& network, 
     NGP_UNROLL
     for (int in = 0; in < kInTiles; ++in) {
       const FloatTile d_hidden = d_inputs(in);
-      const Tile hidden = trail.inputs[Shape::first_input(Layer) + in].reload();
+      const Tile hidden = saved.inputs[Shape::first_input(Layer) + in].reload();
       below[in] =
           through_layer<Layer - 1>([&](int side, int k) { return hidden.at(side, k); }, d_hidden);
     }
-    descend<Layer - 1>(args, network, trail, first, below, gain);
+    descend<Layer - 1>(args, network, saved, first, below, gain);
   }
 }
 
-NGP_INLINE void there_and_back(const MlpBackward& args, const Network<Shape>& network, Trail& trail,
-                               int64_t first) {
+NGP_INLINE void forward_backward(const MlpBackward& args, const Network<Shape>& network,
+                                 Activations& saved, int64_t first) {
   constexpr int kOutTiles = Shape::out_tiles(kLast);
   FloatTile outputs[kOutTiles], d_sums[kOutTiles];
   NGP_UNROLL
   for (int out = 0; out < kOutTiles; ++out)
     d_sums[out] = load_tile<Shape::kOutputs>(args.d_outputs, args.n_rows, first, out);
-  network.forward_rows(args.inputs, args.n_rows, first, outputs, trail.inputs);
+  network.forward_rows(args.inputs, args.n_rows, first, outputs, saved.inputs);
   NGP_UNROLL
   for (int out = 0; out < kOutTiles; ++out) {
     d_sums[out] = through_layer<kLast>([&](int side, int k) { return outputs[out].rows[side][k]; },
                                        d_sums[out]);
   }
-  descend<kLast>(args, network, trail, first, d_sums);
+  descend<kLast>(args, network, saved, first, d_sums);
 }
 
 // Every result is linear in the tangents, so they are scaled to a size that suits halves.
-NGP_INLINE void there_and_back_in_pairs(const MlpBackward& args, const Network<Shape>& network,
-                                        Trail& trail, int64_t first) {
+NGP_INLINE void forward_backward_in_pairs(const MlpBackward& args, const Network<Shape>& network,
+                                          Activations& saved, int64_t first) {
   constexpr int kInTiles = Shape::in_tiles(0), kOutTiles = Shape::out_tiles(kLast);
   constexpr float kHeadroom = 1024;  // for tangents to grow on their way through the layers
   const int64_t end = end_of(args, first);
@@ -138,7 +138,7 @@ NGP_INLINE void there_and_back_in_pairs(const MlpBackward& args, const Network<S
     }));
   }
   FloatTile outputs[kOutTiles], d_sums[kOutTiles];
-  network.forward(inputs, outputs, trail.inputs);
+  network.forward(inputs, outputs, saved.inputs);
   NGP_UNROLL
   for (int out = 0; out < kOutTiles; ++out) {
     const auto output_at = [&](int side, int k) { return outputs[out].rows[side][k]; };
@@ -147,19 +147,20 @@ NGP_INLINE void there_and_back_in_pairs(const MlpBackward& args, const Network<S
     const Quad d_tangents = load_tile<Shape::kOutputs>(args.d_outputs, end, first, out).rows[0];
     d_sums[out] = through_layer<kLast>(output_at, {Quad{}, d_tangents});
   }
-  descend<kLast>(args, network, trail, first, d_sums, gain);
+  descend<kLast>(args, network, saved, first, d_sums, gain);
 }
 
-// Adds the gradient of a tile of weights, over the first `n_trails`.
-NGP_INLINE void sum_over_rows(const Trail* trails, int n_trails, WeightTile tile, FloatTile& sums) {
+// Adds the gradient of a tile of weights, over the first `n_warps`.
+NGP_INLINE void sum_over_rows(const Activations* per_warp, int n_warps, WeightTile tile,
+                              FloatTile& sums) {
   const bool is_biases = Shape::kBiases && tile.in == Shape::in_tiles(tile.layer);
-  for (const Trail* trail = trails; trail < trails + n_trails; ++trail) {
-    const SharedTile* inputs = trail->inputs + Shape::first_input(tile.layer);
-    const SharedTile* d_outputs = trail->d_outputs + Shape::first_output(tile.layer);
+  for (const Activations* saved = per_warp; saved < per_warp + n_warps; ++saved) {
+    const SharedTile* inputs = saved->inputs + Shape::first_input(tile.layer);
+    const SharedTile* d_outputs = saved->d_outputs + Shape::first_output(tile.layer);
     FloatTile scaled = {};
     multiply_add(scaled, d_outputs[tile.out].load_transposed(),
                  is_biases ? tile_of_ones<Shape, true>() : inputs[tile.in].load_transposed());
-    const float unscale = trail->unscales[tile.layer];
+    const float unscale = saved->unscales[tile.layer];
     sums = FloatTile::of(
         [&](int side, int k) { return sums.rows[side][k] + unscale * scaled.rows[side][k]; });
   }
@@ -192,23 +193,23 @@ NGP_KERNEL(MlpBackward, MlpBackward) {
 
   for_each_block(ceil_div(args.n_rows, kWarps * kRows), [&](int64_t index) {
     const int64_t first = index * kWarps * kRows;
-    const int n_trails = int(min<int64_t>(kWarps, ceil_div(args.n_rows - first, kRows)));
-    __syncthreads();  // The weights are in place, and the last trails have been read.
-    if (const int warp = warp_number(); warp < n_trails) {
-      Trail& trail = block.trails[warp];
+    const int n_warps = int(min<int64_t>(kWarps, ceil_div(args.n_rows - first, kRows)));
+    __syncthreads();  // The weights are in place, and the last activations have been read.
+    if (const int warp = warp_number(); warp < n_warps) {
+      Activations& saved = block.per_warp[warp];
       if constexpr (Shape::kPairs) {
-        there_and_back_in_pairs(args, block.network, trail, first + warp * kRows);
+        forward_backward_in_pairs(args, block.network, saved, first + warp * kRows);
       } else {
-        there_and_back(args, block.network, trail, first + warp * kRows);
+        forward_backward(args, block.network, saved, first + warp * kRows);
       }
     }
     __syncthreads();
     for_each_kept([&](WeightTile tile, FloatTile& sums) {
-      sum_over_rows(block.trails, n_trails, tile, sums);
+      sum_over_rows(block.per_warp, n_warps, tile, sums);
     });
     for (int number = kKept * kWarps + warp_number(); number < kTiles; number += kWarps) {
       FloatTile sums = {};
-      sum_over_rows(block.trails, n_trails, Shape::tile_numbered(number), sums);
+      sum_over_rows(block.per_warp, n_warps, Shape::tile_numbered(number), sums);
       hand_in(args.d_weights, Shape::tile_numbered(number), sums);
     }
   });

@@ -167,9 +167,9 @@ class Stencil {
   // counts as 0.
   NGP_INLINE static Place open(T x, float scale) {
     const T wanted = x * scale + 0.5f;
-    const auto sound = abs(wanted) < 2147483648.f;
-    const T scaled = sound ? wanted : splat<T>(0.5f), cell = floor(scaled);
-    return {cell, scaled - cell, sound ? splat<T>(scale) : T{}};
+    const auto valid = abs(wanted) < 2147483648.f;
+    const T scaled = valid ? wanted : splat<T>(0.5f), cell = floor(scaled);
+    return {cell, scaled - cell, valid ? splat<T>(scale) : T{}};
   }
 
   const EncodingLevel& level_;

@@ -132,9 +132,9 @@ NGP_INLINE Segment<T> segment_of(const Volume& volume, const T (&origin)[3],
   // bits, adding whole steps to a phase is exact, so leaps land where steps would.
   jitter = floor(clamp(jitter, 0.f, 0.999f) * 256.f) * (1.f / 256);
   segment.phase = jitter - floor(jitter - clamp(first, -2.f, 2.f) / volume.step);
-  const auto sound =
+  const auto valid =
       (abs(dot(direction, direction) - 1.f) < 0.01f) & (dot(origin, origin) < kFar * kFar);
-  segment.last_phase = sound ? clamp(last, -2.f, 2.f) / volume.step : splat<T>(-kFar);
+  segment.last_phase = valid ? clamp(last, -2.f, 2.f) / volume.step : splat<T>(-kFar);
   return segment;
 }
 

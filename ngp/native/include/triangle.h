@@ -70,9 +70,9 @@ struct Barycentrics {
       parts[k] = factors[k] * areas[k];
       size += abs(parts[k]);
     });
-    const Mask sound = sum(parts) > 1e-6f * size + 1e-20f;
-    scale = sound ? 1.f / sum(parts) : 0.f;
-    weights = Vec<3>::of([&](int k) NGP_LAMBDA { return sound ? parts[k] * scale : 1.f / 3; });
+    const Mask valid = sum(parts) > 1e-6f * size + 1e-20f;
+    scale = valid ? 1.f / sum(parts) : 0.f;
+    weights = Vec<3>::of([&](int k) NGP_LAMBDA { return valid ? parts[k] * scale : 1.f / 3; });
   }
 };
 

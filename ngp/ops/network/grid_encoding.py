@@ -15,7 +15,7 @@ from ngp.cuda.driver import untraced
 from ngp.native import structs
 from ngp.native.grid_encoding import GridShape
 from ngp.native.memory import large_empty
-from ngp.ops.core.curvature import Curved
+from ngp.ops.core.double_backward import TwiceDifferentiable
 from ngp.ops.core.launch import launch
 from ngp.ops.core.operator import operator
 from ngp.ops.core.self_test import (
@@ -65,7 +65,7 @@ def _grid_encoding_d_values(
     return d_values
 
 
-class GridEncoding(Curved):
+class GridEncoding(TwiceDifferentiable):
     title = "grid encoding"
     argument_names = ("points", "table")
 
@@ -93,7 +93,7 @@ class GridEncoding(Curved):
         return d_points, table_gradient(shape, points, values, d_features, sparse)
 
     @staticmethod
-    def curvature_kernel(
+    def double_backward_kernel(
         spec: Any, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
     ) -> Gradients:
         points, values, d_features = saved

@@ -8,7 +8,7 @@ from torch import Tensor
 from ngp.cuda import mlp as cuda
 from ngp.native import structs
 from ngp.native.inputs import ACTIVATIONS, MlpShape
-from ngp.ops.core.curvature import Curved
+from ngp.ops.core.double_backward import TwiceDifferentiable
 from ngp.ops.core.launch import launch
 from ngp.ops.core.operator import operator
 from ngp.ops.core.self_test import (
@@ -38,14 +38,14 @@ def _mlp_backward(
 
 
 @operator
-def _mlp_curvature(
+def _mlp_double_backward(
     shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor, tangents: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     given = {"inputs": inputs, "d_outputs": d_outputs, "tangents": tangents}
     return launch(structs.MlpBackward(mlp=shape.struct(weights), output_tangents=True, **given))
 
 
-class FusedMlp(Curved):
+class FusedMlp(TwiceDifferentiable):
     title = "fused MLP"
     argument_names = ("inputs", "weights")
     kernel = staticmethod(_mlp)
@@ -62,11 +62,11 @@ class FusedMlp(Curved):
         return _mlp_backward(*spec, *saved, *d_outputs)
 
     @staticmethod
-    def curvature_kernel(
+    def double_backward_kernel(
         spec: Any, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
     ) -> Gradients:
         inputs, weights, d_outputs = saved
-        return _mlp_curvature(spec[0], inputs, weights, d_outputs, tangents)
+        return _mlp_double_backward(spec[0], inputs, weights, d_outputs, tangents)
 
 
 def _is_fusable(shape: MlpShape) -> bool:
@@ -89,7 +89,9 @@ def self_tests(uniform: Random, normal: Random) -> Cases:
     inputs = normal(700, 32), 0.2 * normal(SAMPLE_MLP.n_weights)
     yield (case := Case(_mlp, reference.mlp, (SAMPLE_MLP, *inputs), HALF))
     yield case.backward(_mlp_backward, inputs, 1e-9 * normal(700, 16))
-    curved = MlpShape(16, 3, 32, 1, "softplus", "tanh", True)
-    inputs = normal(300, 16), 0.2 * normal(curved.n_weights)
+    smooth = MlpShape(16, 3, 32, 1, "softplus", "tanh", True)
+    inputs = normal(300, 16), 0.2 * normal(smooth.n_weights)
     upstream = normal(300, 3), 1e-9 * normal(300, 16)
-    yield Case(_mlp_curvature, reference.mlp_curvature, (curved, *inputs, *upstream), HALF)
+    yield Case(
+        _mlp_double_backward, reference.mlp_double_backward, (smooth, *inputs, *upstream), HALF
+    )

@@ -15,7 +15,7 @@ from ngp.native.inputs import PixelPool, RayBatch
 from ngp.ops.checks import as_input, check_integer
 from ngp.ops.core.backend import checked_device
 from ngp.ops.training.draw_rays import draw_rays
-from ngp.ops.training.note_errors import note_errors
+from ngp.ops.training.error_map import update_error_map
 from ngp.ops.training.photo_loss import photo_loss
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.training.framing import PATCH_SIZE, Framing, covered_patches, frame_scene
@@ -148,7 +148,7 @@ class RaySampler:
         if self._depths is not None and depth_weight:
             missed = depth_loss(batch, self._pool, self._depths, self.bounds.radius, rendered)
             loss = loss + depth_weight * missed
-        sums = note_errors(self._pool.errors, _ERROR_RENEWAL, batch, errors)
+        sums = update_error_map(self._pool.errors, _ERROR_RENEWAL, batch, errors)
         self._running.note(errors.shape[0], sums)
         return loss
 

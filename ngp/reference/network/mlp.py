@@ -29,7 +29,7 @@ def mlp(shape: MlpShape, inputs: Tensor, weights: Tensor) -> Tensor:
     return ACTIVATION_FUNCTIONS[shape.output_activation](functional.linear(inputs, *last))
 
 
-def mlp_curvature(
+def mlp_double_backward(
     shape: MlpShape, inputs: Tensor, weights: Tensor, d_outputs: Tensor, tangents: Tensor
 ) -> tuple[Tensor, ...]:
     """The gradients of `tangents` . d_inputs by the inputs, the weights and `d_outputs`."""

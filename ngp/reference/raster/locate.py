@@ -45,8 +45,8 @@ def barycentrics(screen: Screen, corners: Tensor) -> Tensor:
     if screen.clamped:
         parts = parts.clamp_min(0)
     total = parts.sum(1, keepdim=True)
-    sound = total > 1e-6 * parts.abs().sum(1, keepdim=True) + 1e-20
-    return torch.where(sound, parts / torch.where(sound, total, 1), 1 / 3)
+    valid = total > 1e-6 * parts.abs().sum(1, keepdim=True) + 1e-20
+    return torch.where(valid, parts / torch.where(valid, total, 1), 1 / 3)
 
 
 def squared_distances(corners: Tensor) -> Tensor:

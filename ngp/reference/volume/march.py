@@ -29,8 +29,8 @@ def _march(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     approach = -(origins * directions).sum(dim=1, keepdim=True)
     nearest = origins + approach * directions
-    sound = (directions.square().sum(dim=1, keepdim=True) - 1).abs() < 0.01
-    sound &= origins.square().sum(dim=1, keepdim=True) < _FAR**2
+    valid = (directions.square().sum(dim=1, keepdim=True) - 1).abs() < 0.01
+    valid &= origins.square().sum(dim=1, keepdim=True) < _FAR**2
 
     limit = math.ceil(2 / volume.step)
     whole_steps = torch.arange(-limit, limit, device=origins.device)
@@ -46,6 +46,6 @@ def _march(
     side = len(volume.clearance)
     cells = (points * side).long().clamp_max(side - 1)
     in_box = ((places >= volume.box[0]) & (places <= volume.box[1])).all(dim=-1)
-    taken = sound & in_box & (arcs.abs() < 2) & (distances >= volume.near)
+    taken = valid & in_box & (arcs.abs() < 2) & (distances >= volume.near)
     taken &= volume.clearance[cells.unbind(-1)] == 0
     return taken.sum(dim=1), distances[taken], arcs[taken], points[taken]

@@ -30,9 +30,9 @@ def traverse(
     hit = enters < leaves
     enter = torch.where(hit, enters, math.inf).amin(dim=1).maximum(nears)
     leave = torch.where(hit, leaves, -math.inf).amax(dim=1).minimum(fars)
-    sound = (enter < leave) & (number_at(leave) < _MOST_STEPS) & (directions != 0).any(dim=1)
-    first = (torch.where(sound, number_at(enter), 0).long() - 1).clamp_min(0)
-    n_steps = torch.where(sound, number_at(leave) + 2, 0).long() - first
+    valid = (enter < leave) & (number_at(leave) < _MOST_STEPS) & (directions != 0).any(dim=1)
+    first = (torch.where(valid, number_at(enter), 0).long() - 1).clamp_min(0)
+    n_steps = torch.where(valid, number_at(leave) + 2, 0).long() - first
 
     rays = torch.repeat_interleave(n_steps)
     shifts = n_steps.cumsum(0) - n_steps - first

@@ -16,11 +16,11 @@ from ngp.ops.core import stale_graph
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
 
 
-class Curved(SingleUse):
+class TwiceDifferentiable(SingleUse):
     """An operation on an input and some weights. Only its first output depends on the input."""
 
     @staticmethod
-    def curvature_kernel(
+    def double_backward_kernel(
         spec: Any, saved: Tensors, tangents: Tensor, needed: Sequence[bool]
     ) -> Gradients:
         """The gradients of dy . (J `tangents`) by `saved`, which is x, w and dy."""
@@ -68,7 +68,7 @@ class _Gradients(SingleUse):
         by_input_alone = wanted[0] and tangents is not None and all(x is None for x in others)
         if torch.is_grad_enabled() or not by_input_alone:
             return None, *cls.reference_gradients(ctx.spec, saved, d_outputs, needed)
-        found = operation.curvature_kernel(spec, saved[:3], tangents.contiguous(), needed)
+        found = operation.double_backward_kernel(spec, saved[:3], tangents.contiguous(), needed)
         return None, *found, *[None] * len(saved[3:])
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 
-def note_errors(
-    errors: Tensor, renewal: float, slots: Tensor, pdf: Tensor, ray_errors: Tensor
+def update_error_map(
+    errors: Tensor, rate: float, slots: Tensor, pdf: Tensor, ray_errors: Tensor
 ) -> Tensor:
     sums = torch.stack([ray_errors, ray_errors.square() / pdf, 1 / pdf]).sum(dim=1)
     finite = ray_errors.isfinite()
@@ -15,5 +15,5 @@ def note_errors(
     turns = torch.arange(len(slots), device=slots.device) - torch.searchsorted(slots, slots)
     for turn in turns.unique().tolist():
         now = turns == turn
-        errors[slots[now]] = errors[slots[now]].lerp(news[now], renewal)
+        errors[slots[now]] = errors[slots[now]].lerp(news[now], rate)
     return sums

@@ -5,10 +5,10 @@
 
 namespace ngp {
 
-struct NoteErrors {  // GPU: n_rays threads
+struct UpdateErrorMap {  // GPU: n_rays threads
   int64_t n_patches;
   int64_t n_rays;
-  float renewal;            // the weight of one ray in its patch's moving average
+  float rate;               // the weight of one ray in its patch's moving average
   const int64_t* slots;     // [n_rays]
   const float* pdf;         // [n_rays]
   const float* ray_errors;  // [n_rays]

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from ngp.native.inputs import RayBatch
 from ngp.ops import use_backend
-from ngp.ops.training.note_errors import note_errors
+from ngp.ops.training.error_map import update_error_map
 
 
 def batch_of(pdf, slots):
@@ -18,15 +18,15 @@ def test_the_kernel_matches_the_reference(native_backend, n, n_patches):
     # Rays that share a patch agree, so that their order does not matter.
     arguments = 0.4, batch_of(0.02 + torch.rand(n), slots), torch.rand(n_patches)[slots]
     expected = errors.clone()
-    sums = note_errors(errors, *arguments)
+    sums = update_error_map(errors, *arguments)
     with use_backend("reference"):
-        assert_close(sums, note_errors(expected, *arguments), rtol=1e-5, atol=0)
+        assert_close(sums, update_error_map(expected, *arguments), rtol=1e-5, atol=0)
     assert_close(errors, expected)
 
 
 def test_rays_take_turns_and_those_that_are_not_finite_are_left_out(backend):
     errors, slots = torch.zeros(4), torch.tensor([0, 0, 1, 2, 2])
     ray_errors = torch.tensor([1, 1, torch.inf, torch.nan, 1])
-    sums = note_errors(errors, 0.5, batch_of(torch.full((5,), 0.5), slots), ray_errors)
+    sums = update_error_map(errors, 0.5, batch_of(torch.full((5,), 0.5), slots), ray_errors)
     assert errors.tolist() == [0.75, 0, 0.5, 0]
     assert sums[0].isnan() and sums[2] == 10
