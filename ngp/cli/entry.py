@@ -72,7 +72,7 @@ def _report_end(message: str, cause: BaseException) -> None:
     if ranks.is_first:
         _report(message)
     with suppress(NgpError):
-        ranks.meet()
+        ranks.barrier()
 
 
 def _report(message: str) -> None:

@@ -36,4 +36,4 @@ def load_on_each_rank(run: Path, device: str) -> Scene:
         tensors, header = to_state(load(run))
         return {name: tensor.detach() for name, tensor in tensors.items()}, header
 
-    return from_state(*ranks.first(read), ranks.own_device(device))
+    return from_state(*ranks.broadcast(read), ranks.own_device(device))

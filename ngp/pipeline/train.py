@@ -17,8 +17,9 @@ from ngp.io.datasets.dataset import Dataset, load_dataset
 from ngp.io.datasets.layouts import NeedsPosesError
 from ngp.io.paths import absolute_path, exists
 from ngp.ops.core.backend import current_backend
+from ngp.pipeline.distributed.collectives import Ranks
 from ngp.pipeline.distributed.photo_share import PhotoShare
-from ngp.pipeline.distributed.ranks import Ranks, current_ranks, together
+from ngp.pipeline.distributed.ranks import current_ranks, together
 from ngp.pipeline.distributed.replicas import check_alike
 from ngp.pipeline.progress import say
 from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, is_run, load
@@ -104,7 +105,7 @@ def train(
     """
     _check_settings(seconds, steps, seed)
     ranks = current_ranks()
-    if own_dataset := ranks.first(lambda: _dataset_of_run(dataset, out) if resume else None):
+    if own_dataset := ranks.broadcast(lambda: _dataset_of_run(dataset, out) if resume else None):
         assert not isinstance(dataset, Dataset)
         dataset, out = own_dataset, dataset
     if resume and (overwrite or out is None):
@@ -132,7 +133,7 @@ def train(
         folder = None if out is None else Path(out).expanduser()
         if folder and ranks.is_first:
             held.enter_context(claim_run_folder(folder, source, config_file, resume, overwrite))
-        state = ranks.first(lambda: stored_state(folder) if folder and resume else None)
+        state = ranks.broadcast(lambda: stored_state(folder) if folder and resume else None)
         if folder and state:
             check_same(folder, state["run"], run | flat_settings(config))
             run = dict(state["run"])

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ngp.pipeline.distributed.ranks import Ranks, single_process
+from ngp.pipeline.distributed.collectives import Ranks
+from ngp.pipeline.distributed.ranks import single_process
 from ngp.pipeline.interrupts import Terminated, deferred_interrupts
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.run.folder import RunWriter
@@ -33,13 +34,15 @@ def run_to_the_end(
         began, state = time.monotonic(), trainer.state_dict()
         if writer:
             writer.save(trainer, state, began)
-        ranks.meet()
+        ranks.barrier()
 
     with deferred_interrupts(relayed=ranks.size > 1) as interrupts:
         with ProgressBar(label, status, enabled=progress) as bar:
             while not trainer.done:
                 if ranks.size == 1 or trainer.n_steps % _STEPS_PER_POLL == 0:
-                    stops, saves = ranks.meet(len(interrupts), bool(writer and writer.is_due))
+                    stops, saves = ranks.all_gather_numbers(
+                        len(interrupts), bool(writer and writer.is_due)
+                    )
                     if any(stops):
                         break
                     if any(saves):
@@ -56,7 +59,7 @@ def run_to_the_end(
                     interrupts.append(type(interrupt))
         if folder:
             save()
-        stops, ends = ranks.meet(len(interrupts), Terminated in interrupts)
+        stops, ends = ranks.all_gather_numbers(len(interrupts), Terminated in interrupts)
     if any(stops):
         kind = interrupts[0] if interrupts else Terminated if any(ends) else KeyboardInterrupt
         raise kind(

@@ -12,7 +12,7 @@ from torch import Tensor
 from ngp.native.grid_encoding import GridShape
 from ngp.nn import HashGrid
 from ngp.ops.network.factored_gradient import FactoredGradient
-from ngp.pipeline.distributed.ranks import Ranks
+from ngp.pipeline.distributed.collectives import Ranks
 
 __all__ = ["sum_gradients"]
 
@@ -39,8 +39,8 @@ def sum_gradients(
     else:
         d_table = d_table.dense() if isinstance(d_table, FactoredGradient) else d_table
         active = d_table[: _n_active_entries(shape)]
-        active.copy_(ranks.total(active.to(wire)))
-        flat = ranks.total(flat)
+        active.copy_(ranks.all_reduce(active.to(wire)))
+        flat = ranks.all_reduce(flat)
     return d_table, *flat.split([len(gradient) for gradient in d_networks])
 
 
@@ -81,7 +81,7 @@ def _gather_factors(
     message = flat.new_zeros(sum(lengths))
     for part, values in zip(parts(message), (flat, points, d_features[:, :width]), strict=True):
         part[: len(values)] = values
-    flats, all_points, all_features = zip(*map(parts, ranks.stack(message)), strict=True)
+    flats, all_points, all_features = zip(*map(parts, ranks.all_gather(message)), strict=True)
 
     d_features = d_features.new_empty(ranks.size, capacity, shape.n_outputs)
     d_features[..., width:] = 0

@@ -10,7 +10,7 @@ from ngp.errors import InputError
 from ngp.geometry import Cameras
 from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import Views
-from ngp.pipeline.distributed.ranks import Ranks
+from ngp.pipeline.distributed.collectives import Ranks
 
 __all__ = ["PhotoShare"]
 
@@ -51,7 +51,7 @@ class PhotoShare(Photos):
         photos = views.select(dealt).load()
         listed, found = _identities(views.cameras), iter(dealt)
         kept = [next(i for i in found if listed[i] == one) for one in _identities(photos.cameras)]
-        indices = sorted(index for some in ranks.gather(kept) for index in some)
+        indices = sorted(index for some in ranks.all_gather_object(kept) for index in some)
         owners = torch.tensor(indices) % ranks.size
         return cls(**vars(photos), all_cameras=views.cameras[indices], owners=owners, ranks=ranks)
 
@@ -88,7 +88,7 @@ class _Outlines:
         share, alpha = self._share, None
         if share.is_own[index]:
             alpha = share.image(int(share.is_own[:index].sum()))[..., 3:].clone()
-        (fetched,) = (found for found in share.ranks.gather(alpha) if found is not None)
+        (fetched,) = (found for found in share.ranks.all_gather_object(alpha) if found is not None)
         return fetched.expand(-1, -1, 4)
 
 

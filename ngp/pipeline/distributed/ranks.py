@@ -1,90 +1,15 @@
-"""The processes that do one job together, which are called its ranks.
-
-Code that talks to `Ranks` runs unchanged in one process, where every exchange hands its input
-back. With several, all must make the same calls in the same order.
-"""
+"""Which ranks this process works with."""
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar
-
-import torch
-from torch import Tensor
 
 from ngp.errors import NgpError
-from ngp.ops.core.backend import checked_device
-
-__all__ = ["Ranks", "current_ranks", "own_rank", "ranks_that_share", "single_process", "together"]
-
-T = TypeVar("T")
+from ngp.pipeline.distributed.collectives import Ranks
 
 _kept_single = ContextVar("kept_single", default=False)
-
-
-class Ranks:
-    """One process on its own, and the interface of `GroupRanks`.
-
-    Attributes:
-        n_bytes: How much this rank has received in `stack` and `total`.
-        shared_error: The last one that all ranks have heard of.
-    """
-
-    rank, size, n_bytes = 0, 1, 0
-    shared_error: BaseException | None = None
-
-    @property
-    def is_first(self) -> bool:
-        """Whether this is the rank that writes and prints."""
-        return self.rank == 0
-
-    def own_device(self, device: torch.device | str) -> torch.device:
-        """The checked `device`. Among several ranks, a bare "cuda" is this one's own GPU."""
-        return checked_device(device)
-
-    def meet(self, *numbers: float) -> list[Sequence[float]]:
-        """For each of a few numbers, every rank's value of it. No GPU is waited for."""
-        return [[number] for number in numbers]
-
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value, which must pickle."""
-        return [value]
-
-    def collect(self, value: T) -> list[T]:
-        """As `gather` on the first rank. The others get an empty list."""
-        return [value]
-
-    def first(self, compute: Callable[[], T]) -> T:
-        """The result of `compute`, which only the first rank calls."""
-        return compute()
-
-    def stack(self, tensor: Tensor) -> Tensor:
-        """[size, ...]: every rank's tensor of one shape."""
-        return tensor[None]
-
-    def total(self, tensor: Tensor) -> Tensor:
-        """The sum over the ranks, with the same bits on each. It may overwrite `tensor`."""
-        return tensor
-
-    def deal(self, work: Callable[[int], T], n_items: int) -> Iterator[T]:
-        """`work(0)`, `work(1)`, ... for the first rank, each done by one. The others get none."""
-        for start in range(0, n_items, self.size):
-            with self.pooled_warnings():
-                done = [work(item) for item in [start + self.rank] if item < n_items]
-            for results in self.collect(done):
-                yield from results
-
-    @contextmanager
-    def pooled_warnings(self) -> Iterator[None]:
-        """A block whose warnings, of whichever rank, are given once by the first."""
-        yield
-
-    @contextmanager
-    def shared_errors(self) -> Iterator[None]:
-        """A block that ends on all ranks, with an error if any of them raised one."""
-        yield
 
 
 @contextmanager

@@ -10,14 +10,14 @@ from torch.nn.functional import pad
 from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.ops import current_backend
-from ngp.pipeline.distributed.ranks import Ranks
+from ngp.pipeline.distributed.collectives import Ranks
 
 __all__ = ["check_alike", "check_same_arithmetic", "copy_from_first", "shared_density"]
 
 
 def check_alike(ranks: Ranks, facts: dict[str, Any], fix: str) -> None:
     """Raise `InputError` on all ranks if any of them has other `facts` than the first."""
-    first, *others = ranks.gather(facts)
+    first, *others = ranks.all_gather_object(facts)
     for rank, other in enumerate(others, start=1):
         if keys := [key for key in first if other.get(key) != first[key]]:
             raise InputError(
@@ -39,7 +39,7 @@ def check_same_arithmetic(ranks: Ranks, device: torch.device) -> None:
 
 def copy_from_first(ranks: Ranks, field: RadianceField) -> None:
     if ranks.size > 1:
-        state = ranks.first(lambda: {key: x.cpu() for key, x in field.state_dict().items()})
+        state = ranks.broadcast(lambda: {key: x.cpu() for key, x in field.state_dict().items()})
         field.load_state_dict(state)
 
 
@@ -49,6 +49,6 @@ def shared_density(ranks: Ranks, field: RadianceField) -> Callable[[Tensor], Ten
     def density(points: Tensor) -> Tensor:
         n_each = -(-len(points) // ranks.size)
         parts = pad(points, (0, 0, 0, n_each * ranks.size - len(points))).split(n_each)
-        return ranks.stack(field.density(parts[ranks.rank])).flatten()[: len(points)]
+        return ranks.all_gather(field.density(parts[ranks.rank])).flatten()[: len(points)]
 
     return field.density if ranks.size == 1 else density

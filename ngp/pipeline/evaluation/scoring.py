@@ -137,10 +137,10 @@ def evaluate(
     ranks = current_ranks()
     check_alike(ranks, {"number of held-out views": len(views)}, "Give each the same dataset.")
     with ProgressBar("Scoring", status, enabled=progress) as bar:
-        for i, row in enumerate(ranks.deal(score, len(views))):
+        for i, row in enumerate(ranks.map(score, len(views))):
             rows += [row] if row else []
             bar.update((i + 1) / len(views))
-    rows = ranks.first(lambda: rows)
+    rows = ranks.broadcast(lambda: rows)
     if not rows:
         fix = "Copy them again." if mesh is None else "Is the mesh one of this scene?"
         raise InputError(f"{dataset.source}: no held-out image can be scored. {fix}")

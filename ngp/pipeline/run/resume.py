@@ -89,7 +89,7 @@ def photo_marks(share: PhotoShare) -> dict[str, Any]:
     return {
         "number of photos": len(cameras),
         "checksum of the cameras": _checksum([cameras.world_from_camera, cameras.sizes, *lenses]),
-        _PIXEL_MARK: share.ranks.first(lambda: _checksum(sampled)),
+        _PIXEL_MARK: share.ranks.broadcast(lambda: _checksum(sampled)),
     }
 
 
@@ -114,7 +114,9 @@ def check_same(folder: Path, stored: dict[str, Any], given: dict[str, Any]) -> N
 
 def check_same_photos(folder: Path, state: State, share: PhotoShare, marks: dict[str, Any]) -> None:
     """`check_same` for the `marks` of the photos."""
-    has_layers = any(share.ranks.gather(share.usable is not None or share.depths is not None))
+    has_layers = any(
+        share.ranks.all_gather_object(share.usable is not None or share.depths is not None)
+    )
     differs = marks[_PIXEL_MARK] != state["run"][_PIXEL_MARK]
     # One checksum covers pixels, masks and depths, and version 1 read the last two by other rules.
     if state["format_version"] == 1 and has_layers and differs:
@@ -133,14 +135,14 @@ def _sampled(share: PhotoShare, layer: Tensor | None, blank: float) -> list[Tens
 
     The photos of a rank without it count as `blank`, as they would in a single process.
     """
-    if not any(share.ranks.gather(layer is not None)):
+    if not any(share.ranks.all_gather_object(layer is not None)):
         return []
     if layer is None:
         layer = torch.tensor(blank).expand(len(share.pixels))
     counts = share.all_cameras.sizes.prod(dim=1)
     phases = (counts - counts.cumsum(0))[share.is_own] % _PIXEL_STRIDE
     by_photo = zip(layer.split(counts[share.is_own].tolist()), phases.tolist(), strict=True)
-    by_rank = share.ranks.collect([part[k::_PIXEL_STRIDE].clone() for part, k in by_photo])
+    by_rank = share.ranks.gather_object([part[k::_PIXEL_STRIDE].clone() for part, k in by_photo])
     return share.in_order(by_rank) if by_rank else []
 
 

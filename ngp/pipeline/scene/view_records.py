@@ -59,8 +59,10 @@ def record_views(dataset: Dataset, photos: PhotoShare) -> dict[str, list[Record]
         return _record(file, _decoded_checksum(file) if is_quick else None)
 
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
-        train = photos.in_order(photos.ranks.gather(list(pool.map(trained, range(len(own))))))
-        test = photos.ranks.first(lambda: list(pool.map(held_out, dataset.test.files)))
+        train = photos.in_order(
+            photos.ranks.all_gather_object(list(pool.map(trained, range(len(own)))))
+        )
+        test = photos.ranks.broadcast(lambda: list(pool.map(held_out, dataset.test.files)))
     return {"train": train, "test": test}
 
 

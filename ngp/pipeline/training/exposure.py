@@ -53,7 +53,7 @@ class ExposureFit:
         return batch._replace(targets=remainders.add_(rendered.color))
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"gains": self.gains, "sums": self._share.ranks.total(self._sums.clone())}
+        return {"gains": self.gains, "sums": self._share.ranks.all_reduce(self._sums.clone())}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         sums = state["sums"].cpu() * self._share.is_own[:, None]
@@ -66,9 +66,9 @@ class ExposureFit:
 
     def _update(self, rate: float) -> None:
         ranks = self._share.ranks
-        logs, (pushes, stiffness) = self.gains.log(), ranks.total(self._sums).split(3, dim=1)
+        logs, (pushes, stiffness) = self.gains.log(), ranks.all_reduce(self._sums).split(3, dim=1)
         logs += rate * (pushes - _PULL * stiffness * logs) / (stiffness + _DAMPING)
-        self.gains = ranks.stack((logs - logs.mean(dim=0)).exp())[0]
+        self.gains = ranks.all_gather((logs - logs.mean(dim=0)).exp())[0]
         self._sums.zero_()
 
 

@@ -72,7 +72,7 @@ class PoseRefiner:
 
     def state_dict(self) -> dict[str, Any]:
         own = [[x.cpu().clone() for x in rays] for rays in self._pending]
-        by_step = zip(*self._share.ranks.gather(own), strict=True)
+        by_step = zip(*self._share.ranks.all_gather_object(own), strict=True)
         joined = (_Rays(*map(torch.cat, zip(*parts, strict=True))) for parts in by_step)
         pending = {str(k): rays._asdict() for k, rays in enumerate(joined)}
         return {"poses": self._poses, "pending": pending}
@@ -100,7 +100,7 @@ class PoseRefiner:
         steps = -torch.linalg.solve(hessian + ridge[:, None].expand(-1, 6).diag_embed(), gradient)
         moved = SE3.retract(self._poses, _LAST_STEP_SIZE**averaged * units * steps)
 
-        self._move_to(self._share.ranks.first(lambda: self._gauge.fix(moved)))
+        self._move_to(self._share.ranks.broadcast(lambda: self._gauge.fix(moved)))
 
     def _move_to(self, poses: Tensor) -> None:
         self._poses = poses
@@ -127,5 +127,5 @@ class PoseRefiner:
             [jacobian, rays.errors[..., None]], -1
         )
         sums = terms.new_zeros(len(pool.cameras), 6, 7).index_add_(0, photos, terms)
-        sums = self._share.ranks.total(sums.cpu().double().nan_to_num(0, 0, 0))
+        sums = self._share.ranks.all_reduce(sums.cpu().double().nan_to_num(0, 0, 0))
         return sums[..., :6], sums[..., 6]

@@ -63,12 +63,12 @@ class RaySampler:
         device = checked_device(device)
         share = self._share = PhotoShare.of(photos)
         own_covered = covered_patches(photos)
-        covered = share.in_order(share.ranks.gather(own_covered))
+        covered = share.in_order(share.ranks.all_gather_object(own_covered))
         if not any(mask.any() for mask in covered):
             raise InputError("Every training photo is wholly transparent. Check their alpha.")
         framing = Framing(bounds, None) if bounds else None
         found = framing or frame_scene(share.outlines(), covered, rough_poses, points)
-        self.bounds, self._empty_cells = share.ranks.first(lambda: found)
+        self.bounds, self._empty_cells = share.ranks.broadcast(lambda: found)
         self.n_pixels = PATCH_SIZE**2 * sum(int(mask.sum()) for mask in covered)
         self._n_patches = torch.tensor([mask.numel() for mask in covered])
         # Another rank's photo takes no room in the pool, and so is never drawn.
@@ -157,7 +157,7 @@ class RaySampler:
         errors, share = self._pool.errors, self._share
         if share.ranks.size > 1:  # They are stored as one process would hold them.
             by_photo = _by_patch(errors).split(self._n_patches[share.is_own].tolist())
-            gathered = share.ranks.gather([part.clone() for part in by_photo])
+            gathered = share.ranks.all_gather_object([part.clone() for part in by_photo])
             errors = _by_slot(torch.cat(share.in_order(gathered)))
         random = self._random.bit_generator.state
         return {"errors": errors, "means": self._running.state(), "random": random}

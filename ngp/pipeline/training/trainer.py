@@ -73,7 +73,7 @@ class Trainer:
         self._ranks, self._weight = ranks, share.weight
         check_same_arithmetic(ranks, device)
         config, own_cores = fit_to_device(config or TrainConfig(), device, ranks.size)
-        n_cores = sum(ranks.gather(own_cores))
+        n_cores = sum(ranks.all_gather_object(own_cores))
         began = time.perf_counter()
         self._max_seconds = math.inf if seconds is None else seconds
         self._max_steps = math.inf if steps is None else steps
@@ -90,7 +90,7 @@ class Trainer:
             photos, bounds, points=points, seed=seed, device=device, rough_poses=refine_poses
         )
         bounds = self._sampler.bounds
-        detail = ranks.first(lambda: n_pixels_across(cameras, bounds))
+        detail = ranks.broadcast(lambda: n_pixels_across(cameras, bounds))
         self._plan = make_plan(config, self._tally.effort, detail, bounds.contracted)
         self.config = self._plan.as_config()
         field = RadianceField(
@@ -123,7 +123,7 @@ class Trainer:
             self._restore(state)
         else:
             self._follow_plan()
-            self.scene.seconds = ranks.first(lambda: time.perf_counter() - began)
+            self.scene.seconds = ranks.broadcast(lambda: time.perf_counter() - began)
         self._publish()
 
     @property
@@ -216,7 +216,7 @@ class Trainer:
         gradients = torch.autograd.grad(loss if ranks.size == 1 else loss * self._weight, weights)
         n_own = n_points(gradients[0])
         running = self._sampler.running_errors()
-        losses, counts, seconds, *errors = ranks.meet(
+        losses, counts, seconds, *errors = ranks.all_gather_numbers(
             loss_value.get(), n_own or 0, self._untold_seconds, *running.take()
         )
         self.scene.seconds += seconds[0]

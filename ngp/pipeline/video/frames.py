@@ -69,9 +69,9 @@ def write_frames(
     # A signal waits for the frame, so that no half-written files stay. Torchrun cannot wait.
     signals: Any = deferred_interrupts() if ranks.size == 1 else nullcontext([])
     with signals as interrupts, sink as write, ProgressBar("Rendering", enabled=progress) as bar:
-        views, is_video = ranks.first(lambda: (cameras, _is_video(path)))
+        views, is_video = ranks.broadcast(lambda: (cameras, _is_video(path)))
         if output == "depth":
-            near, far = ranks.first(lambda: _depth_range(scene, views))
+            near, far = ranks.broadcast(lambda: _depth_range(scene, views))
 
         def draw(index: int) -> Any:
             frame = scene.render(
@@ -84,7 +84,7 @@ def write_frames(
                 frame = normal_picture(frame, background)
             return torch.from_numpy(quantize(frame)) if is_video else encode_frame(frame)
 
-        for i, frame in enumerate(ranks.deal(draw, len(views))):
+        for i, frame in enumerate(ranks.map(draw, len(views))):
             if interrupts:
                 raise interrupts[0]
             assert write is not None

@@ -14,12 +14,12 @@ from ngp.mesh import (
     Mesh,
     RasterSettings,
     Texture,
-    decimation,
     icosphere,
     normal_consistency_loss,
     rasterize,
     render,
 )
+from ngp.mesh.extraction import decimation
 from ngp.mesh.extraction import isosurface as marching
 from ngp.mesh.extraction.atlas import unwrapped
 from ngp.mesh.extraction.baking import bake

@@ -131,7 +131,7 @@ def skipped_step(sphere):
 
 def damaged_photo():
     dataset = ngp.load_dataset("../damaged")
-    current_ranks().meet()
+    current_ranks().barrier()
     if RANK == 1:  # Only decoding shows it now, and only to the photo's owner.
         dataset.train.files[3].path.write_bytes(b"damaged")
     with warnings.catch_warnings(record=True) as caught:
