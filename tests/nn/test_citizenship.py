@@ -23,7 +23,7 @@ class Model(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.density = tinycudann.NetworkWithInputEncoding(3, 1, GRID, SMALL)
+        self.density = tinycudann.NetworkWithInputEncoding(3, 1, GRID, SMALL, dtype=torch.float16)
         self.grid = HashGrid(n_levels=2, log2_table_size=6, base_resolution=2, finest_resolution=4)
         self.harmonics, self.color = SphericalHarmonics(2), FusedMLP(12, 3, width=16)
         self.estimator = nerfacc.OccGridEstimator([0, 0, 0, 1, 1, 1], 4)
