@@ -16,8 +16,6 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-__all__ = ["MARK", "pairs_to_match"]
-
 MARK = "ngp-message "
 
 # Relative, since COLMAP cannot take a path that is not UTF-8.

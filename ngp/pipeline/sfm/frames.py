@@ -14,13 +14,11 @@ from ngp.io.images.formats import BrokenImageError, open_image
 from ngp.io.images.jpeg_metadata import without_metadata
 from ngp.io.video.reader import choose_frames, read_frames
 
-__all__ = ["Still", "stills_from_photos", "stills_from_video"]
-
 _PHOTO_SIDE, _VIDEO_SIDE = 4096, 2048
 
 
 @dataclass(frozen=True)
-class Still:
+class Frame:
     """A picture for pose estimation.
 
     Attributes:
@@ -35,15 +33,15 @@ class Still:
     damage: str | None = None
 
 
-def stills_from_video(video: Path, folder: Path) -> Iterator[Still]:
+def frames_from_video(video: Path, folder: Path) -> Iterator[Frame]:
     numbers = choose_frames(video)
-    for number, frame in zip(numbers, read_frames(video, numbers, _VIDEO_SIDE), strict=False):
+    for number, image in zip(numbers, read_frames(video, numbers, _VIDEO_SIDE), strict=False):
         name = f"frame_{number:06}.jpg"
-        _save(frame, folder / name)
-        yield Still(f"frame {number}", name, frame.size)
+        _save(image, folder / name)
+        yield Frame(f"frame {number}", name, image.size)
 
 
-def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterator[Still]:
+def frames_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterator[Frame]:
     taken: set[str] = set()
     for photo in photos:
         origin = photo.relative_to(source)
@@ -55,12 +53,12 @@ def stills_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterat
         try:
             yield _convert(photo, origin.as_posix(), folder / f"{stem}.jpg")
         except BrokenImageError as error:
-            yield Still(origin.as_posix(), damage=error.cause)
+            yield Frame(origin.as_posix(), damage=error.cause)
         except InputError as error:  # such as one raw file among JPEGs
-            yield Still(origin.as_posix(), damage=str(error).replace(str(photo), photo.name))
+            yield Frame(origin.as_posix(), damage=str(error).replace(str(photo), photo.name))
 
 
-def _convert(photo: Path, origin: str, target: Path) -> Still:
+def _convert(photo: Path, origin: str, target: Path) -> Frame:
     decoded = decode_photo(photo, upright=True)
     image = decoded.image
     with open_image(photo) as (stored, _):
@@ -74,7 +72,7 @@ def _convert(photo: Path, origin: str, target: Path) -> Still:
         is_opaque = image.mode == "RGB" or image.getchannel("A").getextrema()[0] == 255
         target = target if is_opaque else target.with_suffix(".png")
         _save(image.convert("RGB") if is_opaque else image, target)
-    return Still(origin, target.name, image.size)
+    return Frame(origin, target.name, image.size)
 
 
 def _save(image: Image.Image, target: Path) -> None:

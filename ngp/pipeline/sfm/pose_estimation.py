@@ -24,10 +24,8 @@ from ngp.io.images.exif_lens import read_lenses
 from ngp.io.paths import absolute_path, exists
 from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.progress import ProgressBar, say
-from ngp.pipeline.sfm.frames import Still, stills_from_photos, stills_from_video
+from ngp.pipeline.sfm.frames import Frame, frames_from_photos, frames_from_video
 from ngp.pipeline.sfm.structure_from_motion import Picture, reconstruct, require_pycolmap
-
-__all__ = ["PoseReport", "estimate_poses", "is_posed_from"]
 
 _REPORT_NAME, _WORK_NAME = "poses.json", ".poses.partial"
 _RESULTS = ("images", "sparse")  # They are moved into place in this order, after the report.
@@ -224,32 +222,32 @@ def _estimate(
     images.mkdir(parents=True)
     if is_sequence:
         say(f"Choosing sharp frames of {files[0].name}", enabled=progress)
-        stills = list(stills_from_video(files[0], images))
+        frames = list(frames_from_video(files[0], images))
     else:
         with ProgressBar("Reading photos", enabled=progress) as bar:
-            stills = []
-            for still in stills_from_photos(files, source, images):
-                stills.append(still)
-                bar.update(len(stills) / len(files))
+            frames = []
+            for frame in frames_from_photos(files, source, images):
+                frames.append(frame)
+                bar.update(len(frames) / len(files))
 
-    unplaced = {still.origin: still.damage for still in stills if still.damage}
-    whole = [still for still in stills if not still.damage]
+    unplaced = {frame.origin: frame.damage for frame in frames if frame.damage}
+    whole = [frame for frame in frames if not frame.damage]
     if len(whole) < _FEWEST_PLACED:
         damaged = "".join(f" {name}: {cause}." for name, cause in list(unplaced.items())[:3])
         raise InputError(
             f"{source} has {len(whole)} readable pictures; poses need {_FEWEST_PLACED}.{damaged}"
         )
     if is_sequence:
-        pictures = [Picture(still.name, still.size) for still in whole]
+        pictures = [Picture(frame.name, frame.size) for frame in whole]
     else:
-        photos = [photo for photo, still in zip(files, stills, strict=True) if not still.damage]
+        photos = [photo for photo, frame in zip(files, frames, strict=True) if not frame.damage]
         pictures = _pictures(photos, whole, masks, work)
     reasons = reconstruct(pictures, work, is_sequence=is_sequence, progress=progress)
-    unplaced |= {still.origin: reasons[still.name] for still in whole if still.name in reasons}
-    n_placed = len(stills) - len(unplaced)
+    unplaced |= {frame.origin: reasons[frame.name] for frame in whole if frame.name in reasons}
+    n_placed = len(frames) - len(unplaced)
     if n_placed < _FEWEST_PLACED:
         raise InputError(
-            f"{source}: only {n_placed} of {len(stills)} pictures could be placed: "
+            f"{source}: only {n_placed} of {len(frames)} pictures could be placed: "
             f"{'; '.join(dict.fromkeys(unplaced.values()))}. {_ADVICE}"
         )
     for picture in pictures:
@@ -261,18 +259,18 @@ def _estimate(
 
 
 def _pictures(
-    photos: list[Path], stills: list[Still], masks: dict[Path, Path], work: Path
+    photos: list[Path], frames: list[Frame], masks: dict[Path, Path], work: Path
 ) -> list[Picture]:
-    """The `stills` of `photos`, with their lenses. Writes their masks, at their own size."""
+    """The `frames` of `photos`, with their lenses. Writes their masks, at their own size."""
     pictures = []
     (work / "masks").mkdir()
-    for photo, still, lens in zip(photos, stills, read_lenses(photos), strict=True):
+    for photo, frame, lens in zip(photos, frames, read_lenses(photos), strict=True):
         if mask := masks.get(photo):
-            kept = upright_mask(mask, photo, still.size)
-            Image.fromarray(kept).convert("L").save(work / "masks" / f"{still.name}.png")
+            kept = upright_mask(mask, photo, frame.size)
+            Image.fromarray(kept).convert("L").save(work / "masks" / f"{frame.name}.png")
         # The cameras of a rig have a folder each, and may have equal tags or none.
         own = lens._replace(camera=(*lens.camera, str(photo.parent)))
-        pictures.append(Picture(still.name, still.size, own, has_mask=mask is not None))
+        pictures.append(Picture(frame.name, frame.size, own, has_mask=mask is not None))
     return pictures
 
 

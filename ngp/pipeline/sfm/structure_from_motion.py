@@ -24,8 +24,6 @@ from ngp.io.images.exif_lens import Lens
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.sfm import colmap_worker
 
-__all__ = ["Picture", "reconstruct", "require_pycolmap"]
-
 _SPARE_BYTES = 1 << 25  # With less room than this after a failure, the disk is taken for its cause.
 _N_LOG_LINES = 40
 

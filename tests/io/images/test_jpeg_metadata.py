@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 from ngp.io import read_image
 from ngp.io.images.jpeg_metadata import without_metadata
-from ngp.pipeline.sfm.frames import stills_from_photos
+from ngp.pipeline.sfm.frames import frames_from_photos
 from tests.io.images.test_color_profiles import GREEN, P3_PROFILE, from_p3
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8))
@@ -58,7 +58,7 @@ def test_a_copied_photo_has_its_colours_and_no_secret(tmp_path, orientation):
     (photo := tmp_path / "a.jpeg").write_bytes(
         private_jpeg(image, orientation, icc_profile=P3_PROFILE, quality=100)
     )
-    (still,) = stills_from_photos([photo], tmp_path, tmp_path)
-    assert b"SECRET" not in (tmp_path / still.name).read_bytes()
-    colors = read_image(tmp_path / still.name)[..., :3].numpy()
+    (frame,) = frames_from_photos([photo], tmp_path, tmp_path)
+    assert b"SECRET" not in (tmp_path / frame.name).read_bytes()
+    colors = read_image(tmp_path / frame.name)[..., :3].numpy()
     assert abs(colors - from_p3(GREEN)).max() <= 3  # JPEG rounds, twice if it is turned.
