@@ -30,7 +30,7 @@ TINY = ngp.TrainConfig(batch_size=2048, march_steps=24, occupancy_resolution=32)
 # Arguments that replace the examples' own, once those have been checked against the signature.
 BUDGETS = {
     "ngp.Trainer.__init__": {"seconds": None, "steps": 80, "config": TINY},
-    "ngp.pipeline.meshing.extraction.Options.__init__": {
+    "ngp.pipeline.scene.meshing.extraction.Options.__init__": {
         "resolution": 24,
         "texture_size": 64,
         "refine_steps": 2,

@@ -27,9 +27,10 @@ from ngp.pipeline.run.checkpoint import is_run, load
 from ngp.pipeline.run.folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.run.inputs import may_replace
 from ngp.pipeline.run.results import forget_mesh_scores, record_scores
+from ngp.pipeline.run.resume import DEFAULT_SECONDS
 from ngp.pipeline.scene.pictures import thumbnail_camera
 from ngp.pipeline.sfm.pose_estimation import estimate_poses
-from ngp.pipeline.train import DEFAULT_SECONDS, train
+from ngp.pipeline.train import train
 from ngp.pipeline.video.camera_paths import camera_path
 from ngp.pipeline.video.frames import write_frames
 from ngp.solver import Status, solve_pose_graph

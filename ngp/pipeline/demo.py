@@ -17,8 +17,8 @@ from ngp.pipeline.export import export
 from ngp.pipeline.run.checkpoint import is_run, load_with_version
 from ngp.pipeline.run.folder import PREVIEW_NAME, VIDEO_NAME
 from ngp.pipeline.run.results import RESULTS_NAME, read_results, record_scores
-from ngp.pipeline.run.resume import STATE_NAME
-from ngp.pipeline.train import DEFAULT_SECONDS, train
+from ngp.pipeline.run.resume import DEFAULT_SECONDS, STATE_NAME
+from ngp.pipeline.train import train
 from ngp.pipeline.video.camera_paths import camera_path
 from ngp.pipeline.video.frames import write_frames
 

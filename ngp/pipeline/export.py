@@ -16,10 +16,10 @@ from ngp.io.files.outputs import claim_file, first_free, may_write_side_file, wr
 from ngp.io.images.codec import encode_png
 from ngp.io.meshes.mesh_file import as_stored, check_mesh_name, write_mesh
 from ngp.mesh import Mesh, render
-from ngp.pipeline.meshing.extraction import Options, extract
-from ngp.pipeline.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.run.inputs import scene_inputs
 from ngp.pipeline.run.results import forget_mesh_scores
+from ngp.pipeline.scene.meshing.extraction import Options, extract
+from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.scene.provenance import has_refined_poses
 from ngp.pipeline.scene.scene import Scene

@@ -1,54 +1,47 @@
-"""A whole training run: its checks, its folder and its photos, up to the loop."""
+"""A whole training run: its folder, its photos, its trainer, and the loop of steps and saves."""
 
 import math
 import os
-import sys
-import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import closing
+from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ngp.errors import InputError, NgpWarning
+from ngp.errors import InputError
 from ngp.io.datasets.dataset import Dataset, load_dataset
 from ngp.io.datasets.layouts import NeedsPosesError
-from ngp.io.paths import absolute_path, exists
+from ngp.io.paths import absolute_path
 from ngp.ops.core.backend import current_backend
-from ngp.pipeline.distributed.collectives import Ranks
 from ngp.pipeline.distributed.photo_share import PhotoShare
-from ngp.pipeline.distributed.ranks import current_ranks, together
-from ngp.pipeline.distributed.replicas import check_alike
-from ngp.pipeline.progress import say
-from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, is_run, load
-from ngp.pipeline.run.curves import Curves, check_tensorboard
-from ngp.pipeline.run.folder import POSED_NAME, RunWriter, claim_run_folder, stored_state
+from ngp.pipeline.distributed.ranks import (
+    current_ranks,
+    single_process,
+    together,
+    warn_of_idle_cores,
+)
+from ngp.pipeline.interrupts import Terminated, deferred_interrupts
+from ngp.pipeline.progress import ProgressBar, say
+from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME
+from ngp.pipeline.run.curves import check_tensorboard
+from ngp.pipeline.run.folder import POSED_NAME, RunWriter, claim_run_folder
 from ngp.pipeline.run.input_paths import find_inputs
 from ngp.pipeline.run.resume import (
-    STATE_NAME,
-    State,
-    check_same,
-    check_same_photos,
-    flat_settings,
-    photo_marks,
-    restoring,
+    Run,
+    dataset_of_run,
 )
-from ngp.pipeline.scene.provenance import IGNORES_PROFILES, describe_run, ignoring_profiles
+from ngp.pipeline.scene.provenance import IGNORES_PROFILES, describe_data, ignoring_profiles
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import record_views
 from ngp.pipeline.sfm.pose_estimation import estimate_poses
 from ngp.pipeline.training.config import TrainConfig
 from ngp.pipeline.training.config_file import read_config
 from ngp.pipeline.training.trainer import Trainer
-from ngp.pipeline.training_loop import run_to_the_end
 
-__all__ = ["DEFAULT_SECONDS", "train"]
-
-DEFAULT_SECONDS = 60.0
-
-_SAME_DATASET = "Give each the same dataset."
+_STEPS_PER_POLL = 8  # Several ranks ask each other only this often whether to stop or to save.
 
 
 @together()
@@ -103,18 +96,13 @@ def train(
         InputError: Before training, if an argument, the dataset or the folder cannot be used.
         KeyboardInterrupt: On Ctrl-C or SIGTERM, once the step is finished and the run is saved.
     """
-    _check_settings(seconds, steps, seed)
-    ranks = current_ranks()
-    if own_dataset := ranks.broadcast(lambda: _dataset_of_run(dataset, out) if resume else None):
-        assert not isinstance(dataset, Dataset)
-        dataset, out = own_dataset, dataset
-    if resume and (overwrite or out is None):
-        raise InputError("To resume, give the run's folder, and do not ask to overwrite it.")
-    if tensorboard and out is None:
-        raise InputError("Training curves go into the run's folder. Give it as out.")
-    device = ranks.own_device(device)
-    if tensorboard and ranks.is_first:
-        check_tensorboard()
+    _check_numbers(seconds, steps, seed)
+    if resume:
+        dataset, out = _what_to_resume(dataset, out, overwrite)
+    folder = None if out is None else Path(out).expanduser()
+    device = current_ranks().own_device(device)
+    if tensorboard:
+        check_tensorboard(folder)
     config_file = Path(config).expanduser() if isinstance(config, str | os.PathLike) else None
     if not isinstance(config, TrainConfig):
         config = TrainConfig() if config is None else read_config(TrainConfig, config)
@@ -123,139 +111,140 @@ def train(
             raise InputError("This dataset is loaded. Give downscale and holdout to load_dataset.")
         downscale, holdout = dataset.downscale, dataset.holdout
     source = dataset.source if isinstance(dataset, Dataset) else Path(dataset).expanduser()
+    settings = {
+        "downscale": downscale,
+        "holdout": holdout,
+        "seed": seed,
+        "refine_poses": refine_poses or None,
+    }
 
-    run: dict[str, Any] = {"downscale": downscale, "holdout": holdout, "seed": seed}
-    run["refine_poses"] = refine_poses or None
-    given = {"seconds": seconds, "steps": steps, "resume": resume, "saving": out is not None}
-    check_alike(ranks, given | run | flat_settings(config), "Start each with the same arguments.")
-
-    with ExitStack() as held:
-        folder = None if out is None else Path(out).expanduser()
-        if folder and ranks.is_first:
-            held.enter_context(claim_run_folder(folder, source, config_file, resume, overwrite))
-        state = ranks.broadcast(lambda: stored_state(folder) if folder and resume else None)
-        if folder and state:
-            check_same(folder, state["run"], run | flat_settings(config))
-            run = dict(state["run"])
-        if seconds is None and steps is None:
-            seconds, steps = state["budget"] if state else (DEFAULT_SECONDS, None)
-
-        with ranks.pooled_warnings():
+    with claim_run_folder(folder, source, config_file, resume, overwrite):
+        run = Run(folder, settings, config, (seconds, steps), resume)
+        with current_ranks().pooled_warnings():
             if not isinstance(dataset, Dataset):
-                dataset = _load(source, folder, run, ranks, overwrite=overwrite, progress=progress)
-            if run.get(IGNORES_PROFILES):
+                dataset = _posed_dataset(source, run, overwrite, progress)
+            if run.settings.get(IGNORES_PROFILES):
                 dataset = ignoring_profiles(dataset)
-            check_alike(ranks, {"number of photos": len(dataset.train)}, _SAME_DATASET)
-            photos = PhotoShare.load(dataset.train, ranks)
-            marks, seed = photo_marks(photos), int(run["seed"] or 0)
-            check_alike(ranks, marks, _SAME_DATASET)
-            if folder and state:
-                check_same_photos(folder, state, photos, marks)
-            with restoring(folder, state):
-                trainer = Trainer(
-                    photos,
-                    points=dataset.points,
-                    seconds=seconds,
-                    steps=steps,
-                    config=config,
-                    seed=seed,
-                    device=device,
-                    refine_poses=bool(run["refine_poses"]),
-                    state=state and state["trainer"],
-                )
-            if state and trainer.done:
-                message = f"{folder} has used up its budget. To train on, give a larger total."
-                warnings.warn(message, NgpWarning, stacklevel=3)
-                seconds, steps = state["budget"]  # A total that is too small must not replace it.
-            if ranks.size > 1 and device.type == "cpu":
-                _warn_of_idle_cores()
-        provenance = describe_run(dataset, photos.outlines(), trainer.config, seed)
-        provenance["views"] = record_views(dataset, photos)
-        if run.get(IGNORES_PROFILES):
-            provenance[IGNORES_PROFILES] = True
-        if dataset.source != absolute_path(source):
-            provenance["capture"] = str(absolute_path(source))
-        elif folder and state:
-            provenance = find_inputs(folder / CHECKPOINT_NAME, {}) | provenance
-        trainer.scene.provenance.update(provenance)
-
-        writer, backend = None, current_backend(device)
-        if folder and ranks.is_first:
-            run |= {"downscale": dataset.downscale, "seed": seed, **marks}
-            about: State = {"run": run | flat_settings(trainer.config), "budget": [seconds, steps]}
-            budget = {"seconds": seconds, "steps": steps}
-            facts = {"budget": budget, "backend": backend, "n_ranks": ranks.size}
-            writer = RunWriter(folder, dataset.test, photos, about, facts, bool(state))
-            if tensorboard:
-                writer.curves = held.enter_context(closing(Curves(folder, trainer)))
-        label = f"Training on {backend}" + (f", {ranks.size} processes" if ranks.size > 1 else "")
-        run_to_the_end(trainer, ranks, folder, writer, label, progress, on_step)
+            photos = PhotoShare.load(dataset.train)
+            trainer = _make_trainer(run, dataset, photos, config, device)
+        trainer.scene.provenance |= _provenance(run, source, dataset, photos, trainer.config)
+        with closing(RunWriter(run, trainer, dataset.test, photos, tensorboard)) as writer:
+            interrupt = _step_until_done(trainer, writer, progress, on_step)
+    if interrupt:
+        saved = f"Saved step {trainer.n_steps} in {folder}. Go on with --resume."
+        raise interrupt(saved if folder else "")
     return trainer.scene
 
 
-def _dataset_of_run(
-    run: Dataset | str | os.PathLike[str], out: str | os.PathLike[str] | None
-) -> Path | None:
-    """Where the dataset of the run folder `run` is. None if it is none, or `out` is another."""
-    if isinstance(run, Dataset):
-        return None
-    folder = absolute_path(run)
-    if out is not None and folder.resolve() != absolute_path(out).resolve():
-        return None
-    if not (os.path.isdir(folder) and (is_run(folder) or exists(folder / STATE_NAME))):
-        return None
-    found = find_inputs(folder / CHECKPOINT_NAME, {}).get("dataset")
-    if not found and is_run(folder):
-        found = load(folder).provenance.get("dataset")
-    if not found or not exists(Path(found)):
-        cause = f"its dataset is no longer at {found}" if found else "its dataset is not recorded"
-        raise InputError(
-            f"Cannot resume {run}: {cause}. Name both: ngp train SCENE --out RUN --resume."
-        )
-    return Path(found)
-
-
-def _load(
-    source: Path,
-    folder: Path | None,
-    run: dict[str, Any],
-    ranks: Ranks,
-    *,
-    overwrite: bool,
-    progress: bool,
-) -> Dataset:
-    try:
-        return load_dataset(source, downscale=run["downscale"], holdout=run["holdout"])
-    except NeedsPosesError as error:
-        if ranks.size > 1:
-            raise InputError(
-                f"{source} has no poses yet, and finding them is a job for one process. Run "
-                "`ngp poses` first, and train on its result."
-            ) from error
-        if folder is None:
-            raise InputError(f"{source} has no poses yet. Give out, to keep them in.") from error
-    posed = estimate_poses(source, folder / POSED_NAME, overwrite=overwrite, progress=progress)
-    say(str(posed), enabled=progress)
-    return load_dataset(posed.folder, downscale=run["downscale"], holdout=run["holdout"])
-
-
-def _warn_of_idle_cores() -> None:
-    """Torchrun sets OMP_NUM_THREADS=1 where it is unset, which no worker can tell from a wish."""
-    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    n_each = n_cores // int(os.environ.get("LOCAL_WORLD_SIZE", n_cores))
-    if torch.get_num_threads() == 1 < n_each:
-        warnings.warn(
-            f"Each process has one thread, on a machine of {n_cores} cores. To use them all, set "
-            f"OMP_NUM_THREADS={n_each} for torchrun.",
-            NgpWarning,
-            stacklevel=2,
-        )
-
-
-def _check_settings(seconds: float | None, steps: int | None, seed: int | None) -> None:
+def _check_numbers(seconds: float | None, steps: int | None, seed: int | None) -> None:
     if seconds is not None and not 0 < seconds < math.inf:
         raise InputError(f"seconds must be positive and finite, not {seconds}.")
     if steps is not None and not (isinstance(steps, Integral) and steps >= 1):
         raise InputError(f"steps must be a whole number of at least 1, not {steps}.")
     if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**63):
         raise InputError(f"seed must be a whole number from 0 to 2^63 - 1, not {seed}.")
+
+
+def _what_to_resume(
+    dataset: Dataset | str | os.PathLike[str], out: str | os.PathLike[str] | None, overwrite: bool
+) -> tuple[Dataset | str | os.PathLike[str], str | os.PathLike[str]]:
+    """The dataset and the run folder. A run folder given as `dataset` stands for both."""
+    if own_dataset := current_ranks().broadcast(lambda: dataset_of_run(dataset, out)):
+        assert not isinstance(dataset, Dataset)
+        dataset, out = own_dataset, dataset
+    if overwrite or out is None:
+        raise InputError("To resume, give the run's folder, and do not ask to overwrite it.")
+    return dataset, out
+
+
+def _posed_dataset(source: Path, run: Run, overwrite: bool, progress: bool) -> Dataset:
+    """The dataset at `source`, or one that is made in the run's folder from its photos or video."""
+    split = {key: run.settings[key] for key in ("downscale", "holdout")}
+    try:
+        return load_dataset(source, **split)
+    except NeedsPosesError as error:
+        if current_ranks().size > 1:
+            raise InputError(
+                f"{source} has no poses yet, and finding them is a job for one process. Run "
+                "`ngp poses` first, and train on its result."
+            ) from error
+        if run.folder is None:
+            raise InputError(f"{source} has no poses yet. Give out, to keep them in.") from error
+    posed = estimate_poses(source, run.folder / POSED_NAME, overwrite=overwrite, progress=progress)
+    say(str(posed), enabled=progress)
+    return load_dataset(posed.folder, **split)
+
+
+def _make_trainer(
+    run: Run, dataset: Dataset, photos: PhotoShare, config: TrainConfig, device: torch.device
+) -> Trainer:
+    """A new one, or one that goes on from the run's stored state."""
+    run.settings |= {"downscale": dataset.downscale, "seed": int(run.settings["seed"] or 0)}
+    run.note_photos(photos)
+    with run.restoring() as state:
+        trainer = Trainer(
+            photos,
+            points=dataset.points,
+            seconds=run.budget[0],
+            steps=run.budget[1],
+            config=config,
+            seed=run.settings["seed"],
+            device=device,
+            refine_poses=bool(run.settings["refine_poses"]),
+            state=state,
+        )
+    run.note_trainer(trainer)
+    if device.type == "cpu":
+        warn_of_idle_cores()
+    return trainer
+
+
+def _provenance(
+    run: Run, source: Path, dataset: Dataset, photos: PhotoShare, config: TrainConfig
+) -> dict[str, Any]:
+    provenance = describe_data(dataset, photos.all_gather(list(photos.files)))
+    provenance |= {"seed": run.settings["seed"], "config": asdict(config)}
+    provenance["views"] = record_views(dataset, photos)
+    if run.settings.get(IGNORES_PROFILES):
+        provenance[IGNORES_PROFILES] = True
+    if dataset.source != absolute_path(source):
+        provenance["capture"] = str(absolute_path(source))
+    elif run.folder and run.stored:
+        provenance = find_inputs(run.folder / CHECKPOINT_NAME, {}) | provenance
+    return provenance
+
+
+def _step_until_done(
+    trainer: Trainer, writer: RunWriter, progress: bool, on_step: Callable[[Trainer], None] | None
+) -> type[KeyboardInterrupt] | None:
+    """Train, and save now and then and at the end. Returns what interrupted it, if anything did."""
+
+    def status() -> str:
+        return f"step {trainer.n_steps}, PSNR {trainer.psnr:.2f} dB"
+
+    ranks = current_ranks()
+    label = f"Training on {current_backend(trainer.scene.device)}"
+    label += f", {ranks.size} processes" if ranks.size > 1 else ""
+    with deferred_interrupts(relayed=ranks.size > 1) as interrupts:
+        with ProgressBar(label, status, enabled=progress) as bar:
+            while not trainer.done:
+                if ranks.size == 1 or trainer.n_steps % _STEPS_PER_POLL == 0:
+                    stops, saves = ranks.all_gather_numbers(len(interrupts), writer.is_due)
+                    if any(stops):
+                        break
+                    if any(saves):
+                        writer.save()
+                trainer.step()
+                bar.update(trainer.progress)
+                writer.note_step()
+                try:
+                    if on_step:
+                        with single_process():
+                            on_step(trainer)
+                except KeyboardInterrupt as interrupt:
+                    interrupts.append(type(interrupt))
+        writer.save()
+        stops, ends = ranks.all_gather_numbers(len(interrupts), Terminated in interrupts)
+    if not any(stops):
+        return None
+    return interrupts[0] if interrupts else Terminated if any(ends) else KeyboardInterrupt

@@ -25,8 +25,8 @@ from ngp.mesh import Mesh, render, sample_surface
 from ngp.mesh.chamfer import nearest_points
 from ngp.mesh.extraction.fusion import DepthFusion
 from ngp.pipeline.evaluation.metrics import psnr
-from ngp.pipeline.meshing import extraction, surface
-from ngp.pipeline.meshing.depth_maps import Survey
+from ngp.pipeline.scene.meshing import extraction, surface
+from ngp.pipeline.scene.meshing.depth_maps import Survey
 from ngp.pipeline.scene.pictures import photo_picture
 from ngp.pipeline.scene.provenance import load_as_trained
 

@@ -8,9 +8,9 @@ from ngp.errors import InputError
 from ngp.io import read_mesh
 from ngp.pipeline import demo
 from ngp.pipeline.demo import run_demo
-from ngp.pipeline.meshing import depth_maps as survey
 from ngp.pipeline.run.checkpoint import load
 from ngp.pipeline.run.results import read_results
+from ngp.pipeline.scene.meshing import depth_maps as survey
 
 
 def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch):

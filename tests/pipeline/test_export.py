@@ -14,11 +14,11 @@ import ngp
 from ngp import Box, InputError, NgpWarning
 from ngp.cli import main
 from ngp.io import read_mesh, write_mesh
-from ngp.pipeline.meshing import extraction
-from ngp.pipeline.meshing.depth_maps import Survey
-from ngp.pipeline.meshing.field_probe import FieldProbe
-from ngp.pipeline.meshing.region import Region
-from ngp.pipeline.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.scene.meshing import extraction
+from ngp.pipeline.scene.meshing.depth_maps import Survey
+from ngp.pipeline.scene.meshing.field_probe import FieldProbe
+from ngp.pipeline.scene.meshing.region import Region
+from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
 PIXEL = 4 / 48  # at the sphere, whose radius is 1

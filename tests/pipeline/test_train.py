@@ -6,7 +6,6 @@ import torch
 
 from ngp.errors import InputError
 from ngp.io import load_dataset, read_image
-from ngp.pipeline import train as training
 from ngp.pipeline.run import folder as run_folder
 from ngp.pipeline.run.checkpoint import load
 from ngp.pipeline.run.scene_state import to_state
@@ -62,7 +61,7 @@ def test_periodic_saves_load_and_do_not_alter_training(
 
 
 def test_the_default_budget_applies_only_without_steps(sphere_dataset, monkeypatch):
-    monkeypatch.setattr(training, "DEFAULT_SECONDS", 1e-6)
+    monkeypatch.setattr("ngp.pipeline.run.resume.DEFAULT_SECONDS", 1e-6)
     assert train(sphere_dataset, progress=False).step <= 1
     assert train(sphere_dataset, steps=3, progress=False).step == 3
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
+from ngp.io.datasets.image_file import ImageFile
 
 __all__ = ["Photos"]
 
@@ -26,7 +27,7 @@ class Photos:
         depths: [total_pixels] float32 along the viewing axis, in the dataset's units, and 0 where
             unknown. None without depth maps.
 
-    Internal: the constructor.
+    Internal: the constructor, `files`.
     """
 
     cameras: Cameras
@@ -34,6 +35,7 @@ class Photos:
     starts: Tensor
     usable: Tensor | None = None
     depths: Tensor | None = None
+    files: tuple[ImageFile, ...] = ()
 
     def __post_init__(self) -> None:
         # Kernels index `pixels` by `starts` and the cameras' sizes without checking again.
@@ -73,6 +75,11 @@ class Photos:
 
     def __len__(self) -> int:
         return len(self.cameras)
+
+    @property
+    def names(self) -> list[str]:
+        """As in `Views`. Photos that were made from tensors are "photo 1", "photo 2" and so on."""
+        return [file.name for file in self.files] or [f"photo {i + 1}" for i in range(len(self))]
 
     def image(self, index: int) -> Tensor:
         """One image as a uint8 [H, W, 4] view of `pixels`."""

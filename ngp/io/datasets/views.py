@@ -116,7 +116,8 @@ class Views:
                 "keep, or in a dynamic_mask_ file what to leave out: invert them."
             )
         repairs.warn()
-        return Photos.from_pixels(self.cameras[kept], *buffers.keep(kept))
+        loaded = self.select(kept)
+        return replace(Photos.from_pixels(loaded.cameras, *buffers.keep(kept)), files=loaded.files)
 
     def _decode(self, index: int) -> Decoded:
         file = self.files[index]

@@ -11,6 +11,8 @@ from ngp.geometry import Cameras
 from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import Views
 from ngp.pipeline.distributed.collectives import Ranks
+from ngp.pipeline.distributed.ranks import current_ranks
+from ngp.pipeline.distributed.replicas import SAME_DATASET, check_alike
 
 __all__ = ["PhotoShare"]
 
@@ -39,18 +41,20 @@ class PhotoShare(Photos):
         return cls(**vars(photos), all_cameras=photos.cameras, owners=owners)
 
     @classmethod
-    def load(cls, views: Views, ranks: Ranks) -> Self:
+    def load(cls, views: Views) -> Self:
         """Decode this rank's part of `views`, and learn which of the others' proved damaged."""
+        ranks = current_ranks()
         if ranks.size == 1:
             return cls.of(views.load())
+        check_alike({"number of photos": len(views)}, SAME_DATASET)
         if len(views) < ranks.size:
             raise InputError(
                 f"{ranks.size} processes cannot share {len(views)} training photos. Start fewer."
             )
         dealt = range(ranks.rank, len(views), ranks.size)
         photos = views.select(dealt).load()
-        listed, found = _identities(views.cameras), iter(dealt)
-        kept = [next(i for i in found if listed[i] == one) for one in _identities(photos.cameras)]
+        loaded = set(photos.files)
+        kept = [index for index in dealt if views.files[index] in loaded]
         indices = sorted(index for some in ranks.all_gather_object(kept) for index in some)
         owners = torch.tensor(indices) % ranks.size
         return cls(**vars(photos), all_cameras=views.cameras[indices], owners=owners, ranks=ranks)
@@ -64,6 +68,10 @@ class PhotoShare(Photos):
     def weight(self) -> float:
         """This rank's part of all pixels."""
         return len(self.pixels) / int(self.all_cameras.sizes.prod(dim=1).sum())
+
+    def all_gather(self, own: list[T]) -> list[T]:
+        """One value for each of all photos, from one for each of this rank's, such as `names`."""
+        return self.in_order(self.ranks.all_gather_object(own))
 
     def in_order(self, by_rank: list[list[T]]) -> list[T]:
         """One value for each of all photos, from each rank's list for its own."""
@@ -90,8 +98,3 @@ class _Outlines:
             alpha = share.image(int(share.is_own[:index].sum()))[..., 3:].clone()
         (fetched,) = (found for found in share.ranks.all_gather_object(alpha) if found is not None)
         return fetched.expand(-1, -1, 4)
-
-
-def _identities(cameras: Cameras) -> list[list[float]]:
-    parts = cameras.world_from_camera.flatten(1), cameras.intrinsics, cameras.sizes
-    return torch.cat([part.double() for part in parts], dim=1).tolist()

@@ -2,11 +2,14 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from ngp.errors import NgpError
+import torch
+
+from ngp.errors import NgpError, NgpWarning
 from ngp.pipeline.distributed.collectives import Ranks
 
 _kept_single = ContextVar("kept_single", default=False)
@@ -55,6 +58,21 @@ def ranks_that_share(error: BaseException) -> Ranks:
 def own_rank() -> int:
     """This process's rank, without waiting for the others."""
     return _place()[0]
+
+
+def warn_of_idle_cores() -> None:
+    """Torchrun sets OMP_NUM_THREADS=1 where it is unset, which no worker can tell from a wish."""
+    if _place()[1] == 1:
+        return
+    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    n_each = n_cores // int(os.environ.get("LOCAL_WORLD_SIZE", n_cores))
+    if torch.get_num_threads() == 1 < n_each:
+        warnings.warn(
+            f"Each process has one thread, on a machine of {n_cores} cores. To use them all, set "
+            f"OMP_NUM_THREADS={n_each} for torchrun.",
+            NgpWarning,
+            stacklevel=2,
+        )
 
 
 def _place() -> tuple[int, int]:

@@ -11,13 +11,14 @@ from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.ops import current_backend
 from ngp.pipeline.distributed.collectives import Ranks
+from ngp.pipeline.distributed.ranks import current_ranks
 
-__all__ = ["check_alike", "check_same_arithmetic", "copy_from_first", "shared_density"]
+SAME_DATASET = "Give each the same dataset."
 
 
-def check_alike(ranks: Ranks, facts: dict[str, Any], fix: str) -> None:
+def check_alike(facts: dict[str, Any], fix: str) -> None:
     """Raise `InputError` on all ranks if any of them has other `facts` than the first."""
-    first, *others = ranks.all_gather_object(facts)
+    first, *others = current_ranks().all_gather_object(facts)
     for rank, other in enumerate(others, start=1):
         if keys := [key for key in first if other.get(key) != first[key]]:
             raise InputError(
@@ -34,7 +35,7 @@ def check_same_arithmetic(ranks: Ranks, device: torch.device) -> None:
             "kernels": current_backend(device),
             "version of torch": str(torch.__version__),
         }
-        check_alike(ranks, facts, "Use one kind. On CPUs, set NGP_ISA to one that all of them run.")
+        check_alike(facts, "Use one kind. On CPUs, set NGP_ISA to one that all of them run.")
 
 
 def copy_from_first(ranks: Ranks, field: RadianceField) -> None:

@@ -17,15 +17,15 @@ from ngp.io.datasets.views import Views
 from ngp.io.meshes.mesh_file import read_mesh
 from ngp.mesh import Mesh, render
 from ngp.pipeline.distributed.ranks import current_ranks, together
-from ngp.pipeline.distributed.replicas import check_alike
+from ngp.pipeline.distributed.replicas import SAME_DATASET, check_alike
 from ngp.pipeline.evaluation.metrics import psnr, ssim
 from ngp.pipeline.progress import ProgressBar
+from ngp.pipeline.scene.exposure import match_exposure
 from ngp.pipeline.scene.pictures import Background, photo_picture
 from ngp.pipeline.scene.placement import place_photo
 from ngp.pipeline.scene.provenance import has_refined_poses
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import views_to_score
-from ngp.pipeline.training.exposure import match_exposure
 
 __all__ = ["Scores", "aligned_camera", "evaluate"]
 
@@ -135,7 +135,7 @@ def evaluate(
         return _score(scene, mesh, camera, photos, background, preview)
 
     ranks = current_ranks()
-    check_alike(ranks, {"number of held-out views": len(views)}, "Give each the same dataset.")
+    check_alike({"number of held-out views": len(views)}, SAME_DATASET)
     with ProgressBar("Scoring", status, enabled=progress) as bar:
         for i, row in enumerate(ranks.map(score, len(views))):
             rows += [row] if row else []

@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ngp.errors import InputError
 from ngp.io.files.atomic import check_writable_folder
 from ngp.io.images.formats import import_extra
+from ngp.pipeline.distributed.ranks import own_rank
 from ngp.pipeline.training.trainer import Trainer
 
 __all__ = ["Curves", "check_tensorboard", "event_files"]
@@ -17,8 +19,11 @@ _SUFFIX = ".fused-ngp"
 _STEPS_PER_POINT = 10
 
 
-def check_tensorboard() -> None:
-    import_extra("tensorboard", "logs", "Writing training curves")
+def check_tensorboard(run: Path | None) -> None:
+    if run is None:
+        raise InputError("Training curves go into the run's folder. Give it as out.")
+    if own_rank() == 0:
+        import_extra("tensorboard", "logs", "Writing training curves")
 
 
 def event_files(run: Path) -> list[Path]:

@@ -1,39 +1,30 @@
 """The folder that training writes: a checkpoint, a state to resume from, results, a preview."""
 
+import math
 import os
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from ngp.errors import InputError, NgpWarning
+from ngp.errors import InputError
 from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import Views
 from ngp.io.files.atomic import check_writable, remove_partial_files
 from ngp.io.files.outputs import check_not_inputs, claim_folder
 from ngp.io.images.codec import write_image
+from ngp.pipeline.distributed.ranks import current_ranks, own_rank
 from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, check_finite, save
 from ngp.pipeline.run.curves import Curves, event_files
 from ngp.pipeline.run.input_paths import INPUTS_NAME
 from ngp.pipeline.run.inputs import dataset_files
 from ngp.pipeline.run.results import RESULTS_NAME, read_results, write_results
-from ngp.pipeline.run.resume import STATE_NAME, State, load_state, save_state
+from ngp.pipeline.run.resume import STATE_NAME, Run, State, save_state
 from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.training.trainer import Trainer
-
-__all__ = [
-    "POSED_NAME",
-    "PREVIEW_NAME",
-    "VIDEO_NAME",
-    "RunWriter",
-    "claim_run_folder",
-    "stored_state",
-]
 
 PREVIEW_NAME = "preview.png"
 VIDEO_NAME = "orbit.mp4"
@@ -49,10 +40,12 @@ _SAVE_SHARE = 0.02
 
 @contextmanager
 def claim_run_folder(
-    path: str | os.PathLike[str], dataset: Path, config: Path | None, resume: bool, overwrite: bool
-) -> Iterator[Path]:
+    folder: Path | None, dataset: Path, config: Path | None, resume: bool, overwrite: bool
+) -> Iterator[None]:
     """Hold the folder, or raise `InputError` if it is not writable, in use or has files to keep."""
-    folder = Path(path).expanduser()
+    if folder is None or own_rank():
+        yield
+        return
     if os.path.realpath(folder) == os.path.realpath(dataset):
         raise InputError(f"{folder} is the dataset's own folder. Give the run one of its own.")
     files = [folder / name for name in _REPLACED_NAMES]
@@ -68,15 +61,7 @@ def claim_run_folder(
                 )
             check_writable(file)
             remove_partial_files(file)
-        yield folder
-
-
-def stored_state(folder: Path) -> State | None:
-    """What a claimed folder holds to resume from. A job that is merely started again has none."""
-    if os.path.lexists(folder / STATE_NAME):
-        return load_state(folder / STATE_NAME)
-    warnings.warn(f"{folder} holds no run to resume, so a new one starts.", NgpWarning, 6)
-    return None
+        yield
 
 
 def _check_nothing_is_lost(folder: Path, resume: bool) -> None:
@@ -100,30 +85,28 @@ def _check_nothing_is_lost(folder: Path, resume: bool) -> None:
 
 
 class RunWriter:
-    """Saves a run into `folder`, with a picture of one view's photo beside its render.
+    """Saves a run that has a folder, with a picture of one view's photo beside its render.
 
-    `about` is kept beside the trainer's state, and `facts` go into the results. Unless `resumed`,
-    a state and curves that are there are another run's.
+    All ranks make one and call it alike. Only the first one's writes.
     """
 
     def __init__(
-        self,
-        folder: Path,
-        held_out: Views,
-        trained: Photos,
-        about: State,
-        facts: dict[str, Any],
-        resumed: bool,
+        self, run: Run, trainer: Trainer, held_out: Views, trained: Photos, tensorboard: bool
     ) -> None:
-        self.folder, self._about, self._facts, self._owns_state = folder, about, facts, resumed
-        self._replaced_curves = [] if resumed else event_files(folder)
-        self.curves: Curves | None = None
+        self._run, self._trainer, self._curves, self._due = run, trainer, None, math.inf
+        self._folder = None if own_rank() else run.folder
+        if self._folder is None:
+            return
+        # Unless the run is resumed, a state and curves that are there are another run's.
+        self._owns_state = run.stored is not None
+        self._replaced_curves = [] if run.stored else event_files(self._folder)
         try:
             views = held_out.select([0]).load() if held_out else trained
         except InputError:  # A damaged photo that is not trained on need not stop training.
             views = trained
         self._camera = thumbnail_camera(views.cameras[0], _PREVIEW_SIDE)
         self._photo = shrunk(photo_picture(views.image(0), "white"), self._camera)
+        self._curves = Curves(self._folder, trainer) if tensorboard else None
         self._due = time.monotonic() + _FIRST_SAVE_SECONDS
 
     @property
@@ -131,28 +114,44 @@ class RunWriter:
         """Whether the last save was long enough ago."""
         return time.monotonic() >= self._due
 
-    def save(self, trainer: Trainer, state: State, began: float) -> None:
-        """Replace each file atomically. Gathering the trainer's `state` `began` at that time."""
-        scene, checkpoint = trainer.scene, self.folder / CHECKPOINT_NAME
+    def note_step(self) -> None:
+        if self._curves:
+            self._curves.note_step(self._trainer)
+
+    def save(self) -> None:
+        """Replace each file atomically."""
+        if self._run.folder is None:
+            return
+        began, state = time.monotonic(), self._run.state_dict(self._trainer)
+        if self._folder:
+            self._write(self._folder, state)
+            now = time.monotonic()
+            self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
+        current_ranks().barrier()
+
+    def close(self) -> None:
+        if self._curves:
+            self._curves.close()
+
+    def _write(self, folder: Path, state: State) -> None:
+        scene, checkpoint = self._trainer.scene, folder / CHECKPOINT_NAME
         check_finite(scene, checkpoint)
         # The state is whole in itself and goes first, so no checkpoint is left without one. The
         # checkpoint is smaller, and may still fit on a disk where the state does not.
         try:
-            save_state(self._about | {"trainer": state}, self.folder / STATE_NAME)
+            save_state(state, folder / STATE_NAME)
         except InputError:
             if not self._owns_state:  # Resuming from it would put the replaced run back.
-                (self.folder / STATE_NAME).unlink(missing_ok=True)
+                (folder / STATE_NAME).unlink(missing_ok=True)
             save(scene, checkpoint)
             raise
         self._owns_state = True
         save(scene, checkpoint)
-        write_results(self.folder, trainer, self._facts)
+        write_results(folder, self._trainer, self._run.budget)
         rendered = scene.render(self._camera, preview=True)[0].cpu()
         preview = torch.cat([self._photo, rendered], dim=1)
-        write_image(self.folder / PREVIEW_NAME, preview)
+        write_image(folder / PREVIEW_NAME, preview)
         while self._replaced_curves:
             self._replaced_curves.pop().unlink(missing_ok=True)
-        if self.curves:
-            self.curves.note_save(trainer, preview)
-        now = time.monotonic()
-        self._due = now + max(_SAVE_SECONDS, (now - began) / _SAVE_SHARE)
+        if self._curves:
+            self._curves.note_save(self._trainer, preview)

@@ -14,7 +14,8 @@ from ngp.errors import InputError, NgpWarning
 from ngp.io.files.atomic import write_atomically
 from ngp.io.files.outputs import claim_folder
 from ngp.io.paths import absolute_path, exists
-from ngp.pipeline.distributed.ranks import own_rank
+from ngp.ops import current_backend
+from ngp.pipeline.distributed.ranks import current_ranks, own_rank
 from ngp.pipeline.evaluation.scoring import Scores
 from ngp.pipeline.scene.provenance import has_refined_poses, held_out_cameras
 from ngp.pipeline.scene.scene import Scene
@@ -27,8 +28,8 @@ RESULTS_NAME = "results.json"
 _HEADER = {"format": "fused-ngp-results", "format_version": 2}
 
 
-def write_results(folder: Path, trainer: Trainer, facts: dict[str, Any]) -> None:
-    """Describe the run as it stands, with more `facts`. Scores of other weights are dropped."""
+def write_results(folder: Path, trainer: Trainer, budget: tuple[float | None, int | None]) -> None:
+    """Describe the run as it stands. Scores of other weights are dropped."""
     scene, earlier = trainer.scene, read_results(folder)
     results = {
         **_HEADER,
@@ -37,7 +38,9 @@ def write_results(folder: Path, trainer: Trainer, facts: dict[str, Any]) -> None
         "n_test": len(held_out_cameras(scene)),
         "refined_poses": has_refined_poses(scene),
         "config": scene.provenance["config"],
-        **facts,
+        "budget": {"seconds": budget[0], "steps": budget[1]},
+        "backend": current_backend(scene.device),
+        "n_ranks": current_ranks().size,
         "finished": trainer.done,
         "step": scene.step,
         "seconds": scene.seconds,

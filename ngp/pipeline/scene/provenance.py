@@ -1,7 +1,7 @@
 """What a scene remembers of its dataset: how to load it again, and its held-out cameras."""
 
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,9 @@ from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.datasets.dataset import Dataset, load_dataset
 from ngp.io.datasets.image_file import ImageFile
-from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import Views
 from ngp.io.paths import exists
-from ngp.pipeline.scene.scene import Scene
-from ngp.pipeline.training.config import TrainConfig
-
-__all__ = [
-    "IGNORES_PROFILES",
-    "describe_run",
-    "given_centers",
-    "has_refined_poses",
-    "held_out_cameras",
-    "ignoring_profiles",
-    "load_as_trained",
-    "loaded_files",
-    "note_given_poses",
-]
+from ngp.pipeline.scene.base import SceneBase
 
 # Set for a run from before checkpoint format 3. Its field has learned the photos' stored numbers,
 # so it is scored against those, and trains on with them.
@@ -37,19 +23,15 @@ IGNORES_PROFILES = "ignores_color_profiles"
 _QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
 
 
-def describe_run(
-    dataset: Dataset, photos: Photos, config: TrainConfig, seed: int
-) -> dict[str, Any]:
-    """The plain values for `Scene.provenance`. `photos` are the training views that loaded."""
-    cameras, files = dataset.test.cameras, loaded_files(dataset.train, photos.cameras)
-    turns = [_QUARTER_TURNS.get(file.orientation, 0) for file in files]
+def describe_data(dataset: Dataset, trained: list[ImageFile]) -> dict[str, Any]:
+    """Its part of `Scene.provenance`. `trained` are the training views that loaded."""
+    cameras = dataset.test.cameras
+    turns = [_QUARTER_TURNS.get(file.orientation, 0) for file in trained]
     return {
         "quarter_turns": turns if any(turns) else 0,
         "dataset": str(dataset.source),
         "downscale": dataset.downscale,
         "holdout": dataset.holdout,
-        "seed": seed,
-        "config": asdict(config),
         "test_cameras": {
             field.name: getattr(cameras, field.name).tolist()
             for field in fields(cameras)
@@ -58,23 +40,16 @@ def describe_run(
     }
 
 
-def loaded_files(views: Views, loaded: Cameras) -> list[ImageFile]:
-    """For each of the `loaded` cameras. Damaged images have dropped out, so poses identify them."""
-    listed, kept = (c.world_from_camera.flatten(1).tolist() for c in (views.cameras, loaded))
-    remaining = zip(listed, views.files, strict=True)
-    return [next(file for its, file in remaining if its == pose) for pose in kept]
-
-
-def note_given_poses(scene: Scene) -> None:
+def note_given_poses(scene: SceneBase) -> None:
     """Record where the dataset puts the cameras, before refinement moves them."""
     scene.provenance["given_centers"] = scene.cameras.centers.tolist()
 
 
-def has_refined_poses(scene: Scene) -> bool:
+def has_refined_poses(scene: SceneBase) -> bool:
     return "given_centers" in scene.provenance
 
 
-def given_centers(scene: Scene) -> Tensor:
+def given_centers(scene: SceneBase) -> Tensor:
     """[N, 3], where the dataset puts the scene's cameras."""
     centers = scene.cameras.centers
     return (
@@ -84,13 +59,13 @@ def given_centers(scene: Scene) -> Tensor:
     )
 
 
-def held_out_cameras(scene: Scene) -> Cameras:
+def held_out_cameras(scene: SceneBase) -> Cameras:
     """The cameras of the views that were kept out of training. There may be none."""
     stored = scene.provenance.get("test_cameras")
     return Cameras(**stored) if stored else Cameras.concatenate([])
 
 
-def load_as_trained(scene: Scene, dataset: Dataset | str | os.PathLike[str] | None) -> Dataset:
+def load_as_trained(scene: SceneBase, dataset: Dataset | str | os.PathLike[str] | None) -> Dataset:
     """`dataset` with its colours read as in training, and from a path also scaled and split so.
 
     By default it is the scene's own.

@@ -24,16 +24,13 @@ from ngp.io.datasets.image_file import ImageFile
 from ngp.io.datasets.views import Views
 from ngp.io.files.repairs import Repairs
 from ngp.pipeline.distributed.photo_share import PhotoShare
+from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.provenance import (
     given_centers,
     has_refined_poses,
     held_out_cameras,
     load_as_trained,
-    loaded_files,
 )
-from ngp.pipeline.scene.scene import Scene
-
-__all__ = ["FoundViews", "find_views", "record_views", "views_to_score"]
 
 Record = dict[str, Any]  # a view's `name`, and the checksums of its `files` and its `pixels`
 
@@ -46,12 +43,10 @@ _GIVEN_TWIST, _REFINED_TWIST = 1e-3, 0.5
 
 def record_views(dataset: Dataset, photos: PhotoShare) -> dict[str, list[Record]]:
     """A record for each of a scene's training and held-out cameras, alike on all ranks."""
-    files = loaded_files(dataset.train, photos.all_cameras)
-    own = [file for file, is_own in zip(files, photos.is_own, strict=True) if is_own]
 
     def trained(index: int) -> Record:
         usable = None if photos.usable is None else photos.part(photos.usable, index).numpy()
-        return _record(own[index], _pixel_checksum(photos.image(index).numpy(), usable))
+        return _record(photos.files[index], _pixel_checksum(photos.image(index).numpy(), usable))
 
     def held_out(file: ImageFile) -> Record:
         # Decoding a test set that is larger than the training set would hold up the start.
@@ -59,9 +54,7 @@ def record_views(dataset: Dataset, photos: PhotoShare) -> dict[str, list[Record]
         return _record(file, _decoded_checksum(file) if is_quick else None)
 
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
-        train = photos.in_order(
-            photos.ranks.all_gather_object(list(pool.map(trained, range(len(own)))))
-        )
+        train = photos.all_gather(list(pool.map(trained, range(len(photos)))))
         test = photos.ranks.broadcast(lambda: list(pool.map(held_out, dataset.test.files)))
     return {"train": train, "test": test}
 
@@ -74,7 +67,9 @@ class FoundViews:
         moved: The indices of those whose pose is another.
     """
 
-    def __init__(self, scene: Scene, split: str, views: Views, is_free: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, scene: SceneBase, split: str, views: Views, is_free: NDArray[np.bool_]
+    ) -> None:
         """Find the views by their poses, among the rows that are free, which they then are not."""
         is_train = split == "train"
         self._cameras = scene.cameras if is_train else held_out_cameras(scene)
@@ -147,7 +142,7 @@ class FoundViews:
         return record["pixels"] is not None and record["pixels"] == _decoded_checksum(file)
 
 
-def find_views(scene: Scene, dataset: Dataset) -> tuple[FoundViews, FoundViews]:
+def find_views(scene: SceneBase, dataset: Dataset) -> tuple[FoundViews, FoundViews]:
     """The scene's training and held-out views, in rows of the dataset's train, test and val."""
     views = Views.concatenate([dataset.train, dataset.test, dataset.val])
     is_free = np.ones(len(views), np.bool_)
@@ -158,7 +153,7 @@ def find_views(scene: Scene, dataset: Dataset) -> tuple[FoundViews, FoundViews]:
     return trained, held_out
 
 
-def views_to_score(scene: Scene, dataset: Dataset | str | os.PathLike[str] | None) -> Dataset:
+def views_to_score(scene: SceneBase, dataset: Dataset | str | os.PathLike[str] | None) -> Dataset:
     """`evaluate`'s dataset, with the views to score as `test`. What has changed is warned of."""
     is_loaded = isinstance(dataset, Dataset)
     dataset = load_as_trained(scene, dataset)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import ngp
-from ngp.pipeline.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.view_records import views_to_score
 from tests import room
 from tests.pipeline.run.test_input_paths import TINY

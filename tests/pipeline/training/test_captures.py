@@ -13,7 +13,7 @@ from ngp.geometry.bounds import find_focus
 from ngp.geometry.upright import rolled
 from ngp.io import Photos
 from ngp.pipeline.evaluation.metrics import psnr, ssim
-from ngp.pipeline.training.exposure import gains_at, match_exposure
+from ngp.pipeline.scene.exposure import gains_at, match_exposure
 from ngp.pipeline.training.free_space import FreeSpace
 from tests import room
 

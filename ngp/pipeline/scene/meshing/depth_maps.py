@@ -11,15 +11,15 @@ from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
 from ngp.io.datasets.photos import Photos
 from ngp.mesh.extraction.target import Target
-from ngp.pipeline.meshing.region import Region
-from ngp.pipeline.meshing.undistorted_views import (
+from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.meshing.region import Region
+from ngp.pipeline.scene.meshing.undistorted_views import (
     framed,
     lattice_span,
     pixel_size,
     resampled,
     window_on,
 )
-from ngp.pipeline.scene.scene import Scene
 
 PIXELS_PER_CELL = 1.3  # A finer lattice finds no more in the photos.
 
@@ -40,7 +40,7 @@ class Survey:
         grain: The smallest length that both the lattice and the photos resolve, in the same.
     """
 
-    def __init__(self, scene: Scene, region: Region) -> None:
+    def __init__(self, scene: SceneBase, region: Region) -> None:
         self.scene, self.region = scene, region
         self.indices = _choose_views(scene.cameras, region.box)
         if not self.indices:

@@ -15,8 +15,8 @@ from ngp.mesh.extraction.decimation import decimated, joined_slabs
 from ngp.mesh.extraction.fusion import DepthFusion
 from ngp.mesh.extraction.isosurface import isosurface
 from ngp.mesh.mesh import Mesh
-from ngp.pipeline.meshing.depth_maps import Survey
-from ngp.pipeline.meshing.field_probe import FieldProbe
+from ngp.pipeline.scene.meshing.depth_maps import Survey
+from ngp.pipeline.scene.meshing.field_probe import FieldProbe
 
 _USUAL_FACES = 200_000
 _RAW_FACES_PER_FACE = 4

@@ -17,14 +17,14 @@ from ngp.mesh.extraction.refinement import Refiner
 from ngp.mesh.extraction.target import Target
 from ngp.mesh.mesh import Mesh, face_areas, in_fitting_precision
 from ngp.ops.checks import check_integer
-from ngp.pipeline.meshing.depth_maps import PIXELS_PER_CELL, Survey
-from ngp.pipeline.meshing.field_probe import FieldProbe
-from ngp.pipeline.meshing.region import Region, subject_box
-from ngp.pipeline.meshing.surface import surface
-from ngp.pipeline.meshing.training_photos import TrainingPhotos
-from ngp.pipeline.meshing.undistorted_views import pixel_size
 from ngp.pipeline.progress import ProgressBar, say
-from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.meshing.depth_maps import PIXELS_PER_CELL, Survey
+from ngp.pipeline.scene.meshing.field_probe import FieldProbe
+from ngp.pipeline.scene.meshing.region import Region, subject_box
+from ngp.pipeline.scene.meshing.surface import surface
+from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.scene.meshing.undistorted_views import pixel_size
 
 _T = TypeVar("_T")
 
@@ -71,13 +71,17 @@ class Extraction(NamedTuple):
     n_unseen_texels: int
 
 
-def extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bool) -> Extraction:
+def extract(
+    scene: SceneBase, options: Options, photos: TrainingPhotos, progress: bool
+) -> Extraction:
     full_precision = torch.autocast(scene.device.type, enabled=False)
     with torch.inference_mode(False), torch.no_grad(), full_precision:
         return _extract(scene, options, photos, progress)
 
 
-def _extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: bool) -> Extraction:
+def _extract(
+    scene: SceneBase, options: Options, photos: TrainingPhotos, progress: bool
+) -> Extraction:
     survey = Survey(scene, _region(scene, options))
     _warn_of_a_poor_start(survey)
     depths = (
@@ -113,7 +117,7 @@ def _extract(scene: Scene, options: Options, photos: TrainingPhotos, progress: b
     return Extraction(in_fitting_precision(mesh.replace(vertices=vertices)), n_unseen)
 
 
-def _region(scene: Scene, options: Options) -> Region:
+def _region(scene: SceneBase, options: Options) -> Region:
     box = subject_box(scene, options.crop)
     cells = float(box.size.max() / pixel_size(scene.cameras, box).median()) / PIXELS_PER_CELL
     most = _UNBOUNDED_CELLS if scene.bounds.contracted else _OBJECT_CELLS

@@ -5,14 +5,14 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ngp.geometry import to_unit_cube
-from ngp.pipeline.meshing.region import Region
-from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.meshing.region import Region
 
 _POINTS_AT_ONCE = 1 << 15
 
 
 class FieldProbe:
-    def __init__(self, scene: Scene, region: Region) -> None:
+    def __init__(self, scene: SceneBase, region: Region) -> None:
         self._scene, self._region, self._device = scene, region, scene.device
 
     def densities(self, points: Tensor) -> Tensor:

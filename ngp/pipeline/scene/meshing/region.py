@@ -9,7 +9,7 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
 from ngp.geometry.cameras import facing
-from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.base import SceneBase
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Region:
         return (torch.tensor(self.shape, dtype=torch.float64) - 1) / 2
 
 
-def subject_box(scene: Scene, crop: Box | None, margin: float = 0.0) -> Box:
+def subject_box(scene: SceneBase, crop: Box | None, margin: float = 0.0) -> Box:
     """All of an object, or of a scene without end an upright cube around what the cameras look at.
 
     A `crop` box takes its place. Where that reaches beyond an object, it is drawn in. An object
@@ -69,7 +69,7 @@ def subject_box(scene: Scene, crop: Box | None, margin: float = 0.0) -> Box:
     return Box(crop.center + crop.axes @ (low + high) / 2, high - low, crop.axes)
 
 
-def _upright_axes(scene: Scene) -> Tensor:
+def _upright_axes(scene: SceneBase) -> Tensor:
     """A rotation [3, 3] whose columns point across, along and up, as the cameras mostly look."""
     looks = scene.cameras.world_from_camera[:, :3, 2]
     ahead = looks.mean(0) + 1e-3 * looks[0]  # The first camera breaks the tie in a full circle.

@@ -8,8 +8,8 @@ from ngp.errors import InputError, NgpWarning
 from ngp.io.datasets.dataset import Dataset
 from ngp.io.datasets.photos import Photos
 from ngp.io.files.repairs import Repairs
+from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.provenance import load_as_trained
-from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import find_views
 
 
@@ -23,7 +23,7 @@ class TrainingPhotos:
         dataset: The dataset, with the scene's held-out views as `test`, or None.
     """
 
-    def __init__(self, scene: Scene, dataset: Dataset | str | os.PathLike[str] | None) -> None:
+    def __init__(self, scene: SceneBase, dataset: Dataset | str | os.PathLike[str] | None) -> None:
         self.dataset: Dataset | None = None
         if dataset is None and not scene.provenance.keys() & {"dataset", "views"}:
             return
@@ -34,7 +34,7 @@ class TrainingPhotos:
                 raise
             _warn(f"The mesh takes after the field's renders, for lack of photos. {error}")
 
-    def _find(self, scene: Scene, dataset: Dataset, is_given: bool) -> None:
+    def _find(self, scene: SceneBase, dataset: Dataset, is_given: bool) -> None:
         trained, held_out = find_views(scene, dataset)
         if not trained.is_of_the_run:
             raise InputError(f"{dataset.source} does not have the training cameras of this run.")
