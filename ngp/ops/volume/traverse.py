@@ -1,6 +1,7 @@
 """Steps through nested boxes of cells, which have no gradient."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ from ngp.reference.volume import traverse as reference
 def _traverse(
     cascade: Cascade, origins: Tensor, directions: Tensor, nears: Tensor, fars: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    steps = cascade._asdict() | {"growth": math.log1p(cascade.cone)}
+    steps: dict[str, Any] = cascade._asdict() | {"growth": math.log1p(cascade.cone)}
     steps |= {"rays": Rays(origins, directions), "nears": nears, "fars": fars}
     return count_then_fill(structs.Traverse, "n_samples", **steps)
 

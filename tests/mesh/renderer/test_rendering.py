@@ -66,7 +66,9 @@ def test_the_kernels_match_the_references(
 
 
 @pytest.mark.parametrize("far", [math.inf, 3.0])
-def test_the_blend_kernel_matches_the_reference_where_every_chance_is_slight(match_reference, far):
+def test_the_blend_kernel_matches_the_reference_where_every_probability_is_slight(
+    match_reference, far
+):
     from ngp.ops.raster.blend import blend
 
     offsets = torch.tensor([0, 0, 1, 4, 74, 74, 80], dtype=torch.int32)
