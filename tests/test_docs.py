@@ -171,7 +171,7 @@ def anchors(page):
 @pages_with()
 def test_no_block_escapes_by_its_language(page):
     kinds = {block["kind"] for block in FENCE.finditer(page.read_text())}
-    assert kinds <= {"python", "sh", "toml", "json", "text", ""}
+    assert kinds <= {"python", "sh", "toml", "json", "text", "cpp", ""}
     assert "```" not in prose(page)
 
 
