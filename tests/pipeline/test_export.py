@@ -239,8 +239,10 @@ def test_autocast_and_the_default_dtype_change_nothing(scene):
             mesh = scene.extract_mesh(**QUICK)
     finally:
         torch.set_default_dtype(torch.float32)
-    assert mesh.vertices.dtype == mesh.materials[0].texture.image.dtype == torch.float32
-    assert ngp.mesh.chamfer_distance(mesh.vertices, plain.vertices) < 0.02**2
+    # Decimation would turn a depth's last bit into another mesh.
+    torch.testing.assert_close(mesh.vertices, plain.vertices, atol=0, rtol=0)
+    textures = (each.materials[0].texture.image for each in (mesh, plain))
+    torch.testing.assert_close(*textures, atol=0, rtol=0)
 
 
 def test_fog_and_a_box_that_dwarfs_the_subject_are_warned_of(scene):

@@ -103,7 +103,9 @@ def _geometry(
     offsets = camera.rays()[1][0].to(distance) * distance[..., None]
     if output == "normal":
         return normals_from_points(offsets, hit)
-    return offsets @ camera.world_from_camera[0, :3, 2:3].to(distance) * (radius * hit[..., None])
+    # Autocast would round a matrix product to 8 bits.
+    depth = (offsets * camera.world_from_camera[0, :3, 2].to(distance)).sum(dim=-1)
+    return (depth * radius * hit)[..., None]
 
 
 def check_cameras(cameras: Cameras) -> tuple[int, int]:

@@ -56,6 +56,18 @@ def test_backgrounds_agree_with_the_transparent_picture(sphere):
     assert_close(sphere.render(view), color * alpha + 1 - alpha)
 
 
+@pytest.mark.parametrize("output", ["color", "depth", "distance", "normal"])
+def test_autocast_and_the_default_dtype_change_no_picture(sphere, output):
+    view = camera(40, 30)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"):
+            picture = sphere.render(view, output=output)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_close(picture, sphere.render(view, output=output), atol=0, rtol=0)
+
+
 def test_depth_and_normals_are_in_the_datasets_frame(sphere):
     view = camera(40, 30)
     depth, normals = (sphere.render(view, output=output)[0] for output in ("depth", "normal"))

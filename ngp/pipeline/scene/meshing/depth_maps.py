@@ -58,7 +58,7 @@ class Survey:
     def depth(self, index: int, masked: Photos | None = None) -> Tensor:
         """[H, W] in cells: infinite where nothing is hit, and minus that where a mask hides it."""
         view = self._depth_view(index)
-        depth = self.scene.render(view, output="depth")[0, ..., 0].float()
+        depth = self.scene.render(view, output="depth")[0, ..., 0]
         depth = (depth / self.region.cell).masked_fill_(depth <= 0, math.inf)
         if masked is not None:
             depth.masked_fill_(~resampled(masked, view)[1].to(depth.device), -math.inf)

@@ -79,5 +79,5 @@ def resampled(photo: Photos, view: Cameras) -> tuple[Tensor, Tensor]:
 def _image_plane(view: Cameras) -> tuple[Tensor, Tensor]:
     """The x [1, W] and y [H, 1] of a pinhole's pixel centres, at a depth of 1."""
     (width, height), (fx, fy, cx, cy) = view.sizes[0].tolist(), view.intrinsics[0].tolist()
-    columns, rows = torch.arange(width)[None] + 0.5, torch.arange(height)[:, None] + 0.5
-    return (columns - cx) / fx, (rows - cy) / fy
+    columns, rows = (torch.arange(n, dtype=torch.float32) + 0.5 for n in (width, height))
+    return (columns[None] - cx) / fx, (rows[:, None] - cy) / fy
