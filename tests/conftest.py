@@ -4,40 +4,15 @@ import json
 import math
 import os
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from ngp import load_dataset, train
-from ngp.pipeline.training import framing
-from tests import plain_examples
-
-if not find_spec("hypothesis"):
-    plain_examples.install()
 
 pytest_plugins = ["tests.kernel_fixtures"]
-
-
-@pytest.fixture(scope="session", autouse=True)
-def hulls_are_carved_once():
-    """Most trainers start from the same photos, and carving takes longer than their few steps."""
-    carve, hulls = framing.carve, {}
-
-    def remembered(cameras, masks, patch_size, bounds, resolution):
-        tensors = *vars(cameras).values(), *masks, bounds.center
-        contents = tuple((x.shape, x.device, x.detach().cpu().numpy().tobytes()) for x in tensors)
-        key = contents, patch_size, bounds.radius, resolution, torch.get_num_threads()
-        if key not in hulls:
-            hulls[key] = carve(cameras, masks, patch_size, bounds, resolution)
-        return tuple(x.clone() for x in hulls[key])
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(framing, "carve", remembered)
-        yield
 
 
 @pytest.fixture(scope="session")

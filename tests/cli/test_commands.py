@@ -49,7 +49,7 @@ def test_train_then_info_and_eval(ngp, sphere_copy, monkeypatch):
     monkeypatch.chdir("a")
 
     info = json.loads(ngp("info run --json").out)
-    assert (info["step"], info["format_version"], info["seed"]) == (5, 2, 7)
+    assert (info["step"], info["format_version"], info["seed"]) == (5, 3, 7)
     assert info["seconds"] > 0
     assert "12 training, 4 held out" in ngp("info run/checkpoint.safetensors").out
 
