@@ -14,8 +14,6 @@ from ngp.nn import HashGrid
 from ngp.ops.network.factored_gradient import FactoredGradient
 from ngp.pipeline.distributed.collectives import Ranks
 
-__all__ = ["sum_gradients"]
-
 
 def sum_gradients(
     ranks: Ranks, grid: HashGrid, gradients: Sequence[Tensor], most_samples: int

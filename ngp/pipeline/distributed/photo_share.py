@@ -14,8 +14,6 @@ from ngp.pipeline.distributed.collectives import Ranks
 from ngp.pipeline.distributed.ranks import current_ranks
 from ngp.pipeline.distributed.replicas import SAME_DATASET, check_alike
 
-__all__ = ["PhotoShare"]
-
 T = TypeVar("T")
 
 

@@ -1,7 +1,11 @@
-"""What keeps the ranks' copies of a field equal to the bit, besides their summed gradients."""
+"""Data-parallel training: each rank has a replica of the field, and all stay equal to the bit.
 
-from collections.abc import Callable
-from typing import Any
+A trainer calls `Replicas` at a few points of a step. In a single process each call hands its input
+back.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,8 +13,10 @@ from torch.nn.functional import pad
 
 from ngp.errors import InputError
 from ngp.fields import RadianceField
+from ngp.nn import HashGrid
 from ngp.ops import current_backend
 from ngp.pipeline.distributed.collectives import Ranks
+from ngp.pipeline.distributed.gradient_exchange import sum_gradients
 from ngp.pipeline.distributed.ranks import current_ranks
 
 SAME_DATASET = "Give each the same dataset."
@@ -27,29 +33,74 @@ def check_alike(facts: dict[str, Any], fix: str) -> None:
             )
 
 
-def check_same_arithmetic(ranks: Ranks, device: torch.device) -> None:
-    """Each rank makes the update itself, and other kernels might round it differently."""
-    if ranks.size > 1:
-        facts = {
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            "kernels": current_backend(device),
-            "version of torch": str(torch.__version__),
-        }
-        check_alike(facts, "Use one kind. On CPUs, set NGP_ISA to one that all of them run.")
+class StepTotals(NamedTuple):
+    """Sums over all ranks."""
+
+    loss: float
+    n_samples: int
+    errors: list[float]
 
 
-def copy_from_first(ranks: Ranks, field: RadianceField) -> None:
-    if ranks.size > 1:
-        state = ranks.broadcast(lambda: {key: x.cpu() for key, x in field.state_dict().items()})
-        field.load_state_dict(state)
+class Replicas:
+    """The `ranks` that train together, of whose pixels this one has the part `weight`.
 
+    Attributes:
+        count: How many there are.
+        seconds: The time spent, by the first rank's clock, so that all follow one schedule.
+    """
 
-def shared_density(ranks: Ranks, field: RadianceField) -> Callable[[Tensor], Tensor]:
-    """`field.density` for points [N, 3] that all ranks have. Each evaluates a part of them."""
+    def __init__(self, ranks: Ranks, weight: float, device: torch.device) -> None:
+        self._ranks, self._weight = ranks, weight
+        self.count, self.seconds = ranks.size, 0.0
+        self._unshared_seconds, self._most_samples = 0.0, 0
+        if self.count > 1:  # Each rank makes the update itself, so all must round alike.
+            facts = {
+                "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+                "kernels": current_backend(device),
+                "version of torch": str(torch.__version__),
+            }
+            fix = "Use one kind. On CPUs, set NGP_ISA to one that all of them run."
+            check_alike(facts, fix)
 
-    def density(points: Tensor) -> Tensor:
-        n_each = -(-len(points) // ranks.size)
-        parts = pad(points, (0, 0, 0, n_each * ranks.size - len(points))).split(n_each)
-        return ranks.all_gather(field.density(parts[ranks.rank])).flatten()[: len(points)]
+    def total(self, number: int) -> int:
+        return sum(self._ranks.all_gather_object(number))
 
-    return field.density if ranks.size == 1 else density
+    def synchronize(self, module: torch.nn.Module) -> None:
+        """Give every replica the first one's state."""
+        if self.count > 1:
+            state = {key: x.cpu() for key, x in module.state_dict().items()}
+            module.load_state_dict(self._ranks.broadcast(lambda: state))
+
+    def spend(self, seconds: float) -> None:
+        """Count time. Several ranks learn of it with the next step's totals."""
+        if self.count == 1:
+            self.seconds += seconds
+        else:
+            self._unshared_seconds += seconds
+
+    def weighted(self, loss: Tensor) -> Tensor:
+        """This rank's term in the loss over all photos."""
+        return loss if self.count == 1 else loss * self._weight
+
+    def step_totals(self, loss: float, n_samples: int, errors: Sequence[float]) -> StepTotals:
+        losses, counts, seconds, *columns = self._ranks.all_gather_numbers(
+            loss, n_samples, self._unshared_seconds, *errors
+        )
+        self.seconds += seconds[0]
+        self._unshared_seconds, self._most_samples = 0.0, int(max(counts))
+        return StepTotals(sum(losses), int(sum(counts)), [sum(column) for column in columns])
+
+    def sum_gradients(self, grid: HashGrid, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Of the table, and then of any others, for the step that `step_totals` was told of."""
+        return sum_gradients(self._ranks, grid, gradients, self._most_samples)
+
+    def density(self, field: RadianceField) -> Callable[[Tensor], Tensor]:
+        """`field.density` for points [N, 3] that all ranks have. Each evaluates a part of them."""
+
+        def density(points: Tensor) -> Tensor:
+            n_each = -(-len(points) // self.count)
+            parts = pad(points, (0, 0, 0, n_each * self.count - len(points))).split(n_each)
+            own = field.density(parts[self._ranks.rank])
+            return self._ranks.all_gather(own).flatten()[: len(points)]
+
+        return field.density if self.count == 1 else density

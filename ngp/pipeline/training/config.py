@@ -8,8 +8,6 @@ from ngp.errors import InputError
 from ngp.fields import FieldConfig
 from ngp.ops.checks import check_choice, check_integer
 
-__all__ = ["ModelConfig", "TrainConfig"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:

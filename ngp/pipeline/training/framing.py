@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d, max_pool3d
+from torch.nn.functional import adaptive_max_pool3d, max_pool2d, max_pool3d
 
+from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds, find_focus
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.hull import carve, cell_centers
 from ngp.io.datasets.photos import Photos
+from ngp.pipeline.distributed.photo_share import PhotoShare
+from ngp.volume import OccupancyGrid
 
 PATCH_SIZE = 8
 
@@ -28,11 +31,16 @@ _ROUGH_HULL_CELLS = 1
 
 class Framing(NamedTuple):
     bounds: Bounds
-    empty_cells: Tensor | None  # [G, G, G] bool over the bounds: what silhouettes rule out
+    empty_cells: Tensor | None = None  # [G, G, G] bool over the bounds: what silhouettes rule out
+
+    def carve(self, grid: OccupancyGrid) -> None:
+        if self.empty_cells is not None:
+            pooled = adaptive_max_pool3d((~self.empty_cells)[None].float(), grid.resolution)
+            grid.forbid((pooled[0] == 0).to(grid.clearance.device))
 
 
-def covered_patches(photos: Photos) -> list[Tensor]:
-    """For each photo, [rows, columns] bool: the patches that may hold something."""
+def covered_patches(photos: PhotoShare) -> list[Tensor]:
+    """For each of all ranks' photos, [rows, columns] bool: the patches that may hold something."""
     masks = []
     for index in range(len(photos)):
         # Read as little-endian words, pixels are ordered by their alpha.
@@ -47,18 +55,35 @@ def covered_patches(photos: Photos) -> list[Tensor]:
             hidden = photos.part(photos.usable, index).logical_not()[None].float()
             mask |= max_pool2d(hidden, PATCH_SIZE, ceil_mode=True)[0] > 0
         masks.append(mask)
+    masks = photos.all_gather(masks)
+    if not any(mask.any() for mask in masks):
+        raise InputError("Every training photo is wholly transparent. Check their alpha.")
     return masks
 
 
+def n_covered_pixels(covered: list[Tensor]) -> int:
+    return PATCH_SIZE**2 * sum(int(mask.sum()) for mask in covered)
+
+
 def frame_scene(
-    photos: Photos, covered: list[Tensor], rough_poses: bool = False, points: Tensor | None = None
+    photos: PhotoShare,
+    covered: list[Tensor],
+    rough_poses: bool = False,
+    points: Tensor | None = None,
 ) -> Framing:
     """A tight cube if the silhouettes in `covered` enclose an object; else contracted bounds.
 
     Silhouettes from `rough_poses` cut into the object, so then both cube and hull get a margin.
     """
+    found = _frame(photos.outlines(), covered, rough_poses, points)
+    return photos.ranks.broadcast(lambda: found)
+
+
+def _frame(
+    photos: Photos, covered: list[Tensor], rough_poses: bool, points: Tensor | None
+) -> Framing:
     focus, distance = find_focus(photos.cameras, points)
-    unbounded = Framing(Bounds(focus, _SUBJECT_SIZE * distance, contracted=True), None)
+    unbounded = Framing(Bounds(focus, _SUBJECT_SIZE * distance, contracted=True))
     views = np.unique(np.linspace(0, len(photos) - 1, _HULL_VIEWS).astype(int)).tolist()
     cameras, masks = photos.cameras[views], [covered[view] for view in views]
     if not _shows_silhouettes([photos.image(view).numpy()[..., 3] for view in views]):

@@ -14,8 +14,6 @@ from ngp.geometry.bounds import training_rows
 from ngp.native.inputs import RayBatch
 from ngp.volume import Composited, OccupancyGrid
 
-__all__ = ["NEAR", "FreeSpace"]
-
 NEAR = 0.3  # No ray has a sample closer to its camera.
 
 _RESOLUTION = 64

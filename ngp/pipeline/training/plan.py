@@ -1,7 +1,12 @@
-"""How the settings left open follow from the budget and the scene, and change as a run goes on."""
+"""How the settings left open follow from the budget and the scene, and change as a run goes on.
+
+A budget is a multiple of half a minute on two cores. The constants were tuned together, for PSNR at
+equal time on objects and real captures, and each says what it trades.
+"""
 
 import math
 from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 import torch
 
@@ -12,11 +17,46 @@ from ngp.pipeline.training.config import ModelConfig, TrainConfig, given_setting
 from ngp.pipeline.training.config_file import read_config
 from ngp.volume import Sampling
 
-# A budget of effort 1, in either unit.
-_UNIT_CORE_SECONDS = 60
-_UNIT_STEPS = 1300
-_MAX_EFFORT = 100  # beyond this, a larger budget buys only more steps
+_UNIT_CORE_SECONDS, _UNIT_STEPS = 60, 1300  # a budget of 1
+_MAX_BUDGET = 100  # Beyond this, a larger one buys only more steps.
 _CORES_PER_MULTIPROCESSOR = 2  # a guess from the estimate in docs/gpu.md
+# Rates and pruning thresholds fall with this power of the budget, as a long run can afford.
+_RATE_POWER, _MAX_RATE_SCALE = -0.25, 1.4
+
+_LEARNING_RATE = 0.05  # Higher learns sooner and leaves more noise.
+_WARM_UP_STEPS = 20
+_COOL_DOWN, _LAST_RATE = 0.4, 0.02  # The last part of a run averages that noise out.
+_TABLE_DECAY, _NETWORK_DECAY = 0.02, 0.1  # They clear what few rays see, and soften detail.
+_BATCH_SIZE, _BATCH_POWER = 56_000, 0.188  # Larger batches give fewer and more exact updates.
+_FIRST_BATCH, _BATCH_GROWTH = 0.25, 1.25  # as a part of that, and its gain over the run
+_MIN_TRANSMITTANCE, _MIN_ALPHA = 0.04, 0.02  # Higher saves samples and loses soft edges.
+_DEPTH_WEIGHT = 0.02
+
+_CELLS_PER_PIXEL = 1.6  # Finer cells find nothing more in the photos.
+_FIRST_MARCH, _MARCH_RAMP = 0.3, 0.9  # a part of the march's steps, and when it has them all
+_FOG_STEPS, _FOG_DOUBLING = 24, 96  # While all is fog every step is a sample, so there are few.
+_FOOTPRINT, _MAX_FOOTPRINT = 0.4, 6  # More blur finds the shape sooner, and the detail later.
+_FIRST_LEVELS, _LEVEL_GROWTH = 0.63, 0.62  # as a part of all, and its gain over the run
+_OCCUPANCY_PERIOD = 400  # Updates take time, and stale cells take samples.
+_SETTLING_STEPS = 300  # until the first fog is gone
+_PRUNING_STEPS = 400
+
+
+class _Tuning(NamedTuple):
+    """What differs between an object and an unbounded scene."""
+
+    n_cells: float  # across the cube at a budget of 1: more are sharper, and need more rays
+    cells_power: float  # of the budget
+    steps_per_cell: float  # More resolve thin parts, and leave fewer rays for a batch.
+    steps_power: float  # of the rate's scale
+    distortion_weight: float  # Higher gives harder surfaces, fewer samples, and blurrier detail.
+    distortion_power: float
+    nearness_weight: float  # Higher clears floaters, and pushes blank floors away.
+    threshold: float  # the density of an empty cell: higher is faster, and loses faint parts
+
+
+_OBJECT = _Tuning(700, 0.2, 0.5, -0.35, 0.004, 1, nearness_weight=0.0, threshold=3.0)
+_UNBOUNDED = _Tuning(560, 0.35, 0.33, 0.535, 0.013, 0.5, nearness_weight=0.03, threshold=1.5)
 
 
 @dataclass(frozen=True)
@@ -38,6 +78,7 @@ class Plan:
     fit_exposure: bool
     table_decay: float
     network_decay: float
+    threshold: float
     sampling: Sampling
     contracted: bool
 
@@ -47,36 +88,40 @@ class Plan:
         return TrainConfig(**settings)
 
     def rate_at(self, step: int, progress: float) -> float:
-        warm_up, cool_down = min(1, (step + 1) / 20), min(1, (1 - progress) / 0.4)
-        return self.learning_rate * warm_up * (0.02 + 0.98 * cool_down)
+        warm_up, cool_down = (
+            min(1, (step + 1) / _WARM_UP_STEPS),
+            min(1, (1 - progress) / _COOL_DOWN),
+        )
+        return self.learning_rate * warm_up * (_LAST_RATE + (1 - _LAST_RATE) * cool_down)
 
     def batch_size_at(self, progress: float) -> float:
         """Batches start small: early on, many steps are worth more than exact ones."""
-        return self.batch_size * min(1, 0.25 + 1.25 * progress)
+        return self.batch_size * min(1, _FIRST_BATCH + _BATCH_GROWTH * progress)
 
     def march_step_at(self, step: int, progress: float) -> float:
         """Steps start long: what is learned goes by the number of rays more than of samples."""
-        by_budget = self.march_steps * 0.3 ** max(0, 1 - progress / 0.9)
-        while_all_is_fog = 24 * 2 ** min(step / 96, 16)
+        by_budget = self.march_steps * _FIRST_MARCH ** max(0, 1 - progress / _MARCH_RAMP)
+        while_all_is_fog = _FOG_STEPS * 2 ** min(step / _FOG_DOUBLING, 16)
         return 2 / max(4, min(by_budget, while_all_is_fog))
 
     def footprint_at(self, n_pixels_per_ray: float) -> int:
         """Until rays have covered a whole room, its detail is noise, so targets are blurred."""
-        return min(6, max(1, round(0.4 * math.sqrt(n_pixels_per_ray)))) if self.contracted else 1
+        side = round(_FOOTPRINT * math.sqrt(n_pixels_per_ray))
+        return min(_MAX_FOOTPRINT, max(1, side)) if self.contracted else 1
 
     def occupancy_resolution_at(self, step: int, progress: float) -> float:
         """Cells shrink with the march's step. Probing them is dear until the first fog is gone."""
         n_steps_across = (4 if self.contracted else 2) / self.march_step_at(step, progress)
-        return min(self.occupancy_resolution, n_steps_across, 64 * 2 ** (step // 300))
+        return min(self.occupancy_resolution, n_steps_across, 64 * 2 ** (step // _SETTLING_STEPS))
 
     def n_levels_at(self, progress: float) -> int:
         """Without silhouettes the shape takes long to find, and till then fine levels only cost."""
-        share = min(1, 0.63 + 0.62 * progress) if self.contracted else 1
+        share = min(1, _FIRST_LEVELS + _LEVEL_GROWTH * progress) if self.contracted else 1
         return max(1, int(share * self.model.n_levels))
 
     def distortion_weight_at(self, step: int) -> float:
         """The distortion loss waits for some structure: on the first fog it would build walls."""
-        return self.distortion_weight * min(1, step / 300)
+        return self.distortion_weight * min(1, step / _SETTLING_STEPS)
 
     def nearness_weight_at(self, progress: float) -> float:
         """Floaters form early. Later, what is really close to a camera must get its say."""
@@ -84,7 +129,7 @@ class Plan:
 
     def threshold_at(self, step: int) -> float:
         """What is pruned stops learning, so pruning starts gently."""
-        return (1.5 if self.contracted else 3.0) * min(1, step / 400)
+        return self.threshold * min(1, step / _PRUNING_STEPS)
 
 
 def fit_to_device(
@@ -102,46 +147,49 @@ def fit_to_device(
     return replace(preset, **given), _CORES_PER_MULTIPROCESSOR * n_multiprocessors
 
 
-def effort_of(seconds: float, steps: float, n_threads: int) -> float:
-    """The size of a budget, with 1 for half a minute on two cores. Either limit may be infinite."""
-    return min(seconds * n_threads / _UNIT_CORE_SECONDS, steps / _UNIT_STEPS, _MAX_EFFORT)
+def budget_of(seconds: float, steps: float, n_threads: int) -> float:
+    """Either limit may be infinite."""
+    return min(seconds * n_threads / _UNIT_CORE_SECONDS, steps / _UNIT_STEPS, _MAX_BUDGET)
 
 
-def make_plan(config: TrainConfig, effort: float, n_pixels_across: float, contracted: bool) -> Plan:
+def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, contracted: bool) -> Plan:
     """Settle what `config` leaves open, for a subject's cube that is `n_pixels_across` wide."""
-    # A long run takes smaller steps and fewer shortcuts.
-    haste = min(1.4, effort**-0.25)
-    if contracted:
-        affordable_cells, steps_per_cell = 560 * effort**0.35, 0.33 * haste**0.535
-        distortion_weight = 0.013 * min(1, haste) ** 0.5
-    else:
-        affordable_cells, steps_per_cell = 700 * effort**0.2, 0.5 * haste**-0.35
-        distortion_weight = 0.004 * min(1, haste)
+    tuning = _UNBOUNDED if contracted else _OBJECT
+    scale = min(_MAX_RATE_SCALE, budget**_RATE_POWER)
     # Detail finer than the budget can train, or than the photos hold, only costs time.
-    n_cells = max(32, min(affordable_cells, 1.6 * n_pixels_across))
+    affordable_cells = tuning.n_cells * budget**tuning.cells_power
+    n_cells = max(32, min(affordable_cells, _CELLS_PER_PIXEL * n_pixels_across))
+    steps_per_cell = tuning.steps_per_cell * scale**tuning.steps_power
     march_steps = config.march_steps or round(max(48, n_cells * steps_per_cell))
     log2_surface_cells = round(2 * math.log2(n_cells)) + 1
+    # Larger tables and networks miss the cache, and pay only in a long run.
     model = FieldConfig(
-        log2_table_size=min(18 + (effort > 3) + (effort > 12), log2_surface_cells),
+        log2_table_size=min(18 + (budget > 3) + (budget > 12), log2_surface_cells),
         finest_resolution=round(n_cells * (2 if contracted else 1)),
-        sample_width=64 if contracted or effort > 3 else 32,
+        sample_width=64 if contracted or budget > 3 else 32,
         half_table=True,
     )
     nearest_power = 2 ** round(math.log2(march_steps))
     plan = Plan(
         model=config.model.over(model),
-        learning_rate=0.05 * haste,
-        batch_size=round(max(256, min(56_000 * effort**0.188, 64 * n_cells**1.5))),
+        learning_rate=_LEARNING_RATE * scale,
+        batch_size=round(max(256, min(_BATCH_SIZE * budget**_BATCH_POWER, 64 * n_cells**1.5))),
         march_steps=march_steps,
-        occupancy_resolution=min(max(32, nearest_power), 128 if contracted and effort < 3 else 256),
-        occupancy_period=round(400 * max(1, effort) ** 0.3),
-        distortion_weight=distortion_weight,
-        nearness_weight=0.03 if contracted else 0.0,
-        depth_weight=0.02,
+        occupancy_resolution=min(max(32, nearest_power), 128 if contracted and budget < 3 else 256),
+        occupancy_period=round(_OCCUPANCY_PERIOD * max(1, budget) ** 0.3),
+        distortion_weight=tuning.distortion_weight * min(1, scale) ** tuning.distortion_power,
+        nearness_weight=tuning.nearness_weight,
+        depth_weight=_DEPTH_WEIGHT,
         fit_exposure=contracted,
-        table_decay=0.02 * min(1, haste) ** 2,
-        network_decay=0.1,
-        sampling=Sampling(0.04 * haste, 0.02 * haste, faint_period=16, min_gradient_density=0.1),
+        table_decay=_TABLE_DECAY * min(1, scale) ** 2,
+        network_decay=_NETWORK_DECAY,
+        threshold=tuning.threshold,
+        sampling=Sampling(
+            _MIN_TRANSMITTANCE * scale,
+            _MIN_ALPHA * scale,
+            faint_period=16,
+            min_gradient_density=0.1,
+        ),
         contracted=contracted,
     )
     given = given_settings(config)

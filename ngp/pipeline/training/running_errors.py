@@ -1,13 +1,26 @@
-"""Running means of the training rays' errors."""
+"""Running means of the training rays' errors, kept without making the host wait for a GPU."""
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from ngp.pipeline.training.readback import Readback
 
-__all__ = ["RunningErrors"]
+class Readback:
+    """Queues the copy of a small tensor. Once the host has waited for later work, it is free."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._copy = tensor.detach().to("cpu", non_blocking=True)
+        on_gpu = tensor.is_cuda
+        self._arrival = torch.cuda.current_stream(tensor.device).record_event() if on_gpu else None
+
+    def get(self) -> Any:
+        """The values, as `Tensor.tolist` gives them."""
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        return self._copy.tolist()
 
 
 class RunningErrors:

@@ -1,33 +1,40 @@
 """The counts that one training step hands to the next, and their signs of a run gone wrong."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from ngp.errors import TrainingError
 
-__all__ = ["Tally"]
-
 _MAX_BAD_STEPS = 20
+_STORED_AS = {"budget": "effort", "peak_progress": "maturity"}
 
 
 @dataclass
-class Tally:
+class TrainState:
     """Plain numbers, so that a run can store them and go on.
 
     Attributes:
-        effort: The size of the budget that the run was planned for.
-        maturity: The most progress so far. Detail follows it, so that a larger budget undoes none.
+        budget: The size of the budget that the run was planned for.
+        peak_progress: The most so far. Detail follows it, so that a larger budget undoes none.
         next_update: The step after which the occupancy grid is due.
     """
 
-    effort: float
-    maturity: float = 0.0
+    budget: float
+    peak_progress: float = 0.0
     next_update: int = 32
     n_rays: int = 0
     n_samples: int = 0
     samples_per_ray: float = 32.0
     n_bad_steps: int = 0
     n_empty_steps: int = 0
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{name: stored[_STORED_AS.get(name, name)] for name in cls.__annotations__})
+
+    def stored(self) -> dict[str, Any]:
+        return {_STORED_AS.get(name, name): value for name, value in asdict(self).items()}
 
     def is_finite(self, loss: float, step: int, learning_rate: float) -> bool:
         self.n_bad_steps = 0 if math.isfinite(loss) else self.n_bad_steps + 1

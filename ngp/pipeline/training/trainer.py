@@ -16,21 +16,26 @@ from ngp.native.inputs import TAPE_TILE
 from ngp.nn import SparseAdam
 from ngp.ops.core.backend import checked_device
 from ngp.ops.network.factored_gradient import n_points
-from ngp.pipeline.distributed.gradient_exchange import sum_gradients
 from ngp.pipeline.distributed.photo_share import PhotoShare
-from ngp.pipeline.distributed.replicas import check_same_arithmetic, copy_from_first, shared_density
+from ngp.pipeline.distributed.replicas import Replicas
 from ngp.pipeline.scene.provenance import note_given_poses
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.training.config import TrainConfig
+from ngp.pipeline.training.error_map import ErrorMap
 from ngp.pipeline.training.exposure import ExposureFit
-from ngp.pipeline.training.framing import n_pixels_across
+from ngp.pipeline.training.framing import (
+    Framing,
+    covered_patches,
+    frame_scene,
+    n_covered_pixels,
+    n_pixels_across,
+)
 from ngp.pipeline.training.free_space import NEAR, FreeSpace
-from ngp.pipeline.training.plan import effort_of, fit_to_device, make_plan
-from ngp.pipeline.training.ray_sampler import RaySampler
-from ngp.pipeline.training.readback import Readback
-from ngp.pipeline.training.train_state import Tally
-
-__all__ = ["Trainer"]
+from ngp.pipeline.training.losses import PhotoLoss
+from ngp.pipeline.training.plan import budget_of, fit_to_device, make_plan
+from ngp.pipeline.training.pose_refiner import PoseRefiner
+from ngp.pipeline.training.running_errors import Readback
+from ngp.pipeline.training.train_state import TrainState
 
 _NETWORK_RATE = 0.25  # as a part of the table's
 
@@ -67,13 +72,9 @@ class Trainer:
         refine_poses: bool = False,
         state: dict[str, Any] | None = None,
     ) -> None:
-        device = checked_device(device)
-        share = PhotoShare.of(photos)
-        ranks, cameras = share.ranks, share.all_cameras
-        self._ranks, self._weight = ranks, share.weight
-        check_same_arithmetic(ranks, device)
-        config, own_cores = fit_to_device(config or TrainConfig(), device, ranks.size)
-        n_cores = sum(ranks.all_gather_object(own_cores))
+        device, photos = checked_device(device), PhotoShare.of(photos)
+        self._replicas, cameras = Replicas(photos.ranks, photos.weight, device), photos.all_cameras
+        config, n_cores = fit_to_device(config or TrainConfig(), device, self._replicas.count)
         began = time.perf_counter()
         self._max_seconds = math.inf if seconds is None else seconds
         self._max_steps = math.inf if steps is None else steps
@@ -81,17 +82,20 @@ class Trainer:
             raise InputError(
                 f"seconds or steps must be a positive limit, got {seconds} and {steps}"
             )
-        self._tally, bounds = Tally(effort_of(self._max_seconds, self._max_steps, n_cores)), None
+        covered = covered_patches(photos)
         if state:
-            self._tally, bounds = Tally(**state["tally"]), Bounds(**state["bounds"])
+            self._state = TrainState.from_stored(state["tally"])
+            framing = Framing(Bounds(**state["bounds"]))
             config = TrainConfig.from_dict(state["config"])
-
-        self._sampler = RaySampler(
-            photos, bounds, points=points, seed=seed, device=device, rough_poses=refine_poses
-        )
-        bounds = self._sampler.bounds
-        detail = ranks.broadcast(lambda: n_pixels_across(cameras, bounds))
-        self._plan = make_plan(config, self._tally.effort, detail, bounds.contracted)
+        else:
+            n_cores = self._replicas.total(n_cores)
+            self._state = TrainState(budget_of(self._max_seconds, self._max_steps, n_cores))
+            framing = frame_scene(photos, covered, refine_poses, points)
+        bounds, self._n_pixels = framing.bounds, n_covered_pixels(covered)
+        self._error_map = ErrorMap(photos, covered, bounds, seed, device)
+        self._loss = PhotoLoss(photos, self._error_map, bounds)
+        detail = photos.ranks.broadcast(lambda: n_pixels_across(cameras, bounds))
+        self._plan = make_plan(config, self._state.budget, detail, bounds.contracted)
         self.config = self._plan.as_config()
         field = RadianceField(
             self._plan.model,
@@ -100,11 +104,11 @@ class Trainer:
             near=NEAR if bounds.contracted else 0.0,
             generator=torch.Generator().manual_seed(seed),
         ).to(device)
-        self._sampler.carve(field.occupancy)
+        framing.carve(field.occupancy)
         self._free_space = FreeSpace(cameras, bounds, device)
         if bounds.contracted:
             self._free_space.carve(field.occupancy, points)
-        copy_from_first(ranks, field)
+        self._replicas.synchronize(field)
         table, *networks = field.weights()
         # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
         groups: list[dict[str, Any]] = [
@@ -114,22 +118,22 @@ class Trainer:
         self._optimizer = SparseAdam(groups)
 
         self.scene = Scene(field, bounds, cameras)
-        self._refiner = self._sampler.pose_refiner() if refine_poses else None
+        self._refiner = PoseRefiner(self._error_map.pool, photos, bounds) if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
-        self._exposure = ExposureFit(share, device) if self._plan.fit_exposure else None
-        self._seed, self._untold_seconds = seed, 0.0
+        self._exposure = ExposureFit(photos, device) if self._plan.fit_exposure else None
+        self._seed = seed
         if state:
             self._restore(state)
         else:
             self._follow_plan()
-            self.scene.seconds = ranks.broadcast(lambda: time.perf_counter() - began)
+            self._replicas.spend(time.perf_counter() - began)
         self._publish()
 
     @property
     def n_samples(self) -> int:
         """How many samples have been trained."""
-        return self._tally.n_samples
+        return self._state.n_samples
 
     @property
     def n_steps(self) -> int:
@@ -151,7 +155,7 @@ class Trainer:
     @property
     def psnr(self) -> float:
         """A running estimate on the training pixels."""
-        return self._sampler.psnr
+        return self._error_map.running.psnr
 
     @torch.enable_grad()
     def step(self) -> None:
@@ -162,37 +166,32 @@ class Trainer:
                 long no ray has met anything.
         """
         began = time.perf_counter()
-        field, plan, tally = self.scene.field, self._plan, self._tally
+        field, plan, state = self.scene.field, self._plan, self._state
         self._follow_plan()
-        n_tiles = plan.batch_size_at(tally.maturity) / max(2, tally.samples_per_ray) / TAPE_TILE
-        n_rays = TAPE_TILE * (int(n_tiles / self._ranks.size) + 1)
-        tally.n_rays += n_rays * self._ranks.size
-        footprint = plan.footprint_at(self._sampler.n_pixels / tally.n_rays)
-        batch = self._sampler.draw(n_rays, footprint=footprint)
+        n_tiles = (
+            plan.batch_size_at(state.peak_progress) / max(2, state.samples_per_ray) / TAPE_TILE
+        )
+        n_rays = TAPE_TILE * (int(n_tiles / self._replicas.count) + 1)
+        state.n_rays += n_rays * self._replicas.count
+        footprint = plan.footprint_at(self._n_pixels / state.n_rays)
+        batch = self._error_map.draw(n_rays, footprint)
         rendered = field(
             batch.origins, batch.directions, jitter=batch.jitter, sampling=plan.sampling
         )
         if self._exposure is not None:
-            batch = self._exposure.correct(batch, rendered, self.n_steps, tally.maturity)
-        loss = self._sampler.loss(
-            batch,
-            rendered,
-            distortion_weight=plan.distortion_weight_at(self.n_steps),
-            depth_weight=plan.depth_weight,
-        )
-        if weight := plan.nearness_weight_at(tally.maturity):
+            batch = self._exposure.correct(batch, rendered, self.n_steps, state.peak_progress)
+        distortion_weight = plan.distortion_weight_at(self.n_steps)
+        loss = self._loss(batch, rendered, distortion_weight, plan.depth_weight)
+        if weight := plan.nearness_weight_at(state.peak_progress):
             loss = loss.add(self._free_space.nearness(batch, rendered), alpha=weight)
         if self._descend(loss, n_rays) and self._refiner is not None:
-            self._refiner.observe(batch, rendered, self.n_steps, tally.maturity)
+            self._refiner.observe(batch, rendered, self.n_steps, state.peak_progress)
 
-        self._publish()
         self.scene.step += 1
-        if self.n_steps == tally.next_update:
+        if self.n_steps == state.next_update:
             self._update_occupancy()
-        if self._ranks.size == 1:
-            self.scene.seconds += time.perf_counter() - began
-        else:  # Schedules follow the time, so all go by the first rank's, told in the next step.
-            self._untold_seconds = time.perf_counter() - began
+        self._replicas.spend(time.perf_counter() - began)
+        self._publish()
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors, which are not copied, and plain values: all that the next steps depend on.
@@ -203,7 +202,7 @@ class Trainer:
         return {
             "config": asdict(self.config),
             "bounds": asdict(self.scene.bounds),
-            "tally": asdict(self._tally),
+            "tally": self._state.stored(),
             "spent": [self.n_steps, self.seconds],
             "optimizer": {str(k): dict(self._optimizer.state[tensor]) for k, tensor in weights},
             **{name: part.state_dict() for name, part in self._parts().items()},
@@ -211,23 +210,19 @@ class Trainer:
 
     def _descend(self, loss: Tensor, n_rays: int) -> bool:
         """Update the weights by all ranks' losses, unless one is not finite. Says if it did."""
-        field, tally, ranks = self.scene.field, self._tally, self._ranks
+        field, replicas, running = self.scene.field, self._replicas, self._error_map.running
         loss_value, weights = Readback(loss), field.weights()
-        gradients = torch.autograd.grad(loss if ranks.size == 1 else loss * self._weight, weights)
-        n_own = n_points(gradients[0])
-        running = self._sampler.running_errors()
-        losses, counts, seconds, *errors = ranks.all_gather_numbers(
-            loss_value.get(), n_own or 0, self._untold_seconds, *running.take()
-        )
-        self.scene.seconds += seconds[0]
-        running.count([sum(column) for column in errors])
-        if not tally.is_finite(sum(losses), self.n_steps, self._plan.learning_rate):
+        gradients = torch.autograd.grad(replicas.weighted(loss), weights)
+        n_samples = n_points(gradients[0])
+        totals = replicas.step_totals(loss_value.get(), n_samples or 0, running.take())
+        running.count(totals.errors)
+        if not self._state.is_finite(totals.loss, self.n_steps, self._plan.learning_rate):
             return False
-        # The references' dense gradient does not tell, so there the batch keeps its rays.
-        if n_own is not None:
-            tally.count_samples(int(sum(counts)), n_rays * ranks.size)
-            tally.check_not_empty(self.n_steps)
-        summed = sum_gradients(ranks, field.grid, gradients, int(max(counts)))
+        # The reference's dense gradient does not tell, so there the batch keeps its rays.
+        if n_samples is not None:
+            self._state.count_samples(totals.n_samples, n_rays * replicas.count)
+            self._state.check_not_empty(self.n_steps)
+        summed = replicas.sum_gradients(field.grid, gradients)
         for tensor, gradient in zip(weights, summed, strict=True):
             tensor.grad = gradient
         self._optimizer.step()
@@ -236,18 +231,19 @@ class Trainer:
         return True
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.scene.step, self.scene.seconds = state["spent"]
+        self.scene.step, self._replicas.seconds = state["spent"]
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         moments = {int(k): entry for k, entry in state["optimizer"].items() if entry}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"field": self.scene.field, "sampler": self._sampler}
+        parts = {"field": self.scene.field, "sampler": self._error_map}
         optional = {"refiner": self._refiner, "exposure": self._exposure}
         return parts | {name: part for name, part in optional.items() if part is not None}
 
     def _publish(self) -> None:
+        self.scene.seconds = self._replicas.seconds
         if self._refiner is not None:
             self.scene.cameras = self._refiner.cameras
         if self._exposure is not None:
@@ -255,26 +251,26 @@ class Trainer:
 
     def _follow_plan(self) -> None:
         field, step, progress = self.scene.field, self.n_steps, self.progress
-        maturity = self._tally.maturity = max(self._tally.maturity, progress)
-        field.step = self._plan.march_step_at(step, maturity)
-        field.grid.n_active_levels = self._plan.n_levels_at(maturity)
+        peak = self._state.peak_progress = max(self._state.peak_progress, progress)
+        field.step = self._plan.march_step_at(step, peak)
+        field.grid.n_active_levels = self._plan.n_levels_at(peak)
         table_group, network_group = self._optimizer.param_groups
         table_group["lr"] = self._plan.rate_at(step, progress)
         network_group["lr"] = _NETWORK_RATE * table_group["lr"]
 
     def _update_occupancy(self) -> None:
         field, grid = self.scene.field, self.scene.field.occupancy
-        maturity = max(self._tally.maturity, self.progress)
-        if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, maturity):
+        peak = max(self._state.peak_progress, self.progress)
+        if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, peak):
             grid.subdivide()
         # A surface that fills little of a large cell escapes many probes, so those empty slowly.
         fine = grid.resolution > 128
         grid.update(
-            shared_density(self._ranks, field),
+            self._replicas.density(field),
             threshold=self._plan.threshold_at(self.n_steps),
             decay=0.35 if fine else 0.7,
-            margin=int(not grid.contracted and maturity < 0.2),
+            margin=int(not grid.contracted and peak < 0.2),
             explore=1 / 256 if fine else 1 / 32,
             seed=self._seed * 1_000_003 + self.n_steps,
         )
-        self._tally.next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))
+        self._state.next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))

@@ -112,10 +112,13 @@ def summed_gradient(log2_table_size):
 
 
 def spoil_one_loss(trainer):
-    sampler = trainer._sampler
-    sampler.loss = lambda *arguments, **weights: (
-        vars(sampler).pop("loss") and sampler.loss(*arguments, **weights) * math.nan
-    )
+    loss = trainer._loss
+
+    def spoiled(*arguments):
+        trainer._loss = loss
+        return loss(*arguments) * math.nan
+
+    trainer._loss = spoiled
 
 
 def skipped_step(sphere):

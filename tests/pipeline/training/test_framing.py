@@ -6,6 +6,7 @@ import ngp
 from ngp.geometry.bounds import find_focus
 from ngp.geometry.hull import cell_centers
 from ngp.io.datasets.photos import Photos
+from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.training.framing import covered_patches, frame_scene
 
 LENS = {"width": 203, "height": 150, "fov_y_degrees": 40}
@@ -27,6 +28,7 @@ def photograph_balls(cameras, balls):
 
 
 def frame(photos):
+    photos = PhotoShare.of(photos)
     return frame_scene(photos, covered_patches(photos))
 
 
@@ -34,7 +36,7 @@ def test_a_patch_is_covered_by_one_faint_pixel_and_not_by_hidden_colour():
     image = torch.full((150, 203, 4), 200, dtype=torch.uint8)
     image[..., 3] = 0
     image[149, 202, 3] = image[8, 23, 3] = 1
-    (mask,) = covered_patches(Photos.from_images(ring()[0], [image]))
+    (mask,) = covered_patches(PhotoShare.of(Photos.from_images(ring()[0], [image])))
     assert mask.shape == (19, 26)
     assert mask.nonzero().tolist() == [[1, 2], [18, 25]]
 

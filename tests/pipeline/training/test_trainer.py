@@ -8,7 +8,7 @@ import ngp
 from ngp.io.datasets.photos import Photos
 from ngp.pipeline.run.scene_state import to_state
 from ngp.pipeline.training.config import ModelConfig
-from ngp.pipeline.training.plan import effort_of, make_plan
+from ngp.pipeline.training.plan import budget_of, make_plan
 
 SMALL_BATCHES = ngp.TrainConfig(batch_size=12_000)
 
@@ -68,7 +68,7 @@ def test_a_run_needs_a_limit(tiny_photos, limits):
 @pytest.mark.parametrize("contracted", [False, True])
 def test_the_model_follows_the_budget_up_to_what_the_photos_hold(contracted):
     def model(seconds, n_pixels):
-        effort = effort_of(seconds, math.inf, n_threads=2)
+        effort = budget_of(seconds, math.inf, n_threads=2)
         return make_plan(ngp.TrainConfig(), effort, n_pixels, contracted).model
 
     assert model(600, 2000).finest_resolution > 1.5 * model(30, 2000).finest_resolution

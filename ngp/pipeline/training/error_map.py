@@ -1,0 +1,132 @@
+"""Draws training rays, more of them where the picture is still wrong."""
+
+import math
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ngp.errors import InputError
+from ngp.geometry.bounds import Bounds, training_rows
+from ngp.native.inputs import PixelPool, RayBatch
+from ngp.ops.training.draw_rays import draw_rays
+from ngp.ops.training.error_map import update_error_map
+from ngp.pipeline.distributed.photo_share import PhotoShare
+from ngp.pipeline.training.framing import PATCH_SIZE
+from ngp.pipeline.training.running_errors import RunningErrors
+
+_FIRST_ERROR = 0.1  # of a patch that holds anything, until a ray has been there
+_ERROR_RENEWAL = 0.4  # the say that one ray has in its patch's error
+_ERROR_CAP = 1.75  # patches beyond this many times the batches' mean error are all equally likely
+_MIN_PDF = 0.02  # keeps an eye on patches that are already right
+_SEED_PER_RANK = 0x632BE5AB
+
+
+class ErrorMap:
+    """An error for each patch of the photos, in proportion to which pixels are drawn.
+
+    Args:
+        covered: For each of all ranks' photos, the patches that may hold something.
+
+    Attributes:
+        pool: The photos, their cameras and the errors, on the device.
+        running: The means of the errors that were noted.
+    """
+
+    def __init__(
+        self,
+        photos: PhotoShare,
+        covered: list[Tensor],
+        bounds: Bounds,
+        seed: int,
+        device: torch.device,
+    ) -> None:
+        self._photos = photos
+        self._n_patches = torch.tensor([mask.numel() for mask in covered])
+        # Another rank's photo takes no room in the pool, and so is never drawn.
+        sizes = torch.stack([photos.all_cameras.sizes.prod(dim=1), self._n_patches], dim=1)
+        sizes *= photos.is_own[:, None]
+        flags = torch.cat([covered[i].flatten() for i in photos.is_own.nonzero()[:, 0]])
+        stride, patches = _slots(len(flags))
+        self.pool = PixelPool(
+            cameras=training_rows(photos.all_cameras, bounds).to(device),
+            starts=(sizes.cumsum(0) - sizes).to(device),
+            pixels=uploaded(photos.pixels.contiguous(), device),
+            errors=(flags[patches].float() * _FIRST_ERROR).to(device),
+            patch_stride=stride,
+            patch_size=PATCH_SIZE,
+        )
+        self._usable = None if photos.usable is None else uploaded(photos.usable, device)
+        self.running = RunningErrors(_FIRST_ERROR)
+        self._random = np.random.default_rng(seed)
+
+    def draw(self, n_rays: int, footprint: int) -> RayBatch:
+        """Rays that stand for a masked pixel get an infinite pdf, and so no weight."""
+        seed = (
+            int(self._random.integers(2**32)) + _SEED_PER_RANK * self._photos.ranks.rank
+        ) % 2**32
+        scale = 1 / (_ERROR_CAP * self.running.mean + 1e-6)
+        batch = draw_rays(self.pool, n_rays, seed, footprint, scale, _MIN_PDF)
+        if self._usable is None:
+            return batch
+        offsets = torch.arange(footprint, device=self._usable.device) - (footprint - 1) / 2
+        square = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy"), dim=-1).view(-1, 2)
+        counts = self._usable[self.pixel_indices(batch, batch.places[:, None] + square)].all(dim=1)
+        return batch._replace(pdf=batch.pdf.masked_fill(~counts, math.inf))
+
+    def note(self, batch: RayBatch, errors: Tensor) -> None:
+        """Take in the `errors` [R] of a batch's rays."""
+        if self._usable is not None:
+            errors = errors * batch.pdf.isfinite()
+        sums = update_error_map(self.pool.errors, _ERROR_RENEWAL, batch, errors)
+        self.running.note(errors.shape[0], sums)
+
+    def pixel_indices(self, batch: RayBatch, places: Tensor) -> Tensor:
+        """The rows [R, K] of the pool's pixels at `places` [R, K, 2] in each ray's photo."""
+        sizes = self.pool.cameras[batch.images][:, None, -2:].long()
+        columns, rows = places.long().clamp_min(0).minimum(sizes - 1).unbind(-1)
+        return self.pool.starts[batch.images][:, :1] + rows * sizes[..., 0] + columns
+
+    def state_dict(self) -> dict[str, Any]:
+        errors, share = self.pool.errors, self._photos
+        if share.ranks.size > 1:  # They are stored as one process would hold them.
+            by_photo = _by_patch(errors).split(self._n_patches[share.is_own].tolist())
+            gathered = share.ranks.all_gather_object([part.clone() for part in by_photo])
+            errors = _by_slot(torch.cat(share.in_order(gathered)))
+        random = self._random.bit_generator.state
+        return {"errors": errors, "means": self.running.state(), "random": random}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        errors, share = state["errors"], self._photos
+        if share.ranks.size > 1:
+            errors = _by_slot(_by_patch(errors)[share.is_own.repeat_interleave(self._n_patches)])
+        self.pool.errors.copy_(errors)
+        self.running.restore(state["means"])
+        self._random.bit_generator.state = state["random"]
+
+
+def _slots(n_patches: int) -> tuple[int, Tensor]:
+    """The stride from one slot's patch to the next one's, and the patch in each slot."""
+    # Multiples of the golden ratio spread any run of slots evenly over the patches.
+    stride = next(k for k in count(round(0.618034 * n_patches)) if math.gcd(k, n_patches) == 1)
+    return stride, torch.arange(n_patches).mul_(stride).remainder_(n_patches)
+
+
+def _by_slot(by_patch: Tensor) -> Tensor:
+    return by_patch[_slots(len(by_patch))[1]]
+
+
+def _by_patch(by_slot: Tensor) -> Tensor:
+    return torch.empty(len(by_slot)).index_copy_(0, _slots(len(by_slot))[1], by_slot.cpu())
+
+
+def uploaded(pixels: Tensor, device: torch.device) -> Tensor:
+    try:
+        return pixels.to(device)
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"The training photos take {pixels.nbytes / 1e9:.3g} GB, more than is free on "
+            f"{device}. Shrink them with --downscale, or use --device cpu."
+        ) from error
