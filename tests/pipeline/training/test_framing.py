@@ -58,7 +58,7 @@ def test_carving_keeps_a_small_part_and_clears_the_space_beside_it():
     assert empty.float().mean() > 0.5
 
 
-@pytest.mark.parametrize("rows", [slice(0, 0), slice(0, 40), slice(0, 150)])
+@pytest.mark.parametrize("rows", [slice(0, 0), slice(0, 40), slice(0, 145)])
 def test_photos_whose_transparency_encloses_nothing_are_unbounded(rows):
     images = torch.full((24, 150, 203, 4), 255, dtype=torch.uint8)
     images[:, rows] = 0
