@@ -36,8 +36,6 @@ from ngp.pipeline.video.frames import write_frames
 from ngp.solver import Status, solve_pose_graph
 from ngp.viewer.viewing import LOOPBACK, view
 
-__all__ = ["COMMANDS"]
-
 _Run = Annotated[Path, arg(metavar="RUN")]
 _Device = Annotated[str, arg(metavar="cpu|cuda")]
 _Scene = Annotated[Path, arg(metavar="SCENE")]
@@ -191,7 +189,7 @@ def _render(
         run: A run folder or a checkpoint.
         out: A folder for 00000.png, 00001.png, ... or an MP4 file.
         path: Around the subject, along the photos, the held-out views, or a file of cameras.
-        frames: The length of a flight, also through keyframes. Of others, keep the first so many.
+        frames: The length of a trajectory, also through keyframes. Of others, how many to keep.
         fps: A video's frames a second. By default those of the path's file, or else 30.
         background: What shows where nothing is hit.
         output: What to show.
@@ -228,7 +226,7 @@ def _export(
         out: The mesh file. NAME_compare.png beside it shows photo, field and mesh.
         faces: The most triangles. By default up to 200,000.
         crop: The lowest and the highest corner of the part to take. By default, the subject.
-        resolution: Lattice cells along that box's longest edge. By default up to 512.
+        resolution: Voxels along that box's longest edge. By default up to 512.
         texture_size: The texture's side. By default up to 3072.
         refine_steps: How many pictures vertices and texture are fitted to. By default 150.
         scene: Where the run's dataset is, if it has moved.

@@ -16,8 +16,6 @@ from ngp.errors import InputError, NgpError, NgpWarning
 from ngp.pipeline.distributed.ranks import own_rank, ranks_that_share
 from ngp.pipeline.interrupts import Terminated
 
-__all__ = ["main"]
-
 _DESCRIPTION = "Train a radiance field from photos or a video, and render new views of it."
 _OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 

@@ -9,11 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from ngp.pipeline.distributed.ranks import current_ranks, own_rank, single_process, together
-from ngp.pipeline.run.checkpoint import load
-from ngp.pipeline.run.scene_state import from_state, to_state
+from ngp.pipeline.run.checkpoint import from_state, load, to_state
 from ngp.pipeline.scene.scene import Scene
-
-__all__ = ["SHARED_COMMANDS", "load_on_each_rank", "running"]
 
 SHARED_COMMANDS = ("train", "eval", "render")  # The first rank runs any other alone.
 

@@ -4,8 +4,6 @@ import math
 from collections import Counter
 from typing import Any
 
-__all__ = ["summarize"]
-
 
 def summarize(facts: dict[str, Any]) -> str:
     """Lay out what `ngp.describe` returned as aligned lines."""

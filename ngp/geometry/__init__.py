@@ -4,7 +4,7 @@ from ngp.geometry import lie, rotations
 from ngp.geometry.bounds import Bounds
 from ngp.geometry.box import Box
 from ngp.geometry.cameras import Cameras
-from ngp.geometry.neighbors import nearest_neighbors
+from ngp.geometry.points import nearest_neighbors
 from ngp.maths.contraction import from_unit_cube, to_unit_cube
 
 __all__ = [

@@ -11,10 +11,8 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.lie import SE3
 
-__all__ = ["Bounds", "camera_rows", "find_focus", "find_strays", "training_rows"]
-
 _FEWEST_POINTS = 20
-_LATTICE = 2.0**-18
+_POSITION_STEP = 2.0**-18
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -78,13 +76,13 @@ def camera_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
 
 
 def training_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
-    """`camera_rows` with positions on a lattice that is far finer than any pixel.
+    """`camera_rows` with positions rounded to steps that are far finer than any pixel.
 
     Training amplifies the last bit of a position, and that bit depends on the dataset's units and
-    origin. On the lattice, a scene trains alike in all of them.
+    origin. Once rounded, a scene trains alike in all of them.
     """
     rows = camera_rows(cameras, bounds)
-    rows[:, 3:12:4] = (rows[:, 3:12:4] / _LATTICE).round() * _LATTICE
+    rows[:, 3:12:4] = (rows[:, 3:12:4] / _POSITION_STEP).round() * _POSITION_STEP
     return rows
 
 
@@ -122,9 +120,7 @@ def find_focus(cameras: Cameras, points: Tensor | None = None) -> tuple[Tensor, 
         guess = points.median(dim=0).values - middle
     identity, pull = torch.eye(3).to(axes), 1e-3
     across = identity - axes[:, :, None] * axes[:, None]
-    if (
-        points is not None
-    ):  # They may be mostly skyline, so they count only where views do not meet.
+    if points is not None:  # They may be mostly skyline, so they count only if no views meet.
         meeting = float(torch.linalg.eigvalsh(across.mean(dim=0))[0])
         pull = 1e-2 / (1 + (meeting / 2e-2) ** 4)
     target = (across @ centers[..., None]).mean(dim=0)[:, 0] + pull * guess

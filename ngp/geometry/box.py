@@ -8,8 +8,6 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.geometry.arrays import TensorLike, as_float64
 
-__all__ = ["Box"]
-
 
 @dataclass(frozen=True, init=False, eq=False)
 class Box:

@@ -18,8 +18,6 @@ from ngp.errors import InputError
 from ngp.geometry.arrays import TensorLike, as_float64
 from ngp.maths.lens import distort_unfolded, from_image_plane, to_image_plane, undistort
 
-__all__ = ["Cameras"]
-
 # Passes rotations that went through float32 or were printed with four decimals.
 _RIGID_TOLERANCE = 1e-3
 

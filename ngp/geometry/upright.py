@@ -9,8 +9,6 @@ from torch.nn.functional import normalize
 
 from ngp.geometry.cameras import Cameras
 
-__all__ = ["rolled", "up_direction"]
-
 
 def up_direction(cameras: Cameras) -> Tensor:
     """The unit vector [3] that points up, from the habit of holding a camera level.

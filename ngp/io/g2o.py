@@ -17,8 +17,6 @@ from ngp.io.files.atomic import write_atomically
 from ngp.io.files.text import read_text
 from ngp.solver import PoseGraph
 
-__all__ = ["read_g2o", "write_g2o"]
-
 
 class _Dialect(NamedTuple):
     group: RigidGroup

@@ -10,8 +10,6 @@ from ngp.errors import InputError
 from ngp.io.files.atomic import atomic_path, check_writable
 from ngp.solver import PoseGraph, PoseGraphSolution
 
-__all__ = ["check_plot", "plot_pose_graph"]
-
 _FORMATS = (".png", ".jpg", ".svg", ".pdf")
 
 

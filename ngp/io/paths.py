@@ -9,18 +9,7 @@ from pathlib import Path
 
 from ngp.errors import InputError
 from ngp.io.files.repairs import Repairs, first_few
-from ngp.io.images.formats import OTHER_SUFFIXES, READABLE_SUFFIXES
-
-__all__ = [
-    "PHOTO_FOLDER",
-    "PathResolver",
-    "absolute_path",
-    "exists",
-    "fold_name",
-    "list_folder",
-    "normalize_path",
-    "visible_names",
-]
+from ngp.io.images.formats import IMAGE_SUFFIXES, OTHER_SUFFIXES, READABLE_SUFFIXES
 
 PHOTO_FOLDER = re.compile(r"(image|img|photo|frame|rgb|colou?r|input)s?(_\d+)?", re.IGNORECASE)
 
@@ -176,7 +165,7 @@ class PathResolver:
 
         stem, suffix = Path(name).stem, Path(name).suffix
         # Only an image suffix is replaceable: the ".001" of "r_0.001" belongs to the name.
-        stems = [name, stem] if suffix.lower() in (*READABLE_SUFFIXES, *OTHER_SUFFIXES) else [name]
+        stems = [name, stem] if suffix.lower() in IMAGE_SUFFIXES else [name]
         found = self._match(folder, [name])
         if found and exists(found) and found.is_file():
             return found

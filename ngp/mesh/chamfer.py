@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.geometry.neighbors import nearest_neighbors
+from ngp.geometry.points import nearest_neighbors
 from ngp.mesh.mesh import Mesh, face_areas
 from ngp.ops.checks import as_input, check_integer
 

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-__all__ = ["DEMO_SCENE", "PRESETS"]
-
 # A wheel holds configs/ and assets/ inside the package; a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
 _ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent

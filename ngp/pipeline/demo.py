@@ -22,8 +22,6 @@ from ngp.pipeline.train import train
 from ngp.pipeline.video.camera_paths import camera_path
 from ngp.pipeline.video.frames import write_frames
 
-__all__ = ["DEMO_FOLDER", "MESH_NAME", "run_demo"]
-
 DEMO_FOLDER = Path("runs/demo")
 MESH_NAME = "mesh.glb"
 

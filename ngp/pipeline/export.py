@@ -24,8 +24,6 @@ from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.scene.provenance import has_refined_poses
 from ngp.pipeline.scene.scene import Scene
 
-__all__ = ["Export", "export"]
-
 _PICTURE_SIDE = 800
 _PICTURE_ROLE = "comparison"
 

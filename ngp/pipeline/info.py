@@ -1,23 +1,18 @@
 """Facts about a dataset or a trained scene, as plain values."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
 from ngp.io.datasets.dataset import Dataset, load_dataset
-from ngp.io.datasets.views import Views
+from ngp.io.datasets.views import Views, map_on_threads
 from ngp.io.files.repairs import Repairs
-from ngp.io.images.codec import BrokenImageError
+from ngp.io.images.formats import BrokenImageError
 from ngp.pipeline.run.checkpoint import FORMAT_VERSION, is_run, load_with_version
 from ngp.pipeline.scene.pictures import photo_picture
 from ngp.pipeline.scene.provenance import has_refined_poses, held_out_cameras
 from ngp.pipeline.scene.scene import Scene
-
-__all__ = ["describe"]
-
-_MOST_DECODERS = 8  # Each holds a whole photo.
 
 
 def describe(subject: Dataset | Scene | str | os.PathLike[str]) -> dict[str, Any]:
@@ -48,8 +43,7 @@ def _describe_scene(scene: Scene, version: int = FORMAT_VERSION) -> dict[str, An
 
 def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
     views = dataset.views
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_DECODERS)) as pool:
-        cameras = list(pool.map(lambda i: _describe_view(views, i), range(len(views))))
+    cameras = map_on_threads(lambda i: _describe_view(views, i), range(len(views)))
     repairs = Repairs(dataset.source)
     for damage in (camera for camera in cameras if isinstance(camera, BrokenImageError)):
         repairs.note("skipped damaged images", f"{damage.path.name} ({damage.cause})")

@@ -11,8 +11,6 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from ngp.pipeline.distributed.ranks import own_rank
 
-__all__ = ["ProgressBar", "say"]
-
 _BAR_INTERVAL = 0.2
 _LINE_INTERVAL = 10.0
 

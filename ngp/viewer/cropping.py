@@ -13,8 +13,6 @@ from ngp.mesh import Mesh
 from ngp.pipeline.scene.scene import Scene
 from ngp.volume import OccupancyGrid
 
-__all__ = ["FieldCrop", "crop_mesh"]
-
 
 class FieldCrop:
     """Crops a scene's renders by emptying cells in a copy of its occupancy grid."""

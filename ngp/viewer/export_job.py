@@ -20,8 +20,6 @@ from ngp.pipeline.export import export
 from ngp.pipeline.run.checkpoint import load, save
 from ngp.pipeline.scene.scene import Scene
 
-__all__ = ["ExportJob"]
-
 _ORDER, _RESULT, _LOG = "order.json", "result.txt", "log.txt"
 _NICENESS = 5  # The view comes first.
 
@@ -92,5 +90,6 @@ def _work(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    os.nice(_NICENESS)
+    if sys.platform != "win32":
+        os.nice(_NICENESS)
     sys.exit(_work(Path(sys.argv[1])))

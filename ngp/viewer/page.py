@@ -20,8 +20,6 @@ from ngp.io.files.outputs import first_free
 from ngp.viewer.painter import Painter
 from ngp.viewer.stage import Stage, Viewpoint
 
-__all__ = ["Note", "Page", "jump", "viewpoint_of"]
-
 
 @dataclass(frozen=True)
 class Page:

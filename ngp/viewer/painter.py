@@ -15,8 +15,6 @@ from ngp.pipeline.scene.pictures import Background, depth_picture, normal_pictur
 from ngp.pipeline.scene.scene import Scene
 from ngp.viewer.cropping import FieldCrop, crop_mesh
 
-__all__ = ["Output", "Painter", "rows_of"]
-
 Output = Literal["color", "depth", "normal", "mesh"]
 
 

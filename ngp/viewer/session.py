@@ -13,17 +13,11 @@ from numpy.typing import NDArray
 
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.training.trainer import Trainer
-from ngp.viewer.camera_panel import CameraPanel
-from ngp.viewer.crop_panel import CropPanel
-from ngp.viewer.export_panel import ExportPanel
 from ngp.viewer.page import Note, Page, viewpoint_of
 from ngp.viewer.painter import Painter
-from ngp.viewer.path_panel import PathPanel
+from ngp.viewer.panels import CameraPanel, CropPanel, ExportPanel, PathPanel, ViewPanel
 from ngp.viewer.stage import Stage
 from ngp.viewer.stream import Sight, Stream
-from ngp.viewer.view_panel import ViewPanel
-
-__all__ = ["Session"]
 
 _FRAME_SECONDS = 1 / 16  # for one preview to each tab that moves
 _SPARE_SHARE = 0.15  # of the time, for tabs at rest while training or another tab needs the rest

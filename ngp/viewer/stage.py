@@ -11,15 +11,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
 from ngp.geometry import Box, Cameras
 from ngp.pipeline.scene.scene import Scene
 
-__all__ = ["Stage", "Viewpoint"]
-
 _NEAREST_PIVOT = 0.25
 _WIDEST_FOV = math.radians(120)  # A pinhole cannot show all that a fisheye does.
+
+# Yaw about the stage's up, roll, and pitch about the camera's x axis. In this order the angles are
+# well defined for a camera that looks straight down.
+_ANGLES = "ZYX"
 
 
 class Viewpoint(NamedTuple):
@@ -85,3 +88,26 @@ class Stage:
 
     def _in_world(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
         return self._center + self._radius * (self._world_from_stage @ point)
+
+
+def trajectory(keyframes: Sequence[Viewpoint], n_between: int) -> list[Viewpoint]:
+    """Viewpoints of which every `n_between`th, from the first to the last, is a keyframe.
+
+    Blending the pivot, the distance and the angles swings the camera around what it looks at, and
+    keeps a level horizon level. No curve overshoots, so a keyframe that is given twice is a pause.
+    """
+    if len(keyframes) < 2:
+        return list(keyframes)
+    angles = np.unwrap([key.rotation.as_euler(_ANGLES) for key in keyframes], axis=0)
+    others = [[*key.pivot, np.log(key.distance), key.fov] for key in keyframes]
+    curve = PchipInterpolator(range(len(keyframes)), np.hstack([angles, others]))
+
+    def at(time: float) -> Viewpoint:
+        euler, pivot, (log_distance, fov) = np.split(curve(time), [3, 6])
+        rotation, distance = Rotation.from_euler(_ANGLES, euler), np.exp(log_distance)
+        return Viewpoint.of(rotation, pivot - rotation.apply([0, 0, distance]), fov, distance)
+
+    frames = [keyframes[0]]
+    for leg, end in enumerate(keyframes[1:]):
+        frames += [*(at(leg + i / n_between) for i in range(1, n_between)), end]
+    return frames

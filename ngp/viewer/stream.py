@@ -12,8 +12,6 @@ from ngp.geometry import Cameras
 from ngp.viewer.painter import Painter, rows_of
 from ngp.viewer.stage import Stage, Viewpoint
 
-__all__ = ["Sight", "Stream"]
-
 _REST_SECONDS = 0.15  # A view that has not changed for this long is at rest.
 _FIRST_PIXELS, _FEWEST_PIXELS, _MOST_PIXELS = 256 * 256, 96 * 96, 2560 * 1440
 _PREVIEW_QUALITY, _SHARP_QUALITY = 80, 95  # of the JPEG

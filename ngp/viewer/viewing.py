@@ -17,8 +17,6 @@ from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.train import train
 from ngp.pipeline.training.config import TrainConfig
 
-__all__ = ["LOOPBACK", "view"]
-
 LOOPBACK = "127.0.0.1"
 
 

@@ -26,7 +26,7 @@ from ngp.mesh.chamfer import nearest_points
 from ngp.mesh.extraction.fusion import DepthFusion
 from ngp.pipeline.evaluation.metrics import psnr
 from ngp.pipeline.scene.meshing import extraction, surface
-from ngp.pipeline.scene.meshing.depth_maps import Survey
+from ngp.pipeline.scene.meshing.depth_maps import RegionViews
 from ngp.pipeline.scene.pictures import photo_picture
 from ngp.pipeline.scene.provenance import load_as_trained
 
@@ -57,9 +57,9 @@ def aliased_psnr(mesh: Mesh, views: ngp.io.Views) -> float:
 
 
 def alone(
-    thickness: float, survey: Survey, fusion: DepthFusion, points: torch.Tensor
+    thickness: float, views: RegionViews, fusion: DepthFusion, points: torch.Tensor
 ) -> torch.Tensor:
-    return surface.thinness(survey, points, thickness) if thickness else fusion(points)
+    return surface.thinness(views, points, thickness) if thickness else fusion(points)
 
 
 def main() -> None:
@@ -113,10 +113,10 @@ def main() -> None:
             )
 
     with TemporaryDirectory() as folder:
-        survey = Survey(scene, extraction._region(scene, extraction.Options(**options)))
+        views = RegionViews(scene, extraction._region(scene, extraction.Options(**options)))
         if args.apart:  # The depth maps serve all, so only the first time counts them.
-            depth = cache(survey.depth)
-            Survey.depth = lambda _, index, masked: depth(index, masked)
+            depth = cache(views.depth)
+            RegionViews.depth = lambda _, index, masked: depth(index, masked)
         report("Both", args.out or Path(folder) / "mesh.glb")
         for thickness in args.apart:
             with patch.object(surface, "emptiness", partial(alone, thickness)):

@@ -2,8 +2,7 @@ import torch
 from torch.testing import assert_close
 
 from ngp import Cameras
-from ngp.geometry.flow import pixel_flow
-from ngp.geometry.gauge import Gauge
+from ngp.geometry.gauge import Gauge, pixel_flow
 from ngp.geometry.lie import SE3
 
 

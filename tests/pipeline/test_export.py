@@ -15,9 +15,9 @@ from ngp import Box, InputError, NgpWarning
 from ngp.cli import main
 from ngp.io import read_mesh, write_mesh
 from ngp.pipeline.scene.meshing import extraction
-from ngp.pipeline.scene.meshing.depth_maps import Survey
-from ngp.pipeline.scene.meshing.field_probe import FieldProbe
+from ngp.pipeline.scene.meshing.depth_maps import RegionViews
 from ngp.pipeline.scene.meshing.region import Region
+from ngp.pipeline.scene.meshing.surface import FieldProbe
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
@@ -132,18 +132,18 @@ def test_an_unbounded_scene_gives_its_subject_through_any_lens_and_exposure(tmp_
     photos = ngp.io.Photos.from_images(cameras, (255 * pictures).round().byte())
     trainer = ngp.Trainer(photos, steps=10)
     scene = trainer.scene
-    survey = Survey(scene, extraction._region(scene, extraction.Options(resolution=40)))
-    assert scene.bounds.contracted and survey.region.box.contains(ball.vertices).all()
-    assert not survey.region.box.contains(8 * wall.vertices).any()
+    views = RegionViews(scene, extraction._region(scene, extraction.Options(resolution=40)))
+    assert scene.bounds.contracted and views.region.box.contains(ball.vertices).all()
+    assert not views.region.box.contains(8 * wall.vertices).any()
 
     # The true depths stand in for a trained field's, and the photo is a fifth too bright.
     scene.gains = torch.full((len(cameras), 3), 1.2)
-    on_lattice = room.replace(vertices=survey.region.to_lattice(room.vertices).float())
-    fragments = ngp.mesh.rasterize(on_lattice, survey.cameras[0])
+    in_voxels = room.replace(vertices=views.region.to_voxels(room.vertices).float())
+    fragments = ngp.mesh.rasterize(in_voxels, views.cameras[0])
     bright = (255 * pictures[:1] * torch.tensor([1.2, 1.2, 1.2, 1])).round().byte()
     photo = ngp.io.Photos.from_images(cameras[0], bright)
-    target = survey.target(0, 1e-3, photo, fragments.nearest(fragments.depths)[0])
-    subject = on_lattice.replace(faces=ball.faces)
+    target = views.target(0, 1e-3, photo, fragments.nearest(fragments.depths)[0])
+    subject = in_voxels.replace(faces=ball.faces)
     expected = ngp.mesh.render(subject, target.camera, background="black")[0]
     errors = (target.layers / 255 - expected)[target.usable].abs()
     assert target.usable.float().mean() > 0.8 and errors.mean() < 0.015
@@ -181,13 +181,13 @@ def test_a_damaged_photo_is_done_without_and_another_dataset_is_refused(scene, s
 
 
 def test_the_fields_colour_is_found_where_no_ray_could_take_a_sample(scene):
-    survey = Survey(scene, extraction._region(scene, extraction.Options()))
+    views = RegionViews(scene, extraction._region(scene, extraction.Options()))
     scene.field.near = 10.0
     normals = ngp.mesh.icosphere(1).vertices
     normals = normals[normals[:, 2] > 0]
     with torch.no_grad():
-        colors = FieldProbe(scene, survey.region).colors(
-            survey.region.to_lattice(normals).float(), normals
+        colors = FieldProbe(scene, views.region).colors(
+            views.region.to_voxels(normals).float(), normals
         )
     assert (colors - (normals + 1) / 2).abs().mean() < 0.08
 
@@ -214,14 +214,14 @@ def test_a_detail_among_the_cameras_takes_only_small_views_that_see_it(scene):
         eyes, eyes + eyes.roll(1, 1), [0, 0.1, 1], width=1920, height=1080, fov_y_degrees=50
     )
     box = Box([2, 2, -0.8], [0.3] * 3)
-    survey = Survey(scene, Region(box, 512))
-    assert survey.cameras.sizes.prod(1).max() < 3.1 * 512**2
+    views = RegionViews(scene, Region(box, 512))
+    assert views.cameras.sizes.prod(1).max() < 3.1 * 512**2
     pixels, depths = scene.cameras.project(box.center[None])
     in_frame = (depths[:, 0] > 0) & ((pixels[:, 0] > 0) & (pixels[:, 0] < scene.cameras.sizes)).all(
         1
     )
-    assert set(in_frame.nonzero()[:, 0].tolist()) <= set(survey.indices)
-    assert len(survey.indices) < 1.5 * in_frame.sum()
+    assert set(in_frame.nonzero()[:, 0].tolist()) <= set(views.indices)
+    assert len(views.indices) < 1.5 * in_frame.sum()
 
 
 def test_two_views_give_what_either_sees(scene):

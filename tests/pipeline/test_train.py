@@ -7,8 +7,7 @@ import torch
 from ngp.errors import InputError
 from ngp.io import load_dataset, read_image
 from ngp.pipeline.run import folder as run_folder
-from ngp.pipeline.run.checkpoint import load
-from ngp.pipeline.run.scene_state import to_state
+from ngp.pipeline.run.checkpoint import load, to_state
 from ngp.pipeline.train import train
 from ngp.pipeline.training.config_file import preset_names
 

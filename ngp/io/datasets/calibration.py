@@ -9,16 +9,6 @@ from ngp.errors import InputError
 from ngp.io.files.json_file import as_number, as_size
 from ngp.io.images.codec import ImageHeader
 
-__all__ = [
-    "CALIBRATION_KEYS",
-    "Calibration",
-    "Keys",
-    "declares_size",
-    "is_on",
-    "read_calibration",
-    "same_shape",
-]
-
 Keys = Mapping[str, Any]
 Size = tuple[int, int]
 

@@ -15,8 +15,6 @@ from ngp.io.datasets.views import Views
 from ngp.io.files.repairs import Repairs
 from ngp.maths.lens import distort, undistort
 
-__all__ = ["assemble_cameras", "check_positions"]
-
 # Of the cameras' extent to their distance from the origin. Below the first they are one point.
 _ROUNDING, _SMALLEST_EXTENT = 1e-14, 1e-9
 

@@ -4,13 +4,10 @@ import re
 from pathlib import Path
 
 from ngp.io.datasets.masks import MaskFinder, is_side_name
-from ngp.io.images.formats import OTHER_SUFFIXES, READABLE_SUFFIXES, VIDEO_SUFFIXES
+from ngp.io.images.formats import IMAGE_SUFFIXES, READABLE_SUFFIXES, VIDEO_SUFFIXES
 from ngp.io.paths import exists, list_folder, visible_names
 from ngp.io.video.reader import has_video
 
-__all__ = ["find_capture", "is_dataset", "is_photo", "other_photo_folders"]
-
-_PHOTO_SUFFIXES = (*READABLE_SUFFIXES, *OTHER_SUFFIXES)
 _LOSSLESS_SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".exr")
 _FEWEST_PHOTOS = 3
 _DEEPEST_FOLDER = 4  # A camcorder's card has PRIVATE/AVCHD/BDMV/STREAM.
@@ -28,7 +25,7 @@ def is_dataset(folder: Path) -> bool:
 
 
 def is_photo(path: Path) -> bool:
-    return path.suffix.lower() in _PHOTO_SUFFIXES
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def find_capture(source: Path) -> list[Path]:
@@ -65,7 +62,7 @@ def _photos(source: Path, entries: list[Path]) -> list[Path]:
         entry
         for entry in entries
         if entry.suffix.lower()
-        in (READABLE_SUFFIXES if entry.with_suffix("") in plain else _PHOTO_SUFFIXES)
+        in (READABLE_SUFFIXES if entry.with_suffix("") in plain else IMAGE_SUFFIXES)
     ]
     # The subject may itself be a mask, so a name alone does not tell.
     certain = [picture for picture in pictures if not is_side_name(picture.name)]

@@ -19,8 +19,6 @@ from ngp.io.datasets.transforms import Transforms
 from ngp.io.files.repairs import Repairs
 from ngp.io.paths import PHOTO_FOLDER, PathResolver, exists, visible_names
 
-__all__ = ["find_models", "read_colmap"]
-
 # Where a project's models are, the likelier first. Other places count only if these have none.
 _USUAL_PLACES = (".", "sparse", "colmap/sparse")
 _MODEL_FOLDER = re.compile(r".*(sparse|colmap).*|(un)?distorted|dense|models?|te?xt|\d+", re.I)

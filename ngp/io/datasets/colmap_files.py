@@ -16,8 +16,6 @@ from ngp.errors import InputError, NgpWarning
 from ngp.io.files.limits import MAX_IMAGES, MAX_POINTS, N_POINTS_KEPT, check_count
 from ngp.io.files.text import read_text
 
-__all__ = ["CameraRecord", "ImageRecord", "read_cameras", "read_images", "read_points"]
-
 Record = TypeVar("Record")
 
 # In the order of their ids: each model's parameters by their keys in a transforms.json, or None

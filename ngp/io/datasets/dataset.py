@@ -19,8 +19,6 @@ from ngp.io.datasets.views import Views
 from ngp.io.files.repairs import Repairs
 from ngp.io.paths import absolute_path
 
-__all__ = ["Dataset", "load_dataset"]
-
 _LONGEST_SIDE = 2048  # More pixels than this only take memory: no budget trains that detail.
 
 

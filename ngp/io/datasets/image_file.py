@@ -20,8 +20,6 @@ from ngp.io.images.codec import (
 )
 from ngp.io.images.formats import open_image
 
-__all__ = ["Decoded", "ImageFile", "Layer", "layer_size", "read_array", "upright_mask"]
-
 # What renderers store as the depth of a ray that meets nothing.
 _SKY, _SKY_HALF = 1e10, 65504
 

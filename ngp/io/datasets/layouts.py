@@ -11,12 +11,10 @@ from ngp.io.datasets.metashape import read_metashape
 from ngp.io.datasets.transforms import Transforms
 from ngp.io.files.json_file import read_json
 from ngp.io.files.repairs import Repairs, first_few
-from ngp.io.images.formats import OTHER_SUFFIXES, READABLE_SUFFIXES
+from ngp.io.images.formats import IMAGE_SUFFIXES
 from ngp.io.paths import exists, list_folder
 
-__all__ = ["NeedsPosesError", "find_transforms", "read_layout"]
-
-_NOT_JSON = (*READABLE_SUFFIXES, *OTHER_SUFFIXES, ".npy", ".bin", ".zip", ".db", ".ply")
+_NOT_JSON = (*IMAGE_SUFFIXES, ".npy", ".bin", ".zip", ".db", ".ply")
 _READERS = {".xml": read_metashape, ".sfm": read_meshroom}
 
 

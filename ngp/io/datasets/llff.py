@@ -10,10 +10,8 @@ from ngp.io.datasets.image_file import read_array
 from ngp.io.datasets.transforms import Transforms
 from ngp.io.files.limits import MAX_IMAGES, N_POINTS_KEPT, check_count
 from ngp.io.files.repairs import Repairs
-from ngp.io.images.formats import OTHER_SUFFIXES, READABLE_SUFFIXES
+from ngp.io.images.formats import IMAGE_SUFFIXES
 from ngp.io.paths import PathResolver, exists, list_folder
-
-__all__ = ["LLFF_NAME", "read_llff"]
 
 LLFF_NAME = "poses_bounds.npy"
 
@@ -50,8 +48,7 @@ def _find_images(scene: Path, repairs: Repairs) -> tuple[Path, list[Path]]:
     reduced = PathResolver(scene, repairs).reduced_folders("images")
     for folder in (scene / name for _, name in [(1, "images"), *reduced]):
         entries = list_folder(folder) if exists(folder) else []
-        suffixes = (*READABLE_SUFFIXES, *OTHER_SUFFIXES)
-        if images := [entry for entry in entries if entry.suffix.lower() in suffixes]:
+        if images := [entry for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES]:
             return folder, images
     raise InputError(f"{scene} has {LLFF_NAME}, but no images/ or images_N/ with its photos.")
 

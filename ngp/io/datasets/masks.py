@@ -8,8 +8,6 @@ from pathlib import Path
 from ngp.io.images.formats import READABLE_SUFFIXES
 from ngp.io.paths import PHOTO_FOLDER, fold_name, visible_names
 
-__all__ = ["MaskFinder", "is_side_name", "unused_side_files"]
-
 # A word may also end where a capital starts the next, as in "depthImages".
 _SIDE_WORD = re.compile(
     r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(mask|depth|matte|segmentation)(_?map)?s?)(?![a-z])"

@@ -11,8 +11,6 @@ from ngp.io.datasets.transforms import Transforms
 from ngp.io.files.json_file import as_number, as_size, read_json
 from ngp.io.files.repairs import Repairs
 
-__all__ = ["read_meshroom"]
-
 # By a lens's "type", or in later versions its "distortionType": the keys of its parameters.
 _LENSES = {
     **dict.fromkeys(("pinhole", "none"), ""),

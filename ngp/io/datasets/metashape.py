@@ -15,8 +15,6 @@ from ngp.io.files.json_file import as_number, as_size
 from ngp.io.files.repairs import Repairs
 from ngp.io.files.text import read_text
 
-__all__ = ["read_metashape"]
-
 _MODELS = {"frame": "OPENCV", "fisheye": "OPENCV_FISHEYE"}
 _VISIBLE_SHIFT = 0.5  # in pixels
 

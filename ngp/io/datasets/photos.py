@@ -11,8 +11,6 @@ from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.datasets.image_file import ImageFile
 
-__all__ = ["Photos"]
-
 
 @dataclass(frozen=True, eq=False)
 class Photos:

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from ngp.errors import InputError
 from ngp.io.files.json_file import as_number
 
-__all__ = ["CONVENTIONS", "Pose", "likelier_convention", "parse_pose", "to_world_from_camera"]
-
 Pose = NDArray[np.float64]
 
 CONVENTIONS = ("opengl", "opencv", "opengl_world_to_camera", "opencv_world_to_camera")

@@ -13,8 +13,6 @@ from ngp.io.files.repairs import Repairs
 from ngp.io.images.codec import ImageHeader, inverse_orientation
 from ngp.io.paths import PathResolver, exists
 
-__all__ = ["SIDE_FILE_KEYS", "SideFiles"]
-
 SIDE_FILE_KEYS = ("mask_path", "depth_path", "depth_file_path")
 _COLOR_KEYS = {"black_transparent": 0, "white_transparent": 255}
 

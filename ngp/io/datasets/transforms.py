@@ -33,11 +33,10 @@ from ngp.io.datasets.side_files import SIDE_FILE_KEYS, SideFiles
 from ngp.io.datasets.views import Views
 from ngp.io.files.limits import MAX_IMAGES, check_count
 from ngp.io.files.repairs import Repairs, first_few
-from ngp.io.images.codec import BrokenImageError, ImageHeader, read_header
-from ngp.io.meshes.point_cloud import read_point_cloud
+from ngp.io.images.codec import ImageHeader, read_header
+from ngp.io.images.formats import BrokenImageError
+from ngp.io.meshes.ply import read_point_cloud
 from ngp.io.paths import PathResolver, normalize_path
-
-__all__ = ["Transforms"]
 
 _IGNORED_KEYS = {
     "rolling_shutter": "moving cameras",

@@ -1,10 +1,10 @@
 """Posed images that are still on disk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,11 +15,12 @@ from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.datasets.image_file import Decoded, ImageFile
 from ngp.io.datasets.photos import Photos
-from ngp.io.files.memory_budget import check_fits
+from ngp.io.files.limits import check_fits
 from ngp.io.files.repairs import Repairs, first_few
-from ngp.io.images.codec import BrokenImageError
+from ngp.io.images.formats import BrokenImageError
 
-__all__ = ["Views"]
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 # Each thread holds a few copies of one full-size image, so this bounds the extra memory.
 _MAX_THREADS = 8
@@ -28,6 +29,12 @@ _DAMAGED = "skipped damaged images"
 _BLANK = "skipped images whose mask leaves no pixel"
 _NO_DEPTH = "did without depth maps that cannot be used"
 _CLIPPED = "clipped light above 1 to white"
+
+
+def map_on_threads(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
+    """For `work` that takes a whole image, and releases Python's lock meanwhile."""
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
+        return list(pool.map(work, items))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,8 +105,7 @@ class Views:
         is left, or if the result would exceed the memory budget.
         """
         buffers = _Buffers(self)
-        with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS)) as pool:
-            outcomes = list(pool.map(buffers.fill, range(len(self))))
+        outcomes = map_on_threads(buffers.fill, range(len(self)))
         repairs = Repairs(self.files[0].path.parent if self.files else self)
         for what, subject in filter(None, outcomes):
             repairs.note(what, subject)

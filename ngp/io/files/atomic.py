@@ -14,17 +14,6 @@ from typing import NamedTuple
 
 from ngp.errors import InputError
 
-__all__ = [
-    "all_or_none",
-    "atomic_path",
-    "check_writable",
-    "check_writable_folder",
-    "hidden_beside",
-    "naming_write_errors",
-    "remove_partial_files",
-    "write_atomically",
-]
-
 _N_TOKEN_BYTES = 4
 _LONGEST_NAME = 200  # bytes, which leaves room for an ending within the usual 255
 _ACL = "system.posix_acl_access"

@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 from ngp.errors import InputError
 from ngp.io.files.text import read_text
 
-__all__ = ["as_number", "as_numbers", "as_size", "naming_file", "read_json"]
-
 MAX_BYTES = 1 << 30
 
 _LENIENT = rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS

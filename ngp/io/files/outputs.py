@@ -26,16 +26,6 @@ from ngp.io.files.atomic import (
     write_atomically,
 )
 
-__all__ = [
-    "check_not_inputs",
-    "claim_file",
-    "claim_folder",
-    "claim_new_file",
-    "first_free",
-    "may_write_side_file",
-    "write_side_file",
-]
-
 _LOCK_ENDING = "ngp-lock"
 _LOCK_SECONDS = 0.5  # Long enough for another process to update a small file.
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)  # as some network file systems answer

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 
 from ngp.errors import NgpWarning
 
-__all__ = ["Repairs", "first_few"]
-
 
 class Repairs:
     """Notes about one input, grouped by what was done."""

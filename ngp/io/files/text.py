@@ -7,8 +7,6 @@ import chardet
 
 from ngp.errors import InputError
 
-__all__ = ["decode_text", "read_text"]
-
 # What editors and shells save. Among all code pages, a few accents in a file of numbers could be
 # anything.
 _ENCODINGS = [

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.io.files.atomic import atomic_path
+from ngp.io.files.atomic import write_atomically
 from ngp.io.images.color_profiles import (
     Conversion,
     conversion_of,
@@ -21,23 +21,7 @@ from ngp.io.images.color_profiles import (
     has_broken_profile,
     to_srgb,
 )
-from ngp.io.images.formats import FORMATS, BrokenImageError, open_image
-
-__all__ = [
-    "BrokenImageError",
-    "ImageHeader",
-    "StoredPhoto",
-    "as_rgba",
-    "box_filter",
-    "decode_image",
-    "decode_photo",
-    "inverse_orientation",
-    "quantize",
-    "read_header",
-    "read_image",
-    "turned",
-    "write_image",
-]
+from ngp.io.images.formats import FORMATS, open_image
 
 _END_MARKERS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9", "MPO": b"\xff\xd9"}
 # What turns stored pixels upright, by EXIF orientation.
@@ -164,19 +148,12 @@ def write_image(path: str | os.PathLike[str], image: Tensor) -> None:
         raise InputError(f"Cannot write {path}: end its name in one of {', '.join(FORMATS)}.")
     if pixels.shape[-1] == 4 and file_format in ("JPEG", "BMP"):
         raise InputError(f"Cannot write {path}: {file_format} has no transparency. Use .png.")
-    # Higher PNG levels take several times as long, for files about a tenth smaller.
-    options = {"PNG": {"compress_level": 2}, "JPEG": {"quality": 95}}.get(file_format, {})
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    with atomic_path(path) as partial:
-        picture.save(partial, file_format, **options)
+    write_atomically(path, _encoded(pixels, file_format))
 
 
-def encode_png(image: Tensor) -> bytes:
-    """The bytes that `write_image` would write to a .png file."""
-    pixels, file = quantize(image), io.BytesIO()
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-    picture.save(file, "PNG", compress_level=2)
-    return file.getvalue()
+def encode_png(image: Tensor, **options: Any) -> bytes:
+    """The bytes that `write_image` would write to a .png file. `options` are Pillow's."""
+    return _encoded(quantize(image), "PNG", **options)
 
 
 def quantize(image: Tensor) -> NDArray[np.uint8]:
@@ -191,6 +168,17 @@ def quantize(image: Tensor) -> NDArray[np.uint8]:
     elif image.dtype != torch.uint8:
         raise InputError(f"An image must be uint8 or floating point, got {image.dtype}.")
     return image.cpu().contiguous().numpy()
+
+
+def _encoded(pixels: NDArray[np.uint8], file_format: str, **options: Any) -> bytes:
+    # Higher PNG levels take several times as long, for files about a tenth smaller.
+    options |= {"PNG": {"compress_level": 2}, "JPEG": {"quality": 95}}.get(file_format, {})
+    picture, file = (
+        Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels),
+        io.BytesIO(),
+    )
+    picture.save(file, file_format, **options)
+    return file.getvalue()
 
 
 def _orientation(image: Image.Image) -> int:

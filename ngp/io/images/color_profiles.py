@@ -10,19 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
-
-__all__ = [
-    "Conversion",
-    "conversion_of",
-    "deep_to_srgb",
-    "has_broken_profile",
-    "to_srgb",
-    "to_srgb_primaries",
-]
 
 Conversion = ImageCms.ImageCmsTransform
 Curve = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # from a signal to light, in 0..1
@@ -108,14 +100,14 @@ def _profile(image: Image.Image) -> bytes | None:
     if nclx := info.get("nclx_profile"):  # HEIC, with the code points of ITU-T H.273
         keys = product(("white", "red", "green", "blue"), "xy")
         primaries = tuple(nclx[f"color_primary_{color}_{axis}"] for color, axis in keys)
-        curve = _TRANSFERS.get(nclx["transfer_characteristics"], _srgb_curve)
+        curve = _TRANSFERS.get(nclx["transfer_characteristics"], linear_from_srgb)
         return _matrix_profile(primaries if any(primaries) else _SRGB, curve)
     if image.format == "PNG":
         if "srgb" in info or not info.keys() & {"gamma", "chromaticity"}:
             return None
         # Writers put a gamma of 1 / 2.2 for sRGB.
         gamma = 1 / (info.get("gamma") or 1 / 2.2)
-        curve = _srgb_curve if abs(gamma - 2.2) < 0.05 else gamma
+        curve = linear_from_srgb if abs(gamma - 2.2) < 0.05 else gamma
         return _matrix_profile(info.get("chromaticity", _SRGB), curve)
     if image.format in ("JPEG", "MPO") and _is_adobe_rgb(image.getexif()):
         return _matrix_profile(_ADOBE_RGB, _ADOBE_GAMMA)
@@ -185,7 +177,11 @@ def _xyz_from_rgb(primaries: tuple[float, ...]) -> NDArray[np.float64] | None:
     return np.asarray(adaptation @ (colors * np.linalg.solve(colors, white)))
 
 
-def _srgb_curve(signal: NDArray[np.float64]) -> NDArray[np.float64]:
+def srgb_from_linear(light: NDArray[Any]) -> NDArray[Any]:
+    return np.where(light <= 0.0031308, 12.92 * light, 1.055 * light.clip(0) ** (1 / 2.4) - 0.055)
+
+
+def linear_from_srgb(signal: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 
 

@@ -9,8 +9,6 @@ from PIL.ExifTags import IFD, Base
 
 from ngp.io.images.formats import open_image
 
-__all__ = ["Lens", "read_lenses"]
-
 _FILM_DIAGONAL = math.hypot(36, 24)  # in millimetres
 _MILLIMETRES_PER_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 1e-3}  # by FocalPlaneResolutionUnit
 # In diagonals of the picture: 6.5 mm and 1300 mm on film. Tags that say more or less are wrong.

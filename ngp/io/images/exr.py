@@ -7,7 +7,7 @@ import OpenEXR
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
-from ngp.io.images.color_profiles import to_srgb_primaries
+from ngp.io.images.color_profiles import srgb_from_linear, to_srgb_primaries
 
 
 class ExrImage(ImageFile.ImageFile):
@@ -71,6 +71,5 @@ class ExrImage(ImageFile.ImageFile):
         alpha = rgba[..., 3:].clip(0, 1)
         linear = np.where(alpha > 0, rgba[..., :3].clip(0, 1e6) / alpha.clip(min=1e-6), 0)
         self.info["clipped"] = bool(linear.max() > 1.01)
-        linear = linear.clip(max=1)
-        srgb = np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+        srgb = srgb_from_linear(linear.clip(max=1))
         return (255 * np.concatenate([srgb, alpha], axis=-1)).round().astype(np.uint8)

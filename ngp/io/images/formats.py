@@ -22,16 +22,6 @@ from PIL import (  # noqa: F401 (A plugin enters `Image.OPEN` as it is imported.
 
 from ngp.errors import InputError
 
-__all__ = [
-    "FORMATS",
-    "OTHER_SUFFIXES",
-    "READABLE_SUFFIXES",
-    "VIDEO_SUFFIXES",
-    "BrokenImageError",
-    "import_extra",
-    "open_image",
-]
-
 MAX_SIDE = 32_768
 MAX_PIXELS = 512_000_000
 
@@ -53,6 +43,7 @@ VIDEO_SUFFIXES = (
 _RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 # Images that need an extra or a conversion. Where a name fits several files, these come last.
 OTHER_SUFFIXES = (".heic", ".heif", ".exr", ".hdr", *_RAW_SUFFIXES)
+IMAGE_SUFFIXES = (*READABLE_SUFFIXES, *OTHER_SUFFIXES)
 _REFUSED = {
     ".hdr": "Radiance HDR",
     **dict.fromkeys(_RAW_SUFFIXES, "camera raw"),

@@ -8,8 +8,6 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
-__all__ = ["without_metadata"]
-
 _START, _END, _SCAN, _COMMENT = 0xD8, 0xD9, 0xDA, 0xFE
 _APP0, _APP1, _APP2, _APP14, _APP15 = 0xE0, 0xE1, 0xE2, 0xEE, 0xEF
 # Inside a scan, 0xFF is followed by a zero or a restart marker.

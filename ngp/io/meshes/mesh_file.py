@@ -8,14 +8,14 @@ import torch
 from ngp.errors import InputError
 from ngp.geometry.arrays import TensorLike
 from ngp.geometry.cameras import Cameras
-from ngp.io.meshes import mesh_glb, mesh_obj, mesh_ply
-from ngp.io.meshes.mesh_parts import Source, read_bytes
+from ngp.io.meshes import glb_writer, gltf_reader, obj, ply
+from ngp.io.meshes.source import Source, read_bytes
 from ngp.io.paths import absolute_path
 from ngp.mesh.mesh import Mesh, in_fitting_precision
 
-__all__ = ["read_mesh", "write_mesh"]
+MESH_SUFFIXES = (".glb", ".obj", ".ply")
 
-_FORMATS = {".obj": mesh_obj, ".ply": mesh_ply, ".glb": mesh_glb}
+_READERS = {".glb": gltf_reader.read, ".obj": obj.read, ".ply": ply.read}
 
 
 def read_mesh(path: str | os.PathLike[str]) -> Mesh:
@@ -25,10 +25,10 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
     file gives an `NgpWarning`.
     """
     path = absolute_path(path)
-    reader = mesh_glb if path.suffix.lower() == ".gltf" else _FORMATS[check_mesh_name(path)]
+    read = _READERS[".glb" if path.suffix.lower() == ".gltf" else check_mesh_name(path)]
     data = read_bytes(path)
     source = Source(path, len(data))
-    mesh: Mesh = reader.read(data, source)
+    mesh = read(data, source)
     if not len(mesh.faces):
         raise InputError(f"{path} has no faces. Is it a point cloud, or cut off?")
     source.repairs.warn()
@@ -53,20 +53,23 @@ def write_mesh(
         up: [3], a direction that a root node turns upwards. `read_mesh` leaves that node out.
         unlit: The colours have their light in them, so viewers should add none.
     """
-    writer = _FORMATS[check_mesh_name(path)]
+    suffix = check_mesh_name(path)
     if not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be an ngp.mesh.Mesh, got {type(mesh).__name__}")
     if not len(mesh.faces):
         raise InputError(f"Cannot write {path}: the mesh has no faces.")
     check_storable(path, mesh)
     with torch.no_grad():
-        extras = {"cameras": cameras, "up": up, "unlit": unlit} if writer is mesh_glb else {}
-        writer.write(Path(path).expanduser(), mesh.to("cpu"), **extras)
+        file, mesh = Path(path).expanduser(), mesh.to("cpu")
+        if suffix == ".glb":
+            glb_writer.write(file, mesh, cameras, up, unlit)
+        else:
+            (obj if suffix == ".obj" else ply).write(file, mesh)
 
 
 def as_stored(path: str | os.PathLike[str], mesh: Mesh) -> Mesh:
     """A mesh that looks as this one will, in a file of that name."""
-    return mesh_ply.with_vertex_colors(mesh) if check_mesh_name(path) == ".ply" else mesh
+    return ply.with_vertex_colors(mesh) if check_mesh_name(path) == ".ply" else mesh
 
 
 def check_storable(file: object, mesh: Mesh) -> None:
@@ -78,8 +81,8 @@ def check_storable(file: object, mesh: Mesh) -> None:
 
 def check_mesh_name(path: str | os.PathLike[str]) -> str:
     """The suffix of a mesh file's name, in lower case."""
-    if (suffix := Path(path).suffix.lower()) not in _FORMATS:
+    if (suffix := Path(path).suffix.lower()) not in MESH_SUFFIXES:
         raise InputError(
-            f"{path} is not the name of a mesh file: those end in {', '.join(_FORMATS)}."
+            f"{path} is not the name of a mesh file: those end in {', '.join(MESH_SUFFIXES)}."
         )
     return suffix

@@ -1,238 +1,146 @@
-"""The PLY container: elements, which are tables whose cells hold a number or a list of numbers.
+"""Meshes and point clouds as PLY files."""
 
-It is read here because plyfile is under the GPL, and trimesh takes all lists to be as long as the
-first.
-"""
-
-import io
+import math
 import re
-import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+import torch
 from numpy.typing import NDArray
 
 from ngp.errors import InputError
-from ngp.io.files.text import decode_text
+from ngp.io.files.atomic import write_atomically
+from ngp.io.files.limits import N_POINTS_KEPT
+from ngp.io.images.codec import quantize
+from ngp.io.meshes.conversions import as_array, as_tensor, welded
+from ngp.io.meshes.ply_syntax import Element, Lists, Ply, format_ply, parse_ply
+from ngp.io.meshes.polygons import Floats, Integers, triangulate
+from ngp.io.meshes.source import Source, read_bytes
+from ngp.mesh.materials import Material, Texture
+from ngp.mesh.mesh import Mesh
+from ngp.mesh.renderer.shading import corner_colors
 
-_CODES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I"}
-_CODES |= {"float": "f", "double": "d"}
-_NAMES = {code: name for name, code in _CODES.items()}
-_CODES |= {np.dtype(code).name: code for code in "bBhHiIqQefd"}  # "int8" to "float64"
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
-# After a header whose lines end in a bare CR, an LF is already data.
-_HEADER_END = re.compile(rb"\r[ \t]*end_header[ \t]*\r|\n[ \t]*end_header[ \t]*(\r*\n|\r|\Z)")
-
-
-class Lists(NamedTuple):
-    """A column of lists: all their items, and how many each row has."""
-
-    items: NDArray[Any]
-    sizes: NDArray[np.int64]
+COLORS = ("red green blue", "diffuse_red diffuse_green diffuse_blue", "r g b")
+UVS = ("s t", "u v", "texture_u texture_v", "texture_s texture_t")
+_NOTHING = Element({}, {})
 
 
-@dataclass
-class Element:
-    numbers: dict[str, NDArray[Any]]
-    lists: dict[str, Lists]
-
-    def table(self, *choices: str) -> NDArray[Any] | None:
-        """The first of these sets of columns, such as "x y z", that it has."""
-        for names in map(str.split, choices):
-            if all(name in self.numbers for name in names):
-                return np.stack([self.numbers[name] for name in names], axis=1)
-        return None
+def read(data: bytes, source: Source) -> Mesh:
+    return welded(mesh_of(parse_ply(data, source.path), source))
 
 
-@dataclass
-class Ply:
-    comments: list[str]
-    elements: dict[str, Element]
-
-
-class _Property(NamedTuple):
-    name: str
-    code: str
-    size_code: str | None  # Of a list's length.
-
-
-_Layout = dict[str, tuple[int, list[_Property]]]
-
-
-def parse_ply(data: bytes, path: Path) -> Ply:
-    """Counts are checked against the data before anything of their size is made."""
-    if b"end_header" not in data:  # Text may have more than a byte for each letter.
-        data = decode_text(data, path).encode()
-    end = _HEADER_END.search(data)
-    try:
-        header = decode_text(data[: end.start() if end else 80], path).strip().splitlines()
-        if not header or header[0].strip().lower() != "ply" or end is None:
-            raise ValueError("Invalid file header: it must run from 'ply' to 'end_header'")
-        order, comments, layout = _parse_header(header)
-        body = memoryview(data)[end.end() :]
-        if order == "=":
-            first = len(header) + 2
-            body = np.fromiter(_numbers(decode_text(bytes(body), path), first), float).data.cast(
-                "B"
-            )
-        elements, offset = {}, 0
-        for name, (count, properties) in layout.items():
-            elements[name], offset = _read_element(body, offset, name, count, properties, order)
-        if offset < len(body) and (order == "=" or bytes(body[offset:]).strip(b"\0\x1a\r\n ")):
-            raise ValueError("it holds more data than its header declares")
-    except ValueError as error:
+def mesh_of(ply: Ply, source: Source) -> Mesh:
+    vertices, polygons = vertices_of(ply, source.path), polygons_of(ply)
+    if (wrong := polygons.items[(polygons.items < 0) | (polygons.items >= len(vertices))]).size:
+        raise InputError(f"{source.path} uses vertex {wrong[0]}, but has only {len(vertices)}.")
+    points, faces = ply.elements["vertex"], ply.elements.get("face", _NOTHING)
+    if not len(polygons.sizes) and any(len(x.sizes) for x in faces.lists.values()):
         raise InputError(
-            f"{path} cannot be read as a PLY file: {error}. Export it again."
-        ) from None
-    return Ply(comments, elements)
-
-
-def format_ply(
-    columns: dict[str, NDArray[Any]], faces: NDArray[Any] | None, number_format: str | None = None
-) -> bytes:
-    """Vertices with these columns, and triangles. Binary, or text with floats in this format."""
-    table = np.rec.fromarrays(
-        list(columns.values()), [(name, "<" + x.dtype.char) for name, x in columns.items()]
-    )
-    header = ["ply", f"format {'ascii' if number_format else 'binary_little_endian'} 1.0"]
-    header += [f"element vertex {len(table)}"]
-    header += [f"property {_NAMES[x.dtype.char]} {name}" for name, x in columns.items()]
-    if faces is not None:
-        header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
-    file = io.BytesIO()
-    file.write("\n".join([*header, "end_header\n"]).encode())
-    triangles = np.ascontiguousarray(np.empty((0, 3)) if faces is None else faces, dtype="<i4")
-    if number_format:
-        np.savetxt(
-            file, table, [number_format if x.dtype.kind == "f" else "%d" for x in columns.values()]
+            f"{source.path} has faces without 'vertex_indices', only {[*faces.lists]}."
         )
-        np.savetxt(file, triangles, "3 %d %d %d")
+    corners, owners = triangulate(vertices, *polygons)
+    mesh = Mesh(as_tensor(vertices, torch.float64), as_tensor(polygons.items[corners], torch.int64))
+
+    if (texcoord := faces.lists.get("texcoord")) and len(texcoord.items):
+        mapped = texcoord.sizes == 2 * polygons.sizes
+        uvs = np.zeros((len(polygons.items), 2))
+        given = texcoord.items[np.repeat(mapped, texcoord.sizes)]
+        uvs[np.repeat(mapped, polygons.sizes)] = given.reshape(-1, 2)
+        mesh = mesh.replace(uvs=as_tensor(uvs), uv_faces=as_tensor(corners, torch.int64))
     else:
-        file.write(table.tobytes())
-        file.write(np.insert(triangles.view(np.uint8), 0, 3, axis=1).tobytes())
-    return file.getvalue()
+        mapped = np.ones(len(polygons.sizes), dtype=bool)
+        if (vertex_uvs := points.table(*UVS)) is not None:
+            mesh = mesh.replace(uvs=as_tensor(vertex_uvs))
+
+    names = [m[1] for line in ply.comments if (m := re.match(r"(?i)TextureFile\s+(.+)", line))]
+    images = [source.texture(source.find_texture(name)) for name in names if mesh.uvs is not None]
+    if any(image is not None for image in images):
+        # Programs that store colours as well show the one or the other, and not their product.
+        numbers = faces.numbers.get("texnumber", np.zeros(len(mapped))).astype(np.int64)
+        numbers[~mapped | (numbers < 0) | (numbers >= len(images))] = len(images)
+        used, places = np.unique(numbers[owners], return_inverse=True)
+        textures = [None if x is None else Texture(x, "repeat") for x in [*images, None]]
+        return mesh.replace(
+            materials=[Material(texture=textures[number]) for number in used] or Mesh.materials,
+            face_materials=as_tensor(places, torch.int64) if len(used) > 1 else None,
+        )
+
+    colors, face_colors = points.table(*COLORS), faces.table(*COLORS)
+    if face_colors is not None and (colors is None or (_even(colors) and not _even(face_colors))):
+        # Each face then needs vertices of its own.
+        return mesh.replace(
+            vertices=mesh.vertices[mesh.faces.flatten()],
+            faces=torch.arange(mesh.faces.numel()).view(-1, 3),
+            colors=as_tensor(_unit_colors(face_colors)[owners]).repeat_interleave(3, 0),
+            uv_faces=mesh.faces
+            if mesh.uvs is not None and mesh.uv_faces is None
+            else mesh.uv_faces,
+        )
+    return mesh if colors is None else mesh.replace(colors=as_tensor(_unit_colors(colors)))
 
 
-def _parse_header(lines: list[str]) -> tuple[str, list[str], _Layout]:
-    order, comments = None, []
-    layout: _Layout = {}
-    properties: list[_Property] | None = None
-    for number, line in enumerate(lines[1:], start=2):
-        match line.lower().split():
-            case [] | ["obj_info", *_]:
-                pass
-            case ["comment", *_]:
-                comments.append(line.strip()[len("comment") :].strip())
-            case ["format", name, _] if name in _BYTE_ORDERS:
-                order = _BYTE_ORDERS[name]
-            case ["element", name, count] if count.isdecimal() and name not in layout:
-                layout[name] = int(count), (properties := [])
-            case ["property", kind, name] if properties is not None and kind in _CODES:
-                properties.append(_Property(name, _CODES[kind], None))
-            case ["property", "list", size, kind, name] if (
-                properties is not None and kind in _CODES and _CODES.get(size, "f") not in "efd"
-            ):
-                properties.append(_Property(name, _CODES[kind], _CODES[size]))
-            case _:
-                raise ValueError(f"line {number}, '{line[:60]}', does not belong in its header")
-    if order is None:
-        raise ValueError("its header has no 'format' line")
-    return order, comments, layout
+def vertices_of(ply: Ply, path: Path) -> Floats:
+    if (vertices := ply.elements.get("vertex", _NOTHING).table("x y z")) is None:
+        raise InputError(f"{path} has no element 'vertex' with x, y and z. Export it again.")
+    return vertices.astype(np.float64)
 
 
-def _numbers(text: str, first_line: int) -> Iterator[float]:
-    for number, line in enumerate(text.splitlines(), start=first_line):
-        try:
-            yield from map(float, line.partition("#")[0].rstrip("\0\x1a").split())
-        except ValueError:
-            raise ValueError(
-                f"line {number}, '{line[:60]}', must hold numbers such as 1.5, with spaces between "
-                "them and no commas"
-            ) from None
+def polygons_of(ply: Ply) -> Lists:
+    """The faces' corners as rows of the vertices. Triangle strips count as faces."""
+    for name in ("face", "tristrips"):
+        lists = ply.elements.get(name, _NOTHING).lists
+        given = lists.get("vertex_indices") or lists.get("vertex_index")
+        if given and len(given.items):
+            polygons = Lists(given.items.astype(np.int64), given.sizes)
+            return polygons if name == "face" else _unstrip(*polygons)
+    return Lists(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
-def _read_element(
-    body: memoryview, offset: int, name: str, count: int, properties: list[_Property], order: str
-) -> tuple[Element, int]:
-    """And the offset behind it. The body of a text file has become doubles."""
-    stored = [
-        _Property(x.name, "=d", x.size_code and "=d")
-        if order == "="
-        else _Property(x.name, order + x.code, x.size_code and order + x.size_code)
-        for x in properties
-    ]
-    element = Element({}, {})
-    if not properties:
-        return element, offset
-    try:
-        if count * sum(struct.calcsize(x.size_code or x.code) for x in stored) > len(body) - offset:
-            raise EOFError
-        columns, end = _even_rows(body, offset, count, stored) or _rows(body, offset, count, stored)
-    except (EOFError, struct.error):
-        raise ValueError(
-            f"it is cut off, or damaged, within the {count:,} rows of '{name}'"
-        ) from None
-    for declared, (items, sizes) in zip(properties, columns, strict=True):
-        # Text keeps all its digits, whatever precision it declares.
-        if order == "=" and declared.code not in "efd":
-            with np.errstate(invalid="ignore"):
-                given, items = items, items.astype(declared.code)
-            if (wrong := given[given != items]).size:
-                raise ValueError(f"the {items.dtype} '{declared.name}' cannot be {wrong[0]:g}")
-        if declared.size_code:
-            element.lists[declared.name] = Lists(items.ravel(), sizes)
-        else:
-            element.numbers[declared.name] = items.reshape(count)
-    return element, end
+def read_point_cloud(path: Path) -> NDArray[np.float64]:
+    """Positions [P, 3], such as nerfstudio's seeds: all, or an even selection of very many."""
+    points = vertices_of(parse_ply(read_bytes(path), path), path)
+    if not len(points):
+        raise InputError(f"{path} is a PLY file without points.")
+    return points[:: math.ceil(len(points) / N_POINTS_KEPT)].copy()
 
 
-def _even_rows(
-    body: memoryview, offset: int, count: int, stored: list[_Property]
-) -> tuple[list[Lists], int] | None:
-    """The columns as views of `body`, if all rows are as long as the first."""
-    if not count:
-        return None
-    first, end = _rows(body, offset, 1, stored)
-    if count * (end - offset) > len(body) - offset:
-        return None
-    columns, at, stride = [], offset, end - offset
-    for (_, code, size_code), (_, (size,)) in zip(stored, first, strict=True):
-        if size_code:
-            if (np.ndarray(count, size_code, body, at, (stride,)) != size).any():
-                return None
-            at += struct.calcsize(size_code)
-        width = struct.calcsize(code)
-        items = np.ndarray((count, size), code, body, at, (stride, width)) if size else np.empty(0)
-        columns.append(Lists(items, np.broadcast_to(size, count)))
-        at += size * width
-    return columns, offset + count * stride
+def write(path: Path, mesh: Mesh) -> None:
+    mesh = with_vertex_colors(mesh)
+    exact = np.float64 if mesh.vertices.dtype == torch.float64 else np.float32
+    columns = dict(zip("xyz", as_array(mesh.vertices).astype(exact).T, strict=True))
+    if mesh.colors is not None:
+        columns |= zip(COLORS[0].split(), quantize(mesh.colors[None])[0].T, strict=True)
+    write_atomically(path, format_ply(columns, as_array(mesh.faces)))
 
 
-def _rows(
-    body: memoryview, offset: int, count: int, stored: list[_Property]
-) -> tuple[list[Lists], int]:
-    """The columns, from a walk over the rows, as each list's length tells where the next starts."""
-    steps = [(x.size_code and struct.Struct(x.size_code), struct.calcsize(x.code)) for x in stored]
-    cells = []
-    for _ in range(count):
-        for length, width in steps:
-            size = 1
-            if length:
-                (size,) = length.unpack_from(body, offset)
-                offset += length.size
-            if not 0 <= size * width <= len(body) - offset or size % 1:
-                raise EOFError
-            cells += [offset, size]
-            offset += int(size) * width
-    columns = []
-    spans = np.array(cells, dtype=np.int64).reshape(count, len(stored), 2).transpose(1, 2, 0)
-    for (_, code, _), (_, width), (starts, sizes) in zip(stored, steps, spans, strict=True):
-        at = np.repeat(starts - (sizes.cumsum() - sizes) * width, sizes)
-        at += np.arange(len(at)) * width
-        raw = sliding_window_view(np.frombuffer(body, np.uint8), width)[at] if len(at) else b""
-        columns.append(Lists(np.frombuffer(raw, code), sizes))
-    return columns, offset
+def with_vertex_colors(mesh: Mesh) -> Mesh:
+    """As a PLY holds it: no materials, but at each vertex the mean of what its faces show."""
+    if mesh.colors is None and mesh.materials == Mesh.materials:
+        return Mesh(mesh.vertices, mesh.faces)
+    rows, colors = mesh.faces.flatten().long(), corner_colors(mesh).flatten(0, 1)
+    counts = torch.bincount(rows, minlength=len(mesh.vertices)).clamp_min(1)[:, None]
+    means = colors.new_zeros(len(mesh.vertices), 3).index_add_(0, rows, colors) / counts
+    return Mesh(mesh.vertices, mesh.faces, (means.clamp(0, 1) * 255).round() / 255)
+
+
+def _unit_colors(colors: NDArray[Any]) -> Floats:
+    """Writers put the levels of a byte into every type, and only some use a wider one's range."""
+    brightest = colors.max(initial=0)
+    if colors.dtype.kind == "f" and brightest <= 2:
+        return colors.astype(np.float64)
+    return colors / (65535 if brightest > 255 else 255)
+
+
+def _even(colors: NDArray[Any]) -> bool:
+    return bool((colors == colors[:1]).all())
+
+
+def _unstrip(corners: Integers, sizes: Integers) -> Lists:
+    """The triangles of strips, each of which ends with its list or at a -1."""
+    corners = np.insert(corners, sizes.cumsum() - sizes, -1)
+    places = np.arange(len(corners))
+    odd = (places - np.maximum.accumulate(places * (corners < 0)) + 1)[:-2] % 2
+    triangles = corners[places[:-2, None] + np.stack([odd, 1 - odd, 2 + 0 * odd], axis=1)]
+    triangles = triangles[(triangles >= 0).all(axis=1)]
+    return Lists(triangles.ravel(), np.full(len(triangles), 3))

@@ -17,8 +17,6 @@ from PIL import Image
 from ngp.errors import InputError, NgpWarning
 from ngp.io.video.writer import ffmpeg_program
 
-__all__ = ["choose_frames", "has_video", "read_frames"]
-
 _PROBE_SIDE = 480
 _MOTION_SHRINK = 8
 # How much a thumbnail changes between two chosen frames, in its own standard deviations.

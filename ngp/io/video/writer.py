@@ -17,8 +17,6 @@ from ngp.errors import InputError
 from ngp.io.files.atomic import atomic_path, check_writable
 from ngp.io.images.codec import quantize
 
-__all__ = ["DEFAULT_FPS", "MAX_FPS", "VideoWriter", "ffmpeg_program"]
-
 DEFAULT_FPS, MAX_FPS = 30, 1000
 
 # H.264 in 4:2:0 plays everywhere. Without the colour tags, players guess the matrix from the size.

@@ -1,19 +1,78 @@
-"""A first texture for an unwrapped mesh: each texel gets the mean of the pixels that show it."""
+"""A mesh's atlas, and its first texture: each texel gets the mean of the pixels that show it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, normalize, pad
 
 from ngp.geometry.cameras import Cameras
-from ngp.mesh.extraction.target import Target
 from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.mesh.renderer.fragments import Fragments
 from ngp.mesh.renderer.rasterizer import rasterize
 
 _LEAST_WEIGHT = 0.05  # in pixels
 _TEXELS_AT_ONCE = 1 << 19
+
+# xatlas's time grows faster than the faces, so it gets the mesh in compact parts of this many.
+_PART_FACES = 1000
+_OVERSHOOT = 1.25  # by which its atlas is wider than it was asked to be
+_PADDING = 1  # texels, besides those that bilinear filtering reads
+
+
+class Target(NamedTuple):
+    """A picture that a mesh is fitted to: one camera, and what it should see.
+
+    Attributes:
+        layers: [H, W, 4] uint8, premultiplied RGBA.
+        usable: [H, W] bool, false where nothing is known.
+    """
+
+    camera: Cameras
+    layers: Tensor
+    usable: Tensor
+
+    @classmethod
+    def of(cls, camera: Cameras, layers: Tensor, usable: Tensor) -> "Target":
+        """From `layers` in 0..1."""
+        return cls(camera, layers.clamp(0, 1).mul_(255).round_().byte(), usable)
+
+    def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """The layers in 0..1, and the usable pixels."""
+        return self.layers.to(device).float() / 255, self.usable.to(device)
+
+
+def unwrapped(mesh: Mesh, texture_size: int) -> Mesh:
+    """The bare `mesh` with UVs, whose charts lie apart in a texture of `texture_size` a side."""
+    import xatlas
+
+    atlas, centers = xatlas.Atlas(), mesh.vertices[mesh.faces].mean(1)
+    parts = list(_compact_parts(centers, torch.arange(len(centers))))
+    for rows in parts:
+        used, faces = mesh.faces[rows].unique(return_inverse=True)
+        atlas.add_mesh(mesh.vertices[used].numpy(), faces.numpy().astype(np.uint32))
+    packing = xatlas.PackOptions()
+    packing.resolution, packing.padding = max(1, round(texture_size / _OVERSHOOT)), _PADDING
+    atlas.generate(pack_options=packing)
+
+    uvs, uv_faces, n_uvs = [], torch.empty_like(mesh.faces), 0
+    for number, rows in enumerate(parts):
+        _, corners, found = atlas[number]
+        uv_faces[rows] = torch.from_numpy(corners.astype(np.int64)) + n_uvs
+        uvs.append(torch.from_numpy(found))
+        n_uvs += len(found)
+    return mesh.replace(uvs=torch.cat(uvs), uv_faces=uv_faces)
+
+
+def _compact_parts(centers: Tensor, rows: Tensor) -> Iterator[Tensor]:
+    if len(rows) <= _PART_FACES:
+        yield rows
+        return
+    own = centers[rows]
+    for half in rows[own[:, own.std(0).argmax()].argsort(stable=True)].chunk(2):
+        yield from _compact_parts(centers, half)
 
 
 def bake(

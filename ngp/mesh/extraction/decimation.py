@@ -1,4 +1,4 @@
-"""Fewer faces for the same shape, by quadric errors. Lengths are in the cells of a lattice."""
+"""Fewer faces for the same shape, by quadric errors. Lengths are in the cells of a voxel grid."""
 
 from collections.abc import Iterable
 
@@ -28,12 +28,14 @@ def joined_slabs(slabs: Iterable[Mesh], n_faces: int) -> Mesh:
         if len(mesh.faces) + len(slab.faces) > limit:
             mesh = _collapsed(mesh, 3 * limit // 5, keep_borders=True)
         vertices = torch.cat([mesh.vertices, slab.vertices])
-        faces = _first_twins(vertices, slab.vertices[:, 0].min())[slab.faces + len(mesh.vertices)]
+        faces = _first_duplicates(vertices, slab.vertices[:, 0].min())[
+            slab.faces + len(mesh.vertices)
+        ]
         mesh = Mesh(vertices, torch.cat([mesh.faces, faces]))
     return with_faces(mesh, slice(None))
 
 
-def _first_twins(vertices: Tensor, x: Tensor) -> Tensor:
+def _first_duplicates(vertices: Tensor, x: Tensor) -> Tensor:
     """[V]: each vertex's own row, or on the plane at `x` the first row that is equal to it."""
     rows = torch.arange(len(vertices))
     on_plane = rows[vertices[:, 0] == x]

@@ -15,7 +15,7 @@ _POINTS_AT_ONCE = {"cpu": 1 << 17, "cuda": 1 << 23}
 _HIDDEN_VOTE = 0.01
 _FEWEST_VIEWS_TO_AGREE = 8
 # A vote is at most this far in front. Further behind, a point is hidden from the view. On a fine
-# lattice the band still spans the depths' errors.
+# voxel grid the band still spans the depths' errors.
 _BAND, _BAND_PER_SIDE = 3.0, 1 / 171
 
 
@@ -23,10 +23,10 @@ class DepthFusion:
     """Each view votes on how far in front of the surface a point is, and the mean counts.
 
     Args:
-        cameras: N pinholes.
+        cameras: N undistorted views.
         depths: An [H, W] map for each, along its viewing axis, infinite where nothing is hit, and
             minus that where nothing is known.
-        shape: The lattice's points on each axis.
+        shape: The voxel grid's points on each axis.
     """
 
     def __init__(self, cameras: Cameras, depths: Iterable[Tensor], shape: Sequence[int]) -> None:
@@ -52,7 +52,7 @@ class DepthFusion:
         return self._depths[index][1:-1, 1:-1]
 
     def surface_blocks(self) -> Tensor:
-        """[B, 3], the lattice's blocks in which two views see a surface, or one of a few."""
+        """[B, 3], the voxel grid's blocks in which two views see a surface, or one of a few."""
         found, counts = [], (self._shape + BLOCK - 1) // BLOCK
         # NumPy's zeros take no memory until they are written to.
         n_views = torch.from_numpy(np.zeros(int(counts.prod()), np.uint8))
@@ -77,7 +77,7 @@ class DepthFusion:
         return means.masked_fill_(nearest > 2 * self._band, torch.nan)
 
     def _surface_points(self) -> Iterator[Tensor]:
-        """For each view, [3, P]: the points in the lattice that its pixels show."""
+        """For each view, [3, P]: the points in the voxel grid that its pixels show."""
         for depth, matrix, eye in zip(self._depths, self._matrices, self._eyes, strict=True):
             rows, columns = (hit := depth.isfinite()).nonzero().T.to(depth) + 0.5
             pixels = torch.stack([columns, rows, torch.ones_like(rows)]).mul_(depth[hit])

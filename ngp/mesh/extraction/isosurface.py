@@ -1,6 +1,6 @@
-"""Marching cubes near given places on a lattice, one slab at a time.
+"""Marching cubes near given places on a voxel grid, one slab at a time.
 
-Lattice points have whole coordinates from 0, so lengths here are in cells.
+Grid points have whole coordinates from 0, so lengths here are in cells.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ngp.mesh.mesh import Mesh
 
-BLOCK = 2  # lattice points a side
+BLOCK = 2  # grid points a side
 
 _POINTS_PER_SLAB = 1 << 24
-# A value of exactly 0 would put several vertices on one lattice point.
+# A value of exactly 0 would put several vertices on one grid point.
 _SMALLEST_VALUE = 1e-3
 
 
@@ -27,7 +27,7 @@ def isosurface(
     Args:
         values_at: Maps points [P, 3] to values [P] of about 1, or to NaN for "make no faces here".
         blocks: [B, 3] int64. Only these blocks and their 26 neighbours are looked at.
-        shape: The lattice's points on each axis.
+        shape: The voxel grid's points on each axis.
     """
     if not len(blocks):
         return
@@ -56,7 +56,7 @@ def isosurface(
 
 
 def _points_near(blocks: Tensor, start: int, size: tuple[int, int, int]) -> Tensor:
-    """The lattice points in or beside one of `blocks`, as a mask over a slab of `size` blocks."""
+    """The grid points in or beside one of `blocks`, as a mask over a slab of `size` blocks."""
     nearby = blocks[(blocks[:, 0] >= start - 1) & (blocks[:, 0] <= start + size[0])]
     mask = torch.zeros([n + 2 for n in size], dtype=torch.bool)
     mask[(nearby + torch.tensor([1 - start, 1, 1])).unbind(1)] = True

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ngp.mesh.extraction.target import Target
+from ngp.mesh.extraction.baking import Target
 from ngp.mesh.materials import Material, Texture
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.renderer.rendering import render

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from ngp.errors import InputError
 
-__all__ = ["psnr", "ssim"]
-
 # The constants of Wang et al. 2004, "Image quality assessment", for values in 0..1.
 _WINDOW = 11
 _SIGMA = 1.5

@@ -27,8 +27,6 @@ from ngp.pipeline.scene.provenance import has_refined_poses
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import views_to_score
 
-__all__ = ["Scores", "aligned_camera", "evaluate"]
-
 _ALIGNMENT_DEGREES = 4.0  # Held-out poses may be as rough as those that were refined.
 
 

@@ -1,32 +1,33 @@
 """The checkpoint: one safetensors file that holds all that a scene needs to render."""
 
 import os
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from ngp.errors import GpuError, InputError, TrainingError
+from ngp.fields import FieldConfig, RadianceField
+from ngp.geometry import Bounds, Cameras
+from ngp.nn import FusedMLP, HashGrid
 from ngp.ops.core.backend import checked_device
 from ngp.pipeline.run.input_paths import PATH_KEYS, find_inputs, write_inputs
-from ngp.pipeline.run.scene_state import from_state, to_state
 from ngp.pipeline.run.tensor_file import REPLACE_IT, TensorFormat
 from ngp.pipeline.scene.provenance import IGNORES_PROFILES
 from ngp.pipeline.scene.scene import Scene
-
-__all__ = [
-    "CHECKPOINT_NAME",
-    "FORMAT_VERSION",
-    "check_finite",
-    "is_run",
-    "load",
-    "load_with_version",
-    "save",
-]
 
 CHECKPOINT_NAME = "checkpoint.safetensors"
 FORMAT_VERSION = 3
 
 _FORMAT = TensorFormat("fused-ngp", FORMAT_VERSION, "scene", "checkpoint", layout_checked_from=3)
+
+_PARTS = ("grid", "sample_mlp", "ray_mlp")
+_GRID_KEYS = ("n_dims", "n_features", "log2_table_size", "resolutions", "n_active_levels")
+_CAMERA_TENSORS = ("world_from_camera", "intrinsics", "sizes", "distortion", "fisheye")
+_PLACEHOLDER = FieldConfig(n_levels=1, log2_table_size=4)  # Its parts give way to the stored ones.
 
 
 def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
@@ -89,6 +90,109 @@ def is_run(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is an existing checkpoint, or a folder that holds one."""
     file = _checkpoint_file(path)
     return file.suffix == ".safetensors" and os.path.isfile(file)
+
+
+def to_state(scene: Scene) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the JSON values that a checkpoint holds."""
+    field = scene.field
+    table, sample_weights, ray_weights = field.weights()
+    tensors = {
+        "grid.table": table,
+        "sample_mlp.weights": sample_weights,
+        "ray_mlp.weights": ray_weights,
+        "occupancy.occupied": _packed(field.occupancy.occupied),
+        "occupancy.forbidden": _packed(field.occupancy.forbidden),
+        **{f"cameras.{name}": getattr(scene.cameras, name) for name in _CAMERA_TENSORS},
+    }
+    if scene.gains is not None:
+        tensors["gains"] = scene.gains
+    header = {
+        "field": asdict(field.config),
+        # A user may have replaced a part by one that the config does not describe.
+        "grid": {key: getattr(field.grid.shape, key) for key in _GRID_KEYS},
+        **{name: getattr(field, name).shape._asdict() for name in _PARTS[1:]},
+        "occupancy_resolution": field.occupancy.resolution,
+        "march_step": float(field.step),
+        "near": float(field.near),
+        "center": scene.bounds.center.tolist(),
+        "radius": scene.bounds.radius,
+        "contracted": scene.bounds.contracted,
+        "step": scene.step,
+        "seconds": scene.seconds,
+        "provenance": scene.provenance,
+    }
+    return tensors, header
+
+
+def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch.device) -> Scene:
+    """The inverse of `to_state`."""
+    parts = (*_PARTS, "occupancy", "cameras", "gains")
+    if unknown := [name for name in tensors if name.partition(".")[0] not in parts]:
+        raise ValueError(f"it has the unknown tensor {unknown[0]}")
+    side = header["occupancy_resolution"]
+    field = RadianceField(
+        _PLACEHOLDER,
+        contracted=header["contracted"],
+        occupancy_resolution=side,
+        step=header["march_step"],
+        near=header["near"],
+        generator=torch.Generator(),
+    )
+    field.config = FieldConfig(**header["field"])
+    field.grid = _grid(header["grid"], tensors["grid.table"].dtype)
+    field.sample_mlp = _mlp(header["sample_mlp"], tensors["sample_mlp.weights"].dtype)
+    field.ray_mlp = _mlp(header["ray_mlp"], tensors["ray_mlp.weights"].dtype)
+    weights = {name: tensors[name] for name, _ in field.named_parameters()}
+    field.load_state_dict(weights, strict=False)
+    masks = (_unpacked(tensors[f"occupancy.{name}"], side) for name in ("occupied", "forbidden"))
+    field.to(device).occupancy.restore(*(mask.to(device) for mask in masks))
+    return Scene(
+        field,
+        Bounds(header["center"], header["radius"], contracted=header["contracted"]),
+        Cameras(
+            **{
+                name.removeprefix("cameras."): x
+                for name, x in tensors.items()
+                if name.startswith("cameras.")
+            }
+        ),
+        step=int(header["step"]),
+        seconds=float(header["seconds"]),
+        provenance=dict(header["provenance"]),
+        gains=tensors.get("gains"),
+    )
+
+
+def _packed(mask: Tensor) -> Tensor:
+    return torch.from_numpy(np.packbits(mask.cpu().numpy()))
+
+
+def _unpacked(bits: Tensor, side: int) -> Tensor:
+    return torch.from_numpy(np.unpackbits(bits.numpy())).view(torch.bool).view(side, side, side)
+
+
+def _grid(shape: dict[str, Any], dtype: torch.dtype) -> HashGrid:
+    resolutions = tuple(shape["resolutions"])
+    grid = HashGrid(
+        shape["n_dims"],
+        n_levels=len(resolutions),
+        n_features=shape["n_features"],
+        log2_table_size=shape["log2_table_size"],
+        base_resolution=resolutions[0],
+        finest_resolution=resolutions[-1],
+        dtype=dtype,
+        sparse_gradient=True,
+        generator=torch.Generator(),
+    )
+    if grid.shape.resolutions != resolutions:
+        raise ValueError(f"its levels, {resolutions}, do not grow geometrically")
+    grid.n_active_levels = shape["n_active_levels"]
+    return grid
+
+
+def _mlp(shape: dict[str, Any], dtype: torch.dtype) -> FusedMLP:
+    options = {"bias" if key == "has_biases" else key: value for key, value in shape.items()}
+    return FusedMLP(**options, dtype=dtype, generator=torch.Generator())
 
 
 def _checkpoint_file(path: str | os.PathLike[str]) -> Path:

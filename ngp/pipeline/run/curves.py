@@ -12,8 +12,6 @@ from ngp.io.images.formats import import_extra
 from ngp.pipeline.distributed.ranks import own_rank
 from ngp.pipeline.training.trainer import Trainer
 
-__all__ = ["Curves", "check_tensorboard", "event_files"]
-
 _FOLDER_NAME = "logs"
 _SUFFIX = ".fused-ngp"
 _STEPS_PER_POINT = 10

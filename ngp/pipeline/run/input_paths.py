@@ -18,8 +18,6 @@ from ngp.errors import NgpWarning
 from ngp.io.files.atomic import write_atomically
 from ngp.io.paths import absolute_path, exists
 
-__all__ = ["INPUTS_NAME", "PATH_KEYS", "find_inputs", "write_inputs"]
-
 PATH_KEYS = ("dataset", "capture")  # of `Scene.provenance`
 
 _SUFFIX = ".inputs.json"

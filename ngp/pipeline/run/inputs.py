@@ -18,8 +18,6 @@ from ngp.io.paths import list_folder, normalize_path
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.sfm.pose_estimation import is_posed_from
 
-__all__ = ["dataset_files", "may_replace", "scene_inputs"]
-
 # Checkpoints, camera paths and settings, of which a scene keeps no record. A link may lead to one.
 _UNRECORDED_SUFFIXES = (".safetensors", ".json", ".toml")
 

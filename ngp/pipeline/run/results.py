@@ -21,8 +21,6 @@ from ngp.pipeline.scene.provenance import has_refined_poses, held_out_cameras
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.training.trainer import Trainer
 
-__all__ = ["RESULTS_NAME", "forget_mesh_scores", "read_results", "record_scores", "write_results"]
-
 RESULTS_NAME = "results.json"
 
 _HEADER = {"format": "fused-ngp-results", "format_version": 2}

@@ -14,8 +14,6 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.io.files.atomic import write_atomically
 
-__all__ = ["REPLACE_IT", "TensorFormat"]
-
 REPLACE_IT = "Restore it from a copy, or train again."
 
 _LONGEST_HEADER = 100_000_000  # in bytes, as in safetensors

@@ -8,15 +8,6 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ngp.geometry.cameras import Cameras
 
-__all__ = [
-    "Background",
-    "depth_picture",
-    "normal_picture",
-    "photo_picture",
-    "shrunk",
-    "thumbnail_camera",
-]
-
 Background = Literal["white", "black", "transparent"]
 
 # From far to near. It brightens steadily, and stays clear of both black and white.

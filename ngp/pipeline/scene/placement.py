@@ -14,13 +14,11 @@ from torch.nn.functional import avg_pool2d, pad
 from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry import Cameras
-from ngp.geometry.flow import pixel_flow
+from ngp.geometry.gauge import pixel_flow
 from ngp.geometry.lie import SE3
 from ngp.pipeline.scene.rendering import render_rays
 from ngp.pipeline.scene.scene import Scene
 from ngp.solver import Cauchy, Cost, LevenbergMarquardt, Variables, solve
-
-__all__ = ["place_photo"]
 
 _N_RAYS = 16384  # for one comparison
 _MAX_RAYS_ACROSS = 4  # a pixel of a thumbnail

@@ -10,7 +10,7 @@ from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry.bounds import Bounds, camera_rows
 from ngp.geometry.cameras import Cameras
-from ngp.geometry.normals import normals_from_points
+from ngp.geometry.points import normals_from_points
 from ngp.native.inputs import FieldShape, Rays, Shot
 from ngp.ops.checks import check_choice
 from ngp.ops.volume.render_frame import render_frame

@@ -45,7 +45,7 @@ class Scene(SceneBase):
         Args:
             faces: The most triangles. By default up to 200,000.
             crop: The part to take. By default a whole object, or the subject of an unbounded scene.
-            resolution: Lattice cells along that box's longest edge. By default up to 512.
+            resolution: Voxels along that box's longest edge. By default up to 512.
             texture_size: The texture's side. By default up to 3072.
             refine_steps: How many pictures vertices and texture are fitted to. By default 150.
             dataset: Where the training photos are, if they have moved. Without photos, the field's

@@ -7,7 +7,6 @@ that were trained on, so each view is looked up by its pose and its name.
 import os
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath, PureWindowsPath
@@ -21,7 +20,7 @@ from ngp.errors import InputError
 from ngp.geometry import Cameras
 from ngp.io.datasets.dataset import Dataset
 from ngp.io.datasets.image_file import ImageFile
-from ngp.io.datasets.views import Views
+from ngp.io.datasets.views import Views, map_on_threads
 from ngp.io.files.repairs import Repairs
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.scene.base import SceneBase
@@ -34,7 +33,6 @@ from ngp.pipeline.scene.provenance import (
 
 Record = dict[str, Any]  # a view's `name`, and the checksums of its `files` and its `pixels`
 
-_MOST_THREADS = 8
 _ROW_STRIDE = 4
 _TOLERANCE = 1e-4  # of lenses, and of positions in radii of the subject
 # Distances between rotation matrices: 0.04 degrees, and 20, which is more than refinement turns.
@@ -53,9 +51,8 @@ def record_views(dataset: Dataset, photos: PhotoShare) -> dict[str, list[Record]
         is_quick = len(dataset.test) <= len(dataset.train)
         return _record(file, _decoded_checksum(file) if is_quick else None)
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
-        train = photos.all_gather(list(pool.map(trained, range(len(photos)))))
-        test = photos.ranks.broadcast(lambda: list(pool.map(held_out, dataset.test.files)))
+    train = photos.all_gather(map_on_threads(trained, range(len(photos))))
+    test = photos.ranks.broadcast(lambda: map_on_threads(held_out, dataset.test.files))
     return {"train": train, "test": test}
 
 

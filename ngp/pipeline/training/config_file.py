@@ -15,8 +15,6 @@ from ngp.errors import InputError
 from ngp.io.files.text import decode_text
 from ngp.pipeline.bundled import PRESETS
 
-__all__ = ["preset_names", "read_config"]
-
 FORMAT_VERSION = 1
 _MAX_BYTES = 1 << 16
 _MAX_DOTS = 100  # in a line. The parser takes quadratic memory over a dotted key.

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds
-from ngp.geometry.flow import pixel_flow
-from ngp.geometry.gauge import Gauge
+from ngp.geometry.gauge import Gauge, pixel_flow
 from ngp.geometry.lie import SE3
 from ngp.native.inputs import PixelPool, RayBatch
 from ngp.pipeline.distributed.photo_share import PhotoShare

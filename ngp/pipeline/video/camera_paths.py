@@ -1,4 +1,4 @@
-"""Choosing the cameras to render: a flight, the held-out views or a file."""
+"""Choosing the cameras to render: a trajectory, the held-out views or a file."""
 
 import os
 import warnings
@@ -8,16 +8,14 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry.bounds import find_focus, find_strays
 from ngp.geometry.cameras import Cameras
 from ngp.io.camera_path import read_camera_path
-from ngp.io.files.limits import MAX_FRAMES
+from ngp.io.files.limits import check_n_frames
 from ngp.pipeline.evaluation.scoring import aligned_camera
 from ngp.pipeline.scene.provenance import has_refined_poses, held_out_cameras, load_as_trained
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import find_views
 from ngp.pipeline.video.trajectories import commonest_size, interpolate, orbit
 
-__all__ = ["camera_path"]
-
-_FLIGHTS = {"orbit": orbit, "interpolate": interpolate}
+_TRAJECTORIES = {"orbit": orbit, "interpolate": interpolate}
 
 
 def camera_path(
@@ -30,16 +28,15 @@ def camera_path(
         path: "orbit" circles the subject, or swings to and fro if the photos cover only an arc;
             "interpolate" flies along the photos; "test" gives the held-out cameras, as `evaluate`
             places them; anything else is a file for `ngp.io.read_camera_path`.
-        n_frames: The length of a flight, also through keyframes. Of "test" or a list of cameras,
-            how many to keep from the start.
+        n_frames: The length of a trajectory, also through keyframes. Of "test" or a list of
+            cameras, how many to keep from the start.
     """
-    if n_frames is not None and not 1 <= n_frames <= MAX_FRAMES:
-        raise InputError(f"The number of frames must be from 1 to {MAX_FRAMES}, not {n_frames}.")
-    if isinstance(path, str) and path in _FLIGHTS:
+    check_n_frames(n_frames)
+    if isinstance(path, str) and path in _TRAJECTORIES:
         # Aiming where the photos aim, not at the middle of an object's cube, keeps their framing.
         focus = scene.bounds.center if scene.bounds.contracted else find_focus(scene.cameras)[0]
         usual = scene.upright_cameras[~find_strays(scene.cameras.centers)]
-        return _FLIGHTS[path](usual, focus, n_frames)
+        return _TRAJECTORIES[path](usual, focus, n_frames)
 
     if path == "test":
         cameras = held_out_cameras(scene)

@@ -1,20 +1,31 @@
-"""Rendering a camera path to a folder of PNG files or an MP4 video."""
+"""Rendering a camera path to an MP4 video, or a folder of PNG files that never mixes two."""
 
 import math
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.geometry.cameras import Cameras
 from ngp.io.camera_path import TimedCameras
+from ngp.io.files.atomic import (
+    all_or_none,
+    naming_write_errors,
+    remove_partial_files,
+    write_atomically,
+)
 from ngp.io.files.limits import MAX_FRAMES, check_count
-from ngp.io.files.outputs import claim_file
-from ngp.io.images.codec import quantize
+from ngp.io.files.outputs import check_not_inputs, claim_file, claim_folder
+from ngp.io.images.codec import encode_png, quantize
 from ngp.io.images.formats import READABLE_SUFFIXES
 from ngp.io.video.writer import DEFAULT_FPS, VideoWriter
 from ngp.pipeline.distributed.ranks import current_ranks, together
@@ -24,13 +35,13 @@ from ngp.pipeline.run.inputs import scene_inputs
 from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture, thumbnail_camera
 from ngp.pipeline.scene.rendering import MAX_SIDE
 from ngp.pipeline.scene.scene import Scene
-from ngp.pipeline.video.frame_folder import encode_frame, frame_folder
-
-__all__ = ["write_frames"]
 
 _OTHER_MEDIA = (*READABLE_SUFFIXES, ".avi", ".exr", ".gif", ".m4v", ".mkv", ".mov", ".webm")
 _N_DEPTH_PROBES = 16
 _DEPTH_PROBE_SIDE = 96
+
+# Our frames carry this PNG text entry, which tells them from photos with the same names.
+_KEY, _SIGNATURE = "Software", "fused-ngp"
 
 
 @together()
@@ -82,7 +93,7 @@ def write_frames(
                 frame = depth_picture(frame, near, far, background)
             elif output == "normal":
                 frame = normal_picture(frame, background)
-            return torch.from_numpy(quantize(frame)) if is_video else encode_frame(frame)
+            return torch.from_numpy(quantize(frame)) if is_video else _encode_frame(frame)
 
         for i, frame in enumerate(ranks.map(draw, len(views))):
             if interrupts:
@@ -108,7 +119,7 @@ def _open(
         with claim_file(out, scene_inputs(scene, out)), VideoWriter(out, fps=fps) as video:
             yield video.write
     else:
-        with frame_folder(out, scene_inputs(scene, out)) as write:
+        with _frame_folder(out, scene_inputs(scene, out)) as write:
             yield write
 
 
@@ -143,3 +154,57 @@ def _depth_range(scene: Scene, cameras: Cameras) -> tuple[float, float]:
         return scene.bounds.radius, 4 * scene.bounds.radius
     near, far = depths.quantile(torch.tensor([0.005, 0.995])).tolist()
     return near, max(far, 1.001 * near)
+
+
+@contextmanager
+def _frame_folder(folder: Path, inputs: Iterable[Path]) -> Iterator[Callable[[bytes], None]]:
+    """Yields a function that writes frames from `_encode_frame` as 00000.png, 00001.png, ...
+
+    The frames of an earlier render stay until the block has ended normally, and then all go.
+    Without any, each frame appears at once.
+
+    Raises:
+        InputError: The folder is not writable or in use, or holds numbered PNG files that are from
+            elsewhere or among `inputs`.
+    """
+    with claim_folder(folder, "frames"):
+        earlier = _earlier_frames(folder)
+        check_not_inputs(earlier, inputs)
+        remove_partial_files(folder / f"{'[0-9]' * 5}.png", is_pattern=True)
+        numbers = count()
+        with all_or_none() if earlier else nullcontext():
+            yield lambda png: write_atomically(folder / f"{next(numbers):05}.png", png)
+        n_written = next(numbers)
+        for file in earlier:
+            if int(file.stem) >= n_written:
+                with naming_write_errors(file):
+                    file.unlink(missing_ok=True)
+
+
+def _encode_frame(frame: Tensor) -> bytes:
+    """The PNG file of `frame` [H, W, 3 or 4], floats in 0..1."""
+    signature = PngInfo()
+    signature.add_text(_KEY, _SIGNATURE)
+    return encode_png(frame, pnginfo=signature)
+
+
+def _earlier_frames(folder: Path) -> list[Path]:
+    # Where names ignore case, 00000.PNG is the same file as 00000.png.
+    files = sorted(f for f in folder.iterdir() if re.fullmatch(r"[0-9]{5}\.png", f.name.lower()))
+    for file in files:
+        if not _is_our_frame(file):
+            raise InputError(
+                f"{file} is not from an earlier render, and would be overwritten or mixed in "
+                "with the frames. Move it away, or choose another folder."
+            )
+    return files
+
+
+def _is_our_frame(file: Path) -> bool:
+    if file.is_symlink() or not file.is_file() or file.suffix != ".png":
+        return False
+    try:
+        with Image.open(file, formats=["PNG"]) as image:
+            return image.info.get(_KEY) == _SIGNATURE
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

@@ -1,4 +1,4 @@
-"""Smooth, upright camera flights that stay where the photos were taken.
+"""Smooth, upright camera trajectories that stay where the photos were taken.
 
 Every pose here is a turntable pose: the camera looks at a pivot from a distance, turned by a yaw
 about the up direction and tilted by a pitch. Blending these numbers swings the camera around the
@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ngp.errors import InputError, NgpWarning
+from ngp.errors import NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.upright import up_direction
-
-__all__ = ["commonest_size", "interpolate", "orbit"]
+from ngp.io.files.limits import check_n_frames
 
 _ORBIT_FRAMES = 120
 # A wider gap between the photos' bearings would show a side of the subject that none has seen.
@@ -35,7 +34,8 @@ def orbit(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Came
 
     If those cover only an arc, the loop swings to and fro within it. The default is 120 frames.
     """
-    n_frames = _ORBIT_FRAMES if n_frames is None else _checked(n_frames)
+    check_n_frames(n_frames)
+    n_frames = n_frames or _ORBIT_FRAMES
     toward = normalize(center - cameras.centers, dim=-1)
     if (toward * cameras.world_from_camera[:, :3, 2]).sum(-1).median() < 0.5:
         warnings.warn(
@@ -65,11 +65,12 @@ def orbit(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Came
 
 
 def interpolate(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Cameras:
-    """A flight along `cameras` at a steady pace, from the first, around a subject at `center` [3].
+    """A trajectory along `cameras` at a steady pace, from the first, around `center` [3].
 
     Cameras in no useful order are visited nearest first. By default the number of frames follows
-    the flight's length, between 60 and 360.
+    the trajectory's length, between 60 and 360.
     """
+    check_n_frames(n_frames)
     world_from_level = _level_frame(cameras)
     keys = cameras[:: math.ceil(len(cameras) / _MOST_KEYFRAMES)]
     scale = (keys.centers - center).norm(dim=-1).mean().item() or 1.0
@@ -84,7 +85,7 @@ def interpolate(cameras: Cameras, center: Tensor, n_frames: int | None = None) -
         paced = round(travelled[-1].item() / _RADIANS_PER_FRAME)
         n_frames = min(max(paced, _FEWEST_FRAMES), _MOST_FRAMES)
     poses = _turntable_poses(keys[order], world_from_level, center)
-    poses = _smooth_samples(poses, travelled, _checked(n_frames))
+    poses = _smooth_samples(poses, travelled, n_frames)
     return _place(cameras, world_from_level, center + poses[:, :3], *poses[:, 3:].unbind(-1))
 
 
@@ -92,12 +93,6 @@ def commonest_size(cameras: Cameras) -> Tensor:
     """[2], the width and height that most of `cameras` have."""
     sizes, counts = cameras.sizes.unique(dim=0, return_counts=True)
     return sizes[counts.argmax()]
-
-
-def _checked(n_frames: int) -> int:
-    if n_frames < 1:
-        raise InputError(f"The number of frames must be at least 1, not {n_frames}.")
-    return n_frames
 
 
 def _level_frame(cameras: Cameras) -> Tensor:
@@ -142,7 +137,7 @@ def _smooth_samples(values: Tensor, knots: Tensor, n_samples: int) -> Tensor:
         return values[:1].expand(n_samples, -1)
     # Wide enough to round the corners, to hide a hand's shake, and to spread a turn over frames.
     sigma = min(max(length / len(knots) / 2, 0.1, 4 * length / n_samples), length / 10)
-    margin = 2 * sigma  # The ends are held for this long, so that the flight eases in and out.
+    margin = 2 * sigma  # The ends are held for this long, so that the trajectory eases in and out.
     fine = torch.linspace(-2 * margin, length + 2 * margin, _N_SMOOTHING_SAMPLES, dtype=knots.dtype)
     after = torch.searchsorted(knots, fine).clamp(1, len(knots) - 1)
     share = (fine - knots[after - 1]) / (knots[after] - knots[after - 1]).clamp(min=1e-12)

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 from ngp.errors import InputError
 from ngp.io import read_image, write_image
-from ngp.io.images.codec import BrokenImageError, read_header
+from ngp.io.images.codec import read_header
+from ngp.io.images.formats import BrokenImageError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 8, 4), dtype=np.uint8)
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io import load_dataset, read_image
-from ngp.io.images.codec import BrokenImageError
+from ngp.io.images.formats import BrokenImageError
 
 
 def test_heic_is_decoded_by_content(tmp_path):

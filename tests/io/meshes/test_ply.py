@@ -9,7 +9,7 @@ from PIL import Image
 
 import ngp
 from ngp.io import read_mesh
-from ngp.io.meshes.ply import parse_ply
+from ngp.io.meshes.ply_syntax import parse_ply
 from ngp.mesh.mesh import face_areas
 from tests.io.meshes.quadrants import GREEN, QUADRANTS, RED, SQUARE, UPRIGHT, shown
 

@@ -21,8 +21,7 @@ from ngp.mesh import (
 )
 from ngp.mesh.extraction import decimation
 from ngp.mesh.extraction import isosurface as marching
-from ngp.mesh.extraction.atlas import unwrapped
-from ngp.mesh.extraction.baking import bake
+from ngp.mesh.extraction.baking import Target, bake, unwrapped
 from ngp.mesh.extraction.cleaning import (
     with_faces,
     with_holes_closed,
@@ -33,7 +32,6 @@ from ngp.mesh.extraction.decimation import decimated, joined_slabs
 from ngp.mesh.extraction.fusion import DepthFusion
 from ngp.mesh.extraction.isosurface import BLOCK, isosurface
 from ngp.mesh.extraction.refinement import Refiner
-from ngp.mesh.extraction.target import Target
 from ngp.mesh.topology import Topology
 
 RED, BLUE = torch.tensor([1.0, 0, 0]), torch.tensor([0, 0, 1.0])
@@ -93,7 +91,7 @@ def test_a_surface_that_is_thinned_while_it_arrives_stays_closed(monkeypatch):
     assert is_closed(mesh)
 
 
-def test_a_lattice_of_2048_is_only_looked_at_near_its_blocks():
+def test_a_voxel_grid_of_2048_is_only_looked_at_near_its_blocks():
     center, asked = torch.tensor([2040.0, 2040, 2040]), []
 
     def values_at(points):

@@ -23,7 +23,7 @@ from ngp.ops.network.factored_gradient import FactoredGradient, dense_table_grad
 from ngp.pipeline.distributed.gradient_exchange import sum_gradients
 from ngp.pipeline.distributed.ranks import current_ranks
 from ngp.pipeline.run import folder as run_folder
-from ngp.pipeline.run.scene_state import to_state
+from ngp.pipeline.run.checkpoint import to_state
 
 RANK = int(os.environ["RANK"])
 SMALL = ngp.TrainConfig(batch_size=1024, march_steps=24, occupancy_resolution=32)

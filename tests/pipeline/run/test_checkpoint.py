@@ -12,8 +12,7 @@ from ngp.errors import InputError, TrainingError
 from ngp.io import read_image
 from ngp.nn import FusedMLP, HashGrid
 from ngp.pipeline.evaluation.metrics import psnr
-from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, is_run, load, save
-from ngp.pipeline.run.scene_state import to_state
+from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, is_run, load, save, to_state
 from ngp.pipeline.train import train
 
 

@@ -8,7 +8,7 @@ import torch
 
 import ngp
 from ngp.pipeline.interrupts import Terminated, deferred_interrupts
-from ngp.pipeline.run.scene_state import to_state
+from ngp.pipeline.run.checkpoint import to_state
 from tests import room
 
 SMALL = ngp.TrainConfig(batch_size=1024, learning_rate=np.float64(0.05), march_steps=np.int64(24))

@@ -142,7 +142,9 @@ def test_a_skyline_does_not_pull_the_focus_off_the_subject():
 
 @pytest.mark.parametrize(("orientation", "turns"), [(6, 3), (8, 1), (3, 2)])
 @pytest.mark.filterwarnings("ignore:.*stored pixel order")
-def test_flights_are_upright_though_the_photos_are_stored_sideways(tmp_path, orientation, turns):
+def test_trajectories_are_upright_though_the_photos_are_stored_sideways(
+    tmp_path, orientation, turns
+):
     stored, images = rolled(CAMERAS, turns), IMAGES.rot90(-turns, (1, 2))
     assert (room.photograph(stored)[0].int() - images).abs().max() <= 1
     room.write_dataset(tmp_path, stored, images)
@@ -151,9 +153,9 @@ def test_flights_are_upright_though_the_photos_are_stored_sideways(tmp_path, ori
         exif[0x0112] = orientation
         Image.open(file).copy().save(file, exif=exif)
     scene = ngp.train(tmp_path, steps=1, progress=False)
-    flight = ngp.camera_path(scene, n_frames=4)
-    assert scene.up[2] > 0.99 and flight.sizes[0].tolist() == [48, 36]
-    assert (flight.world_from_camera[:, 2, 1] < -0.9).all()
+    trajectory = ngp.camera_path(scene, n_frames=4)
+    assert scene.up[2] > 0.99 and trajectory.sizes[0].tolist() == [48, 36]
+    assert (trajectory.world_from_camera[:, 2, 1] < -0.9).all()
 
 
 def test_rolling_a_camera_turns_its_lens_too():
@@ -161,7 +163,7 @@ def test_rolling_a_camera_turns_its_lens_too():
     assert_close(rolled(camera, 1).rays()[1], camera.rays()[1].rot90(-1, (1, 2)))
 
 
-def test_a_camera_far_off_does_not_lead_the_flight_away():
+def test_a_camera_far_off_does_not_lead_the_trajectory_away():
     poses = CAMERAS.world_from_camera.clone()
     poses[4, :3, 3] *= 1e4
     scene = fit(cameras=replace(CAMERAS, world_from_camera=poses), steps=1)

@@ -6,7 +6,7 @@ import torch
 
 import ngp
 from ngp.io.datasets.photos import Photos
-from ngp.pipeline.run.scene_state import to_state
+from ngp.pipeline.run.checkpoint import to_state
 from ngp.pipeline.training.config import ModelConfig
 from ngp.pipeline.training.plan import budget_of, make_plan
 

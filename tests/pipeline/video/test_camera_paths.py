@@ -11,7 +11,7 @@ from ngp.pipeline.video.camera_paths import camera_path
 
 
 @pytest.mark.parametrize("path", ["orbit", "interpolate"])
-def test_flights_keep_the_subject_in_the_middle(scene, path):
+def test_trajectories_keep_the_subject_in_the_middle(scene, path):
     cameras = camera_path(scene, path, n_frames=7)
     pixels, depths = cameras.project([[0, 0, 0]])
     assert len(cameras) == 7

@@ -14,7 +14,7 @@ WORLD_FROM_LEVEL = torch.linalg.matrix_exp(
 )
 UP = WORLD_FROM_LEVEL[:, 2]
 CENTER = torch.tensor([5e6, -3.0, 40.0], dtype=torch.float64)
-FLIGHTS = pytest.mark.parametrize("flight", [orbit, interpolate])
+TRAJECTORIES = pytest.mark.parametrize("trajectory", [orbit, interpolate])
 
 
 def photos_at(azimuths, elevations=30.0):
@@ -45,9 +45,9 @@ def test_up_is_found_from_an_arc_of_photos_that_all_look_down():
     assert up_direction(photos_at(range(0, 90, 10), 45)) @ UP > math.cos(math.radians(2))
 
 
-@FLIGHTS
-def test_flights_are_upright_smooth_and_keep_the_photos_distance_and_aim(flight):
-    path = flight(scattered_photos(), CENTER)
+@TRAJECTORIES
+def test_trajectories_are_upright_smooth_and_keep_the_photos_distance_and_aim(trajectory):
+    path = trajectory(scattered_photos(), CENTER)
     rotations = path.world_from_camera[:, :3, :3]
     torch.testing.assert_close(rotations.det(), torch.ones(len(path), dtype=torch.float64))
     assert (rotations[:, :, 0] @ UP).abs().max() < 0.01
@@ -87,23 +87,23 @@ def test_photos_that_look_outward_are_followed_instead_of_orbited():
     assert ((path.centers - CENTER) * path.world_from_camera[:, :3, 2]).sum(-1).min() > 3
 
 
-@FLIGHTS
+@TRAJECTORIES
 @pytest.mark.parametrize("azimuths", [[0], [0, 0], [0, 180]])
 @pytest.mark.parametrize("n_frames", [1, 3])
-def test_very_few_photos_or_frames_still_give_valid_poses(flight, azimuths, n_frames):
-    path = flight(photos_at(azimuths), CENTER, n_frames)
+def test_very_few_photos_or_frames_still_give_valid_poses(trajectory, azimuths, n_frames):
+    path = trajectory(photos_at(azimuths), CENTER, n_frames)
     assert (path.centers - CENTER).norm(dim=-1).tolist() == pytest.approx([4] * n_frames)
 
 
-@FLIGHTS
-def test_frames_take_the_commonest_size(flight):
+@TRAJECTORIES
+def test_frames_take_the_commonest_size(trajectory):
     photos = photos_at([0, 40, 80])
-    path = flight(Cameras.concatenate([photos[0].resized(8, 6), photos]), CENTER, 2)
+    path = trajectory(Cameras.concatenate([photos[0].resized(8, 6), photos]), CENTER, 2)
     assert path.sizes.tolist() == [[40, 30]] * 2
     torch.testing.assert_close(path.intrinsics, photos.intrinsics[:2])
 
 
-@FLIGHTS
-def test_no_frames_is_an_error(flight):
+@TRAJECTORIES
+def test_no_frames_is_an_error(trajectory):
     with pytest.raises(InputError, match="at least 1"):
-        flight(photos_at([0, 90]), CENTER, 0)
+        trajectory(photos_at([0, 90]), CENTER, 0)

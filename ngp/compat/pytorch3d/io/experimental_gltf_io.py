@@ -10,7 +10,7 @@ from ngp.compat.pytorch3d.io.pluggable_formats import File, MeshFormatInterprete
 from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesUV, TexturesVertex
 from ngp.compat.pytorch3d.structures import Meshes
 from ngp.io.meshes.mesh_file import read_mesh, write_mesh
-from ngp.io.meshes.mesh_ply import with_vertex_colors
+from ngp.io.meshes.ply import with_vertex_colors
 from ngp.mesh import Material, Mesh, Texture
 
 __all__ = ["MeshGlbFormat"]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesUV
 from ngp.errors import InputError
-from ngp.io.meshes.mesh_parts import face_materials_of, moved_uvs, plain_values
+from ngp.io.meshes.conversions import face_materials_of, moved_uvs, plain_values
 from ngp.mesh.mesh import Mesh, uv_faces_of
 
 __all__ = ["make_material_atlas", "make_mesh_texture_atlas"]

@@ -28,9 +28,10 @@ from ngp.io.files.outputs import first_free, may_write_side_file, write_side_fil
 from ngp.io.files.repairs import Repairs
 from ngp.io.files.text import decode_text
 from ngp.io.images.codec import encode_png
-from ngp.io.meshes.mesh_obj import plain_stem
-from ngp.io.meshes.mesh_parts import MISSING_TEXTURES, as_tensor, moved_uvs
-from ngp.io.meshes.obj import MISSING_LIBRARIES, Obj, format_obj, parse_obj, read_materials
+from ngp.io.meshes.conversions import as_tensor, moved_uvs
+from ngp.io.meshes.obj import plain_stem
+from ngp.io.meshes.obj_syntax import MISSING_LIBRARIES, Obj, format_obj, parse_obj, read_materials
+from ngp.io.meshes.source import MISSING_TEXTURES
 
 __all__ = ["MeshObjFormat", "load_obj", "load_objs_as_meshes", "save_obj"]
 

@@ -22,7 +22,7 @@ from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesAtlas, TexturesV
 from ngp.compat.pytorch3d.structures import Meshes
 from ngp.errors import InputError
 from ngp.io.files.text import decode_text
-from ngp.io.meshes.mesh_parts import as_tensor
+from ngp.io.meshes.conversions import as_tensor
 from ngp.io.meshes.polygons import triangulate
 
 __all__ = ["MeshOffFormat"]

@@ -14,7 +14,8 @@ from torch import Tensor
 from ngp.compat.pytorch3d.structures import Meshes, Pointclouds
 from ngp.errors import InputError, NgpWarning
 from ngp.io.files.atomic import write_atomically
-from ngp.io.meshes.mesh_parts import Source, as_array, read_bytes
+from ngp.io.meshes.conversions import as_array
+from ngp.io.meshes.source import Source, read_bytes
 from ngp.io.paths import absolute_path
 
 __all__ = ["MeshFormatInterpreter", "PointcloudFormatInterpreter", "endswith"]

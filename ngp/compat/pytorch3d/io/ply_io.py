@@ -20,9 +20,9 @@ from ngp.compat.pytorch3d.io.pluggable_formats import (
 )
 from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesVertex
 from ngp.compat.pytorch3d.structures import Meshes, Pointclouds
-from ngp.io.meshes.mesh_parts import as_tensor
-from ngp.io.meshes.mesh_ply import COLORS, mesh_of, polygons_of, vertices_of
-from ngp.io.meshes.ply import format_ply, parse_ply
+from ngp.io.meshes.conversions import as_tensor
+from ngp.io.meshes.ply import COLORS, mesh_of, polygons_of, vertices_of
+from ngp.io.meshes.ply_syntax import format_ply, parse_ply
 from ngp.io.meshes.polygons import triangulate
 
 __all__ = ["MeshPlyFormat", "PointcloudPlyFormat", "load_ply", "save_ply"]

@@ -10,18 +10,18 @@ from torch.nn.functional import interpolate, normalize
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
 from ngp.io.datasets.photos import Photos
-from ngp.mesh.extraction.target import Target
+from ngp.mesh.extraction.baking import Target
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.meshing.region import Region
 from ngp.pipeline.scene.meshing.undistorted_views import (
     framed,
-    lattice_span,
+    grid_span,
     pixel_size,
     resampled,
     window_on,
 )
 
-PIXELS_PER_CELL = 1.3  # A finer lattice finds no more in the photos.
+PIXELS_PER_CELL = 1.3  # A finer voxel grid finds no more in the photos.
 
 _MOST_VIEWS = 100
 _COARSEST_DEPTH = 1.5  # cells a pixel
@@ -30,14 +30,14 @@ _MOST_PIXELS = 100_000_000
 _FEWEST_PIXELS_ACROSS = 2
 
 
-class Survey:
+class RegionViews:
     """The views of a `region` that a mesh is made from.
 
     Attributes:
         indices: Their rows in `scene.cameras`.
-        cameras: Those of their depth maps, in the lattice's frame.
+        cameras: Those of their depth maps, in the voxel grid's frame.
         pixel: How long a photo's pixel typically is in the region, in the dataset's units.
-        grain: The smallest length that both the lattice and the photos resolve, in the same.
+        resolved_length: The smallest that both the voxel grid and the photos resolve, in the same.
     """
 
     def __init__(self, scene: SceneBase, region: Region) -> None:
@@ -46,14 +46,14 @@ class Survey:
         if not self.indices:
             raise InputError(f"No camera looks at {region.box}. Choose another crop box.")
         self.pixel = float(pixel_size(scene.cameras[self.indices], region.box).median())
-        self.grain = max(region.cell, PIXELS_PER_CELL * self.pixel)
+        self.resolved_length = max(region.cell, PIXELS_PER_CELL * self.pixel)
         if region.box.size.max() < _FEWEST_PIXELS_ACROSS * self.pixel:
             raise InputError(
                 f"A pixel of the photos is {self.pixel:.3g} long, so they show nothing of "
                 f"{region.box}. Choose a larger crop box."
             )
         views = Cameras.concatenate(map(self._depth_view, self.indices))
-        self.cameras = region.cameras_on_lattice(views)
+        self.cameras = region.cameras_in_voxels(views)
 
     def depth(self, index: int, masked: Photos | None = None) -> Tensor:
         """[H, W] in cells: infinite where nothing is hit, and minus that where a mask hides it."""
@@ -84,10 +84,10 @@ class Survey:
             layers, usable = resampled(photo, view)
             if scene.gains is not None:
                 layers[..., :3] /= scene.gains[index].cpu()
-        camera = self.region.cameras_on_lattice(view)
+        camera = self.region.cameras_in_voxels(view)
         if depth is not None:
             depth = interpolate(depth.cpu()[None, None], usable.shape, mode="nearest-exact")[0, 0]
-            entering, leaving = lattice_span(camera, self.region.shape)
+            entering, leaving = grid_span(camera, self.region.shape)
             layers *= (depth <= leaving)[..., None]
             usable &= (depth >= entering) & (entering < leaving)
         return Target.of(camera, layers, usable)

@@ -1,4 +1,4 @@
-"""From a trained scene to a textured mesh: survey, surface, atlas, texture, refinement."""
+"""From a trained scene to a textured mesh: depth maps, surface, atlas, texture, refinement."""
 
 import math
 import warnings
@@ -10,19 +10,16 @@ import torch
 
 from ngp.errors import NgpWarning
 from ngp.geometry import Box
-from ngp.mesh.extraction.atlas import unwrapped
-from ngp.mesh.extraction.baking import bake
+from ngp.mesh.extraction.baking import Target, bake, unwrapped
 from ngp.mesh.extraction.fusion import DepthFusion
 from ngp.mesh.extraction.refinement import Refiner
-from ngp.mesh.extraction.target import Target
 from ngp.mesh.mesh import Mesh, face_areas, in_fitting_precision
 from ngp.ops.checks import check_integer
 from ngp.pipeline.progress import ProgressBar, say
 from ngp.pipeline.scene.base import SceneBase
-from ngp.pipeline.scene.meshing.depth_maps import PIXELS_PER_CELL, Survey
-from ngp.pipeline.scene.meshing.field_probe import FieldProbe
+from ngp.pipeline.scene.meshing.depth_maps import PIXELS_PER_CELL, RegionViews
 from ngp.pipeline.scene.meshing.region import Region, subject_box
-from ngp.pipeline.scene.meshing.surface import surface
+from ngp.pipeline.scene.meshing.surface import FieldProbe, surface
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.meshing.undistorted_views import pixel_size
 
@@ -32,7 +29,7 @@ _FEWEST_CELLS = 64
 _OBJECT_CELLS, _UNBOUNDED_CELLS = 512, 384  # An unbounded field spends less on its subject.
 _TEXELS_PER_PIXEL = 4.5  # Less than half of them are in charts.
 _TEXELS_PER_FACE = 12  # at least, since charts need room around them
-_PIXELS_ACROSS = 1024  # of the box in a target, unless the lattice or the texture calls for more
+_PIXELS_ACROSS = 1024  # of the box in a target, unless the voxel grid or the texture calls for more
 _LARGEST_USUAL_TEXTURE = 3072
 _REFINE_STEPS = 150
 # The photos of an unbounded scene disagree, and its faces would crumple to suit each of them.
@@ -82,38 +79,38 @@ def extract(
 def _extract(
     scene: SceneBase, options: Options, photos: TrainingPhotos, progress: bool
 ) -> Extraction:
-    survey = Survey(scene, _region(scene, options))
-    _warn_of_a_poor_start(survey)
+    views = RegionViews(scene, _region(scene, options))
+    _warn_of_a_poor_start(views)
     depths = (
-        survey.depth(i, photos.load_if_masked(i))
-        for i in _counted("Rendering depth", survey.indices, progress)
+        views.depth(i, photos.load_if_masked(i))
+        for i in _counted("Rendering depth", views.indices, progress)
     )
-    fusion = DepthFusion(survey.cameras, depths, survey.region.shape)
+    fusion = DepthFusion(views.cameras, depths, views.region.shape)
     say("Meshing", enabled=progress)
-    mesh = surface(survey, fusion, options.faces)
+    mesh = surface(views, fusion, options.faces)
 
-    across = max(_PIXELS_ACROSS, 2 * survey.region.resolution, (options.texture_size or 0) // 2)
-    finest = float(survey.region.box.size.max()) / across
+    across = max(_PIXELS_ACROSS, 2 * views.region.resolution, (options.texture_size or 0) // 2)
+    finest = float(views.region.box.size.max()) / across
     # Where the mesh is all of the scene, the photos' own outlines hold.
     is_part = scene.bounds.contracted or options.crop is not None
     targets = [
-        survey.target(i, finest, photos.load(i), fusion.depth(k) if is_part else None)
-        for k, i in enumerate(_counted(f"Reading {photos}", survey.indices, progress))
+        views.target(i, finest, photos.load(i), fusion.depth(k) if is_part else None)
+        for k, i in enumerate(_counted(f"Reading {photos}", views.indices, progress))
     ]
     del fusion
 
     say(f"Unwrapping {len(mesh.faces):,} faces", enabled=progress)
-    size = options.texture_size or _texture_size(mesh, survey, finest)
+    size = options.texture_size or _texture_size(mesh, views, finest)
     mesh = unwrapped(mesh, size).to(scene.device)
     image, n_unseen = bake(
-        mesh, size, _counted("Baking", targets, progress), FieldProbe(scene, survey.region).colors
+        mesh, size, _counted("Baking", targets, progress), FieldProbe(scene, views.region).colors
     )
     n_steps = _REFINE_STEPS if options.refine_steps is None else options.refine_steps
     refiner = Refiner(mesh, image, _CAPTURE_STIFFNESS if scene.bounds.contracted else 0.0)
     for step, target in enumerate(_counted("Refining", _shuffled(targets, n_steps), progress)):
         refiner.step(target, step / n_steps)
     mesh = refiner.result()
-    vertices = survey.region.to_dataset(mesh.vertices.cpu()).to(mesh.vertices.device)
+    vertices = views.region.to_dataset(mesh.vertices.cpu()).to(mesh.vertices.device)
     return Extraction(in_fitting_precision(mesh.replace(vertices=vertices)), n_unseen)
 
 
@@ -128,8 +125,8 @@ def _region(scene: SceneBase, options: Options) -> Region:
     return Region(subject_box(scene, options.crop, margin), resolution)
 
 
-def _warn_of_a_poor_start(survey: Survey) -> None:
-    scene, region = survey.scene, survey.region
+def _warn_of_a_poor_start(views: RegionViews) -> None:
+    scene, region = views.scene, views.region
     if 0 < scene.step < _FEWEST_STEPS:
         message = f"After {scene.step} steps the field is mostly fog, so its mesh will be poor."
         warnings.warn(f"{message} Train for longer.", NgpWarning, stacklevel=2)
@@ -140,9 +137,9 @@ def _warn_of_a_poor_start(survey: Survey) -> None:
         warnings.warn(f"{message} Choose a smaller crop box.", NgpWarning, stacklevel=2)
 
 
-def _texture_size(mesh: Mesh, survey: Survey, finest: float) -> int:
+def _texture_size(mesh: Mesh, views: RegionViews, finest: float) -> int:
     """A side at which a texel is a little smaller than a pixel of the targets."""
-    pixel = max(finest, survey.pixel) / survey.region.cell
+    pixel = max(finest, views.pixel) / views.region.cell
     n_pixels = float(face_areas(mesh).sum()) / pixel**2
     n_texels = max(_TEXELS_PER_PIXEL * n_pixels, _TEXELS_PER_FACE * len(mesh.faces))
     return min(_LARGEST_USUAL_TEXTURE, 128 * math.ceil(math.sqrt(n_texels) / 128))

@@ -1,4 +1,4 @@
-"""The part of a scene that becomes a mesh, and the lattice over it."""
+"""The part of a scene that becomes a mesh, and the voxel grid over it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from ngp.pipeline.scene.base import SceneBase
 
 @dataclass(frozen=True)
 class Region:
-    """A box with a lattice in it. The lattice's frame has cells of side 1 and starts at 0.
+    """A box with a voxel grid in it. The voxel grid's frame has cells of side 1 and starts at 0.
 
     A mesh is made in that frame, so no step depends on the dataset's units or origin.
     """
@@ -29,19 +29,19 @@ class Region:
 
     @property
     def shape(self) -> list[int]:
-        """The lattice's points on each axis."""
+        """The voxel grid's points on each axis."""
         return [max(2, math.floor(size / self.cell + 1e-6) + 1) for size in self.box.size.tolist()]
 
-    def to_lattice(self, points: Tensor) -> Tensor:
+    def to_voxels(self, points: Tensor) -> Tensor:
         return self.box.local(points) / self.cell + self._middle
 
     def to_dataset(self, points: Tensor) -> Tensor:
         return self.box.center + (points.double() - self._middle) * self.cell @ self.box.axes.T
 
-    def cameras_on_lattice(self, cameras: Cameras) -> Cameras:
+    def cameras_in_voxels(self, cameras: Cameras) -> Cameras:
         poses = cameras.world_from_camera.clone()
         poses[:, :3, :3] = self.box.axes.T @ poses[:, :3, :3]
-        poses[:, :3, 3] = self.to_lattice(cameras.centers)
+        poses[:, :3, 3] = self.to_voxels(cameras.centers)
         return replace(cameras, world_from_camera=poses)
 
     @property

@@ -47,8 +47,8 @@ def window_on(camera: Cameras, box: Box) -> Tensor | None:
     return window if (window[1] > window[0]).all() else None
 
 
-def lattice_span(view: Cameras, shape: list[int]) -> tuple[Tensor, Tensor]:
-    """The depths [H, W] at which the view's rays enter and leave the lattice."""
+def grid_span(view: Cameras, shape: list[int]) -> tuple[Tensor, Tensor]:
+    """The depths [H, W] at which the view's rays enter and leave the voxel grid."""
     (x, y), pose = _image_plane(view), view.world_from_camera[0].float()
     right, down, forward, eye = pose[:3, :, None, None].unbind(1)
     steps = x * right + y * down + forward

@@ -7,7 +7,6 @@ and texture transforms without a word, and believes every count.
 import base64
 import io
 import json
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,8 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.io.files.text import decode_text
-from ngp.io.meshes.mesh_parts import BYTES_PER_TEXEL, Source, read_bytes
 from ngp.io.meshes.polygons import Floats
+from ngp.io.meshes.source import BYTES_PER_TEXEL, Source, read_bytes
 
 Json = dict[str, Any]
 
@@ -39,7 +38,10 @@ _SUPPORTED = {
 }
 _COMPONENTS = {5120: "<i1", 5121: "<u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4, "MAT4": 16}
-_ARRAY_BUFFER, _ELEMENT_ARRAY_BUFFER = 34962, 34963
+WRAP_CODES = {"zero": 33071, "clamp": 33071, "mirror": 33648, "repeat": 10497}
+WRAPS: dict[int, Any] = {code: name for name, code in WRAP_CODES.items()}
+FILTER_CODES = {"nearest": (9728, 9728), "bilinear": (9729, 9729), "mipmap": (9729, 9987)}
+UPRIGHT_NODE = "ngp_upright"  # the root that `glb_writer` adds
 
 
 class Gltf:
@@ -205,44 +207,6 @@ class Gltf:
                 "did without textures that cannot be read", f"image {number} ({error})"
             )
             return None
-
-
-class GlbWriter:
-    """A file in the making: `tree`, and the binary data that it points into."""
-
-    def __init__(self) -> None:
-        self.tree: Json = {"asset": {"version": "2.0", "generator": "fused-ngp"}}
-        self._binary = bytearray()
-
-    def add(self, kind: str, item: Json) -> int:
-        self.tree.setdefault(kind, []).append(item)
-        return len(self.tree[kind]) - 1
-
-    def add_view(self, data: bytes, **more: int) -> int:
-        view = {"buffer": 0, "byteOffset": len(self._binary), "byteLength": len(data)}
-        self._binary += data + bytes(-len(data) % 4)
-        return self.add("bufferViews", view | more)
-
-    def add_png(self, data: bytes) -> int:
-        return self.add("images", {"bufferView": self.add_view(data), "mimeType": "image/png"})
-
-    def add_accessor(self, values: NDArray[Any]) -> int:
-        """Indices [N], or an attribute [N, 2 or 3]."""
-        if values.ndim == 1:
-            view = self.add_view(values.astype("<u4").tobytes(), target=_ELEMENT_ARRAY_BUFFER)
-            kind: Json = {"componentType": 5125, "type": "SCALAR"}
-        else:
-            values = values.astype("<f4")
-            view = self.add_view(values.tobytes(), target=_ARRAY_BUFFER)
-            kind = {"componentType": 5126, "type": f"VEC{values.shape[1]}"}
-            kind |= {"min": values.min(axis=0).tolist(), "max": values.max(axis=0).tolist()}
-        return self.add("accessors", {"bufferView": view, "count": len(values), **kind})
-
-    def finish(self) -> bytes:
-        text = json.dumps(self.tree | {"buffers": [{"byteLength": len(self._binary)}]}).encode()
-        chunks = {b"JSON": text + b" " * (-len(text) % 4), b"BIN\0": bytes(self._binary)}
-        body = b"".join(struct.pack("<I4s", len(x), kind) + x for kind, x in chunks.items())
-        return struct.pack("<4sII", b"glTF", 2, 12 + len(body)) + body
 
 
 def trs_matrices(given: Json) -> Floats:

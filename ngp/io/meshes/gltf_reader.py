@@ -1,14 +1,12 @@
-"""Meshes as glTF files. Of a material they hold the base colour and its texture.
+"""Reading a glTF or GLB file as a mesh. Of a material it takes the base colour and its texture.
 
 glTF's colours are linear, except in textures. Ours are all as a screen shows them. Its v runs down
 the texture, and ours up.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,30 +14,14 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.geometry.arrays import TensorLike
-from ngp.geometry.cameras import Cameras
-from ngp.io.files.atomic import write_atomically
-from ngp.io.images.codec import encode_png
-from ngp.io.meshes.glb_stage import UPRIGHT_NODE, add_stage
-from ngp.io.meshes.gltf import GlbWriter, Gltf, Json, trs_matrices
-from ngp.io.meshes.mesh_parts import (
-    Source,
-    as_array,
-    as_tensor,
-    face_materials_of,
-    plain_values,
-    unrolled,
-    welded,
-    with_plain_textures,
-)
+from ngp.io.images.color_profiles import srgb_from_linear
+from ngp.io.meshes.conversions import as_tensor, face_materials_of, unrolled, welded
+from ngp.io.meshes.gltf_container import FILTER_CODES, UPRIGHT_NODE, WRAPS, Gltf, Json, trs_matrices
 from ngp.io.meshes.polygons import Floats, Integers
+from ngp.io.meshes.source import Source
 from ngp.mesh.materials import Material, Texture
-from ngp.mesh.mesh import Mesh, uv_faces_of
+from ngp.mesh.mesh import Mesh
 
-_WRAP_CODES = {"zero": 33071, "clamp": 33071, "mirror": 33648, "repeat": 10497}
-_WRAPS: dict[int, Any] = {code: name for name, code in _WRAP_CODES.items()}
-_FILTER_CODES = {"nearest": (9728, 9728), "bilinear": (9729, 9729), "mipmap": (9729, 9987)}
-_UNLIT = "KHR_materials_unlit"
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 # What a placed vertex or face, and each primitive of a node, take while the mesh is put together.
 _BYTES_PER_ROW, _BYTES_PER_PART, _ROWS_PER_MATRIX = 100, 16384, 4
@@ -66,30 +48,6 @@ def read(data: bytes, source: Source) -> Mesh:
         raise InputError(
             f"{source.path} cannot be read as a mesh: {cause}. Export it again."
         ) from error
-
-
-def write(
-    path: Path, mesh: Mesh, cameras: Cameras | None, up: TensorLike | None, unlit: bool
-) -> None:
-    low, high = mesh.vertices.double().aminmax(dim=0)
-    origin = (low + high) / 2 * (mesh.vertices.dtype == torch.float64)
-    mesh = with_plain_textures(mesh, list(_WRAPS.values()))
-    mesh = mesh.replace(vertices=mesh.vertices.double() - origin)
-    file, numbers = GlbWriter(), face_materials_of(mesh)
-    add_image = cache(lambda image: file.add_png(encode_png(image)))
-    for number in numbers.unique().tolist():
-        material = {
-            "name": f"material_{number}",
-            **_stored_material(file, add_image, mesh.materials[number]),
-        }
-        if unlit:
-            material |= {"doubleSided": True, "extensions": {_UNLIT: {}}}
-            file.tree["extensionsUsed"] = [_UNLIT]
-        primitive = _stored_faces(file, mesh, numbers == number)
-        primitive["material"] = file.add("materials", material)
-        file.add("meshes", {"name": f"part_{number}", "primitives": [primitive]})
-    add_stage(file.tree, origin, (low - origin, high - origin), cameras, up)
-    write_atomically(path, file.finish())
 
 
 class _Scene:
@@ -228,13 +186,13 @@ class _Scene:
             return Material(color), {}, []
         given = self._file.item("textures", used["index"])
         sampler = self._file.item("samplers", given["sampler"]) if "sampler" in given else {}
-        wraps = [_WRAPS.get(sampler.get(axis, 0), "repeat") for axis in ("wrapS", "wrapT")]
+        wraps = [WRAPS.get(sampler.get(axis, 0), "repeat") for axis in ("wrapS", "wrapT")]
         picture = given.get("extensions", {}).get("EXT_texture_webp", given).get("source")
         if picture is None:
             self._source.repairs.note("did without textures that cannot be read", f"{given}")
         if picture is None or (image := self._file.image(picture)) is None:
             return Material(color), used, wraps
-        sharp = sampler.get("magFilter") == _FILTER_CODES["nearest"][0]
+        sharp = sampler.get("magFilter") == FILTER_CODES["nearest"][0]
         texture = Texture(image, wraps[0], "nearest" if sharp else "bilinear")
         return Material(color, texture), used, wraps
 
@@ -269,47 +227,5 @@ def _joined(parts: Sequence[Mesh]) -> Mesh:
     )
 
 
-def _stored_faces(file: GlbWriter, mesh: Mesh, chosen: Tensor) -> Json:
-    """Some faces, with a vertex for each pair of a position and a UV that they use."""
-    n = len(mesh.vertices)
-    pairs, faces = (uv_faces_of(mesh)[chosen].long() * n + mesh.faces[chosen]).unique(
-        return_inverse=True
-    )
-    rows = pairs % n
-    values = {"POSITION": mesh.vertices[rows]}
-    if mesh.normals is not None:
-        values["NORMAL"] = torch.nn.functional.normalize(mesh.normals[rows].double())
-    if mesh.uvs is not None:
-        u, v = mesh.uvs[pairs // n].double().unbind(1)
-        values["TEXCOORD_0"] = torch.stack([u, 1 - v], dim=1)
-    if (
-        mesh.colors is not None
-    ):  # As floats, since a byte of linear light is too coarse in the dark.
-        values["COLOR_0"] = _to_linear(mesh.colors[rows])
-    return {
-        "attributes": {name: file.add_accessor(as_array(x)) for name, x in values.items()},
-        "indices": file.add_accessor(as_array(faces.flatten())),
-    }
-
-
-def _stored_material(
-    file: GlbWriter, add_image: Callable[[Tensor], int], material: Material
-) -> Json:
-    color = _to_linear(plain_values(material)[0]).tolist()
-    surface: Json = {"baseColorFactor": [*color, 1.0], "metallicFactor": 0.0}
-    if texture := material.texture:
-        wrap, (near, far) = _WRAP_CODES[texture.wrap], _FILTER_CODES[texture.filter]
-        sampler = {"wrapS": wrap, "wrapT": wrap, "magFilter": near, "minFilter": far}
-        stored = {"sampler": file.add("samplers", sampler), "source": add_image(texture.image)}
-        surface["baseColorTexture"] = {"index": file.add("textures", stored)}
-    return {"pbrMetallicRoughness": surface}
-
-
 def _from_linear(stored: Floats) -> Tensor:
-    linear = as_tensor(stored)
-    return torch.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear)
-
-
-def _to_linear(shown: Tensor) -> Tensor:
-    shown = shown.double().clamp(0, 1)
-    return torch.where(shown > 0.04045, ((shown + 0.055) / 1.055) ** 2.4, shown / 12.92)
+    return as_tensor(srgb_from_linear(stored))

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from ngp.viewer.keyframes import flight
-from ngp.viewer.stage import Viewpoint
+from ngp.viewer.stage import Viewpoint, trajectory
 
 
 def around_origin(yaw, pitch, distance=3.0):
@@ -13,9 +12,9 @@ def around_origin(yaw, pitch, distance=3.0):
     return Viewpoint.of(rotation, -rotation.apply([0, 0, distance]), 0.7, distance)
 
 
-def test_a_flight_swings_level_around_the_pivot_the_short_way_and_meets_its_keyframes():
+def test_a_trajectory_swings_level_around_the_pivot_the_short_way_and_meets_its_keyframes():
     keyframes = [around_origin(100, 0), around_origin(-140, -40), around_origin(-30, -90)]
-    frames = flight(keyframes, 20)
+    frames = trajectory(keyframes, 20)
     assert len(frames) == 41 and frames[::20] == keyframes
     for frame in frames:
         assert math.hypot(*frame.position) == pytest.approx(3)
@@ -26,5 +25,5 @@ def test_a_flight_swings_level_around_the_pivot_the_short_way_and_meets_its_keyf
 
 def test_a_keyframe_given_twice_is_a_pause():
     held = around_origin(50, -10, distance=2.0)
-    frames = flight([around_origin(0, 0), held, held, around_origin(90, 0)], 4)
+    frames = trajectory([around_origin(0, 0), held, held, around_origin(90, 0)], 4)
     assert np.allclose([frame.position for frame in frames[4:9]], held.position)

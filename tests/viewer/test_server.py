@@ -58,11 +58,10 @@ def test_the_page_takes_its_content_from_nowhere_else(server, query):
 
 
 def test_beyond_loopback_only_the_printed_address_is_answered(monkeypatch):
-    from ngp.viewer import access
-    from ngp.viewer.server import serving
+    from ngp.viewer.server import Access, serving
 
-    assert access.Access("0.0.0.0").prefix != access.Access("0.0.0.0").prefix
-    monkeypatch.setattr(access, "_is_loopback", lambda _: False)
+    assert Access("0.0.0.0").prefix != Access("0.0.0.0").prefix
+    monkeypatch.setattr("ngp.viewer.server._is_loopback", lambda _: False)
     with pytest.warns(NgpWarning, match="not encrypted"), serving("127.0.0.1", 0) as server:
         token = server.url.rpartition("/")[2]
         for path in (f"/{token}", f"/{token}/", f"/{token}?websocket=ws://lab:1/{token}"):
