@@ -1,15 +1,12 @@
-"""Describes all that users may rely on, as lines of text. docs/python-api.md has the rules."""
+"""All that the manual shows of the Python API and the command line, as lines of text."""
 
-import ast
+import dataclasses
 import enum
 import inspect
 import io
 import json
 import re
-import textwrap
 from contextlib import redirect_stdout
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
@@ -17,42 +14,25 @@ from torch import dtype
 from torch.nn import Module
 from torch.optim import Optimizer
 
-import ngp
 from ngp.cli import main
 from ngp.cli.commands import COMMANDS
+from scripts.manual.reference import exported, first_names, internal, members
 
 ROOT = Path(__file__).parents[1]
-FRONT_ENDS = ("nerfacc", "pytorch3d", "theseus", "tinycudann")
-
-_OPERATORS = ("__call__", "__enter__", "__getitem__", "__iter__", "__len__")
-# Overrides that torch calls, and not the user.
-_HOOKS = ("extra_repr", "get_extra_state", "set_extra_state")
-
-
-def exported(module=ngp):
-    """The full name and the value of all in the `__all__` of `ngp`, and of the modules in that."""
-    names = getattr(module, "__all__", ())
-    members = {f"{module.__name__}.{name}": getattr(module, name) for name in names}
-    yield from members.items()
-    for member in filter(inspect.ismodule, members.values()):
-        yield from exported(member)
 
 
 def python_names():
-    yield "ngp.__version__"
+    """Without the front ends', which are their originals'."""
     for name, value in exported():
-        if inspect.isclass(value):
-            yield from _class_lines(name, value)
+        if (first := first_names()[id(value)]) != name:
+            yield f"{name} is {first}"
         elif inspect.isfunction(value):
             yield name + _signature(value)
-        elif type(value).__module__.startswith("ngp."):
-            yield from (f"{name} is a {base}" for base in _bases(type(value)))
+        elif inspect.isclass(value):
+            yield from _class_lines(name, value)
+        elif not inspect.ismodule(value):
+            yield f"{name} is a {_base(type(value))}"
             yield from _member_lines(name, type(value))
-        else:
-            yield name
-    # Their signatures are those of the libraries that they stand in for.
-    for package in FRONT_ENDS:
-        yield from (name for name, _ in exported(import_module(f"ngp.compat.{package}")))
 
 
 def command_line():
@@ -72,7 +52,7 @@ def command_line():
 
 
 def json_keys(dataset, run, scratch):
-    """The keys that `--json` prints, found by running each command that has it."""
+    """The keys that `--json` prints, found by running each command. `eval` writes into `run`."""
     graph = scratch / "graph.g2o"
     graph.write_text("EDGE_SE2 0 1 1 0 0 1 0 0 1 0 1\n")
     calls = {"eval RUN": run, "info RUN": run, "info SCENE": dataset, "solve GRAPH": graph}
@@ -85,8 +65,10 @@ def json_keys(dataset, run, scratch):
 
 def settings():
     yield from (f"preset {file.stem}" for file in sorted(ROOT.glob("configs/*.toml")))
+    manual = (ROOT / "docs/installing.md").read_text()
     source = "".join(file.read_text() for file in ROOT.glob("ngp/**/*.py"))
-    yield from (f"variable {name}" for name in sorted({*re.findall(r'"(NGP_\w+)"', source)}))
+    names = sorted({*re.findall(r"NGP_\w+", manual)})
+    yield from (f"variable {name}" for name in names if f'"{name}"' in source)
 
 
 def _keys(value):
@@ -99,60 +81,32 @@ def _keys(value):
 
 
 def _class_lines(name, cls):
-    if issubclass(cls, enum.Enum):
-        yield from (f"{name}.{member.name}" for member in cls)
-        return
-    is_made_by_users = not issubclass(cls, Exception) and "constructor" not in _internal(cls)
+    is_made_by_users = "constructor" not in internal(cls)
+    is_made_by_users &= not issubclass(cls, Exception | enum.Enum)
     yield name + (_signature(cls) if is_made_by_users else "")
-    yield from (f"{name} derives from {base}" for base in _bases(cls))
+    yield from (f"{name} derives from {base.__name__}" for base in _bases(cls))
     if issubclass(cls, tuple) and is_made_by_users and not cls._field_defaults:
         yield f"{name} unpacks into {len(cls._fields)} values"
-    yield from _member_lines(name, cls)
+    # A record's constructor has named its fields already.
+    is_record = is_made_by_users and (dataclasses.is_dataclass(cls) or issubclass(cls, tuple))
+    yield from _member_lines(name, cls, inspect.signature(cls).parameters if is_record else ())
 
 
 def _bases(cls):
     """Those that a user may test for."""
-    known = {*_public_classes(), Module, Optimizer, ValueError, RuntimeError, UserWarning}
-    return [base.__name__ for base in cls.__mro__[1:] if base in known]
+    known = (Module, Optimizer, ValueError, RuntimeError, UserWarning)
+    return [base for base in cls.__mro__[1:] if base in known or id(base) in first_names()]
 
 
-def _member_lines(name, cls):
-    """The members that `cls` does not inherit from another public class or another library."""
-    members, inherited = set(), set()
-    for base in cls.__mro__:
-        if base.__module__.startswith("ngp."):
-            found = {*vars(base), *inspect.get_annotations(base), *_assigned(base)}
-            is_described = base is not cls and base in _public_classes()
-            (inherited if is_described else members).update(found)
-    for member in sorted(members - inherited - _internal(cls) - {*_HOOKS}):
+def _base(cls):
+    return _bases(cls)[0].__name__
+
+
+def _member_lines(name, cls, listed=()):
+    for member in sorted({*members(cls)} - {*listed}):
         value = getattr(cls, member, None)
-        if member.startswith("_") and member not in _OPERATORS:
-            continue
-        if not (inspect.isfunction(value) or inspect.ismethod(value)):
-            yield f"{name}.{member}"
-        elif value.__module__.startswith("ngp."):
-            yield f"{name}.{member}{_signature(value)}"
-
-
-@cache
-def _public_classes():
-    return {value for _, value in exported() if inspect.isclass(value)}
-
-
-def _internal(cls):
-    """The members that a docstring's last paragraph, "Internal: `a`, `b`.", keeps private."""
-    docs = (vars(base).get("__doc__") or "" for base in cls.__mro__)
-    return {word for doc in docs for word in re.findall(r"\w+", doc.partition("Internal:")[2])}
-
-
-def _assigned(cls):
-    """The attributes that the methods of `cls` give to `self`."""
-    for method in vars(cls).values():
-        if inspect.isfunction(method) and method.__code__.co_filename == inspect.getfile(cls):
-            for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method)))):
-                match node:
-                    case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
-                        yield node.attr
+        is_method = inspect.isfunction(value) or inspect.ismethod(value)
+        yield f"{name}.{member}{_signature(value) if is_method else ''}"
 
 
 def _signature(function):

@@ -1,12 +1,13 @@
-"""The public surface only grows: all that public_surface.txt lists is kept for ever.
-
-After adding to it, record the additions and commit the file:
+"""What the manual shows is promised to users, so it changes only on purpose.
 
     NGP_RECORD=1 python -m pytest tests/test_public_surface.py
+
+records a change in public_surface.txt. docs/contributing.md says when one is allowed.
 """
 
 import ast
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -48,27 +49,23 @@ def broken(recorded, current):
 
 
 def test_the_surface_is_the_recorded_one(sphere_dataset, sphere_run, tmp_path):
-    recorded = RECORD.read_text().splitlines() if RECORD.exists() else []
+    run = shutil.copytree(sphere_run, tmp_path / "run")
     current = [
         *public_surface.python_names(),
         *public_surface.command_line(),
-        *public_surface.json_keys(sphere_dataset, sphere_run, tmp_path),
+        *public_surface.json_keys(sphere_dataset, run, tmp_path),
         *public_surface.settings(),
     ]
-    if lost := broken(recorded, current):
-        pytest.fail(
-            "Users' programs rely on these, and docs/python-api.md promises that they stay. "
-            "Restore them, and put what is new beside them:\n" + "\n".join(lost),
-            pytrace=False,
-        )
     if os.environ.get("NGP_RECORD"):
         RECORD.write_text("".join(f"{line}\n" for line in current))
-    elif added := broken(current, recorded):
-        pytest.fail(
-            "These are new, and once released must be kept for ever. Make them private, or run "
-            "`NGP_RECORD=1 python -m pytest tests/test_public_surface.py`:\n" + "\n".join(added),
-            pytrace=False,
-        )
+    recorded = RECORD.read_text().splitlines()
+    record = "run `NGP_RECORD=1 python -m pytest tests/test_public_surface.py`"
+    if lost := broken(recorded, current):
+        advice = f"Restore these, or give the upgrade step in CHANGELOG.md and {record}:"
+        pytest.fail("\n".join([advice, *lost]), pytrace=False)
+    if added := broken(current, recorded):
+        advice = f"These become promises. Make them private, or {record}:"
+        pytest.fail("\n".join([advice, *added]), pytrace=False)
 
 
 @pytest.mark.parametrize(

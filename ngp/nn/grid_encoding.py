@@ -61,6 +61,9 @@ class HashGrid(_GridEncoding):
             without a pass over the whole table. It turns dense when anything else reads it.
         generator: The source of the initial values; torch's own by default.
 
+    Attributes:
+        table: The one parameter, [n_entries, n_features], level after level.
+
     Internal: `shape`.
     """
 
@@ -150,6 +153,9 @@ class Lattice(_GridEncoding):
         interpolation: "nearest", "linear" or "smoothstep".
         legacy_strides: Index levels as tiny-cuda-nn did before June 2025.
         generator: The source of the initial values; torch's own by default.
+
+    Attributes:
+        table: The one flat parameter.
 
     Internal: `shape`.
     """

@@ -12,6 +12,11 @@ from ngp.errors import InputError
 class Group(ABC):
     """A Lie group whose elements are tensors [..., *shape] and whose tangents are [..., dof].
 
+    Attributes:
+        name: What messages call it.
+        shape: Of one element.
+        dof: Its degrees of freedom.
+
     Internal: `check_shape`, `layout`.
     """
 
