@@ -14,7 +14,7 @@ NATIVE_SOURCES := $(shell find ngp scripts tests -name '*.cpp' -o -name '*.h' -o
 BYTECODE := --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint format set-up install install-dev clean
+.PHONY: demo test docs lint format set-up install install-dev clean
 .PHONY: test-foreign test-neon test-wide test-cuda test-emulated test-sanitized test-compiled
 
 demo: set-up
@@ -48,6 +48,10 @@ GPUS ?= sm_75 or sm_90 or sm_120
 test-compiled: install-dev
 	$(BIN)/python -m pytest -m every_architecture tests/cuda/test_compiler.py -k '$(GPUS)'
 
+# The manual as a site, in site/. A broken link or docstring fails it.
+docs: $(VENV)/.docs
+	$(BIN)/python -m mkdocs build --strict
+
 lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -71,7 +75,7 @@ install-dev:
 	+$(SET_UP) $(VENV)/.tools
 
 clean:
-	rm -rf build dist *.egg-info ngp/cpu/*.so $(VENV)/.kernels
+	rm -rf build dist site *.egg-info ngp/cpu/*.so $(VENV)/.kernels
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -96,5 +100,10 @@ $(VENV)/.packages: pyproject.toml | $(BIN)/pip
 $(VENV)/.tools: $(VENV)/.packages
 	echo 'Installing the tools for tests and checks'
 	$(call list,['optional-dependencies']['dev']) > $@.txt
+	$(PIP) $(BYTECODE) --requirement $@.txt
+	touch $@
+
+$(VENV)/.docs: pyproject.toml | set-up
+	$(call list,['optional-dependencies']['docs']) > $@.txt
 	$(PIP) $(BYTECODE) --requirement $@.txt
 	touch $@

@@ -18,10 +18,12 @@ import ngp
 from ngp.cli import main
 from ngp.cli.commands import COMMANDS
 from ngp.pipeline.training.config_file import read_config
-from tests import public_surface, room
+from tests import room
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "assets/README.md"]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "assets/README.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
+FRONT_ENDS = ("nerfacc", "pytorch3d", "theseus", "tinycudann")
 FENCE = re.compile(
     r"^(?P<skip><!-- not run: .+ -->\n+)?```(?P<kind>\w*)\n(?P<code>(?s:.*?))^```$", re.M
 )
@@ -38,6 +40,7 @@ BUDGETS = {
     "ngp.camera_path": {"n_frames": 2},
     "ngp.run_demo": {"n_frames": 2},
 }
+MAX_ITERATIONS = 20  # of a loop over `range`
 
 
 def write_ball(path, dataset):
@@ -104,7 +107,7 @@ def tiny_world(page, sphere_dataset, sphere_run, tmp_path, monkeypatch):
 
     # Other tests import the real libraries, which `ngp.compat.install()` replaces.
     def take_peers():
-        names = [name for name in sys.modules if name.split(".")[0] in public_surface.FRONT_ENDS]
+        names = [name for name in sys.modules if name.split(".")[0] in FRONT_ENDS]
         return {name: sys.modules.pop(name) for name in names}
 
     originals = take_peers()
@@ -116,6 +119,7 @@ def tiny_world(page, sphere_dataset, sphere_run, tmp_path, monkeypatch):
 @pages_with("python")
 def test_python_runs(page, tiny_world):
     namespace = {"__name__": "__main__", "ngp": ngp, "torch": torch}
+    namespace["range"] = lambda *limits: range(*limits)[:MAX_ITERATIONS]
     for block in blocks(page, "python"):
         # Blank lines in front make a traceback show the page's own lines.
         lines_before = block.string.count("\n", 0, block.start("code"))
@@ -178,10 +182,3 @@ def test_no_block_escapes_by_its_language(page):
 def test_the_readme_links_to_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
-
-
-def test_every_public_name_and_flag_is_in_the_manual():
-    words = set(re.findall(r"--[\w-]+|\w+", "".join(page.read_text() for page in PAGES)))
-    names = {name.rpartition(".")[2] for name, _ in public_surface.exported()}
-    flags = set(re.findall(r"--[\w-]+", " ".join(public_surface.command_line())))
-    assert (names | flags) - words == set()

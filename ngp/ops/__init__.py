@@ -1,6 +1,7 @@
-"""Operations on tensors: each picks a backend, and differentiates through a single-use Function.
+"""The choice of backend, and tools that find a graph which is used twice.
 
-Modules in `ngp.nn` and `ngp.volume` validate their arguments and call these.
+The operations themselves are private. Each picks a backend and differentiates through a single-use
+Function, and modules such as those of `ngp.nn` validate their arguments and call them.
 """
 
 from ngp.ops.core.backend import backends, current_backend, use_backend

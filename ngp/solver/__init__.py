@@ -1,8 +1,10 @@
 """Batched nonlinear least squares on Lie groups, as a differentiable layer.
 
+```
 poses = Variables("poses", SE2, start, fixed=[0])  # [B, N, 4]
 solution = solve([Between(poses[:-1], poses[1:], odometry)])
 loss_of(solution[poses]).backward()  # reaches the odometry
+```
 """
 
 from ngp.geometry.lie import SE2, SE3, SO2, SO3, Group, Vector

@@ -48,8 +48,8 @@ def view(
         port: By default the first free one from 8080. With 0, the system picks one.
         host: The address to listen on. Beyond loopback, the page's address has a secret token.
         device: Where to load or train. A `Scene` stays where it is.
-        seconds, steps, downscale, holdout, config, seed, refine_poses, resume, overwrite,
-            tensorboard: For a dataset, as in `train`.
+
+    The other arguments are for a dataset, as in `train`.
 
     Raises:
         InputError: If viser is missing, the port is taken, or `load` or `train` raises it.

@@ -19,7 +19,7 @@ from ngp.volume import Sampling
 
 _UNIT_CORE_SECONDS, _UNIT_STEPS = 60, 1300  # a budget of 1
 _MAX_BUDGET = 100  # Beyond this, a larger one buys only more steps.
-_CORES_PER_MULTIPROCESSOR = 2  # a guess from the estimate in docs/gpu.md
+_CORES_PER_MULTIPROCESSOR = 2  # a guess from the estimate in docs/performance.md
 # Rates and pruning thresholds fall with this power of the budget, as a long run can afford.
 _RATE_POWER, _MAX_RATE_SCALE = -0.25, 1.4
 
