@@ -64,11 +64,10 @@ plugins:
           options:
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
-            inherited_members: true
+            extensions: [scripts/manual/hooks.py]
             line_length: 76
             members_order: source
             separate_signature: true
-            show_bases: false
             show_if_no_docstring: true
             show_labels: false
             show_root_full_path: false

@@ -1,6 +1,5 @@
 """All that the manual shows of the Python API and the command line, as lines of text."""
 
-import dataclasses
 import enum
 import inspect
 import io
@@ -16,7 +15,7 @@ from torch.optim import Optimizer
 
 from ngp.cli import main
 from ngp.cli.commands import COMMANDS
-from scripts.manual.reference import exported, first_names, internal, members
+from scripts.manual.reference import exported, fields, first_names, internal, members
 
 ROOT = Path(__file__).parents[1]
 
@@ -87,9 +86,7 @@ def _class_lines(name, cls):
     yield from (f"{name} derives from {base.__name__}" for base in _bases(cls))
     if issubclass(cls, tuple) and is_made_by_users and not cls._field_defaults:
         yield f"{name} unpacks into {len(cls._fields)} values"
-    # A record's constructor has named its fields already.
-    is_record = is_made_by_users and (dataclasses.is_dataclass(cls) or issubclass(cls, tuple))
-    yield from _member_lines(name, cls, inspect.signature(cls).parameters if is_record else ())
+    yield from _member_lines(name, cls, listed=fields(cls) if is_made_by_users else ())
 
 
 def _bases(cls):

@@ -18,9 +18,13 @@ from ngp.volume.march import checked_rays
 
 @dataclass(frozen=True, kw_only=True)
 class FieldConfig:
-    """The sizes of a `RadianceField`. The first five are those of its `HashGrid`.
+    """The sizes of a `RadianceField`.
 
-    A half table is faster, but only `ngp.nn.SparseAdam` can train it.
+    Attributes:
+        n_levels, n_features, log2_table_size, base_resolution, finest_resolution: As in `HashGrid`.
+        sample_width: Of the hidden layer of the MLP that runs for each sample.
+        ray_width, n_ray_layers: Of the hidden layers of the MLP that runs for each ray.
+        half_table: Store the table as float16. That is faster, but needs `ngp.nn.SparseAdam`.
     """
 
     n_levels: int = 8

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import griffe
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 from mkdocs.structure.pages import Page
@@ -62,8 +63,16 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     return NAME.sub(linked, LINK.sub(lambda link: link[0] + ".md" * _is_source(link[0]), markdown))
 
 
-def on_page_content(html: str, **_: object) -> str:
-    return re.sub(r"<p>Internal: .*?</p>", "", html, flags=re.S)
+class WithoutInternals(griffe.Extension):
+    """Takes a docstring's paragraph "Internal:" out, with the attributes that it names."""
+
+    def on_class_instance(self, *, cls: griffe.Class, **_: object) -> None:
+        if cls.docstring:
+            text, _found, internal = cls.docstring.value.partition("Internal:")
+            head, title, entries = text.partition("Attributes:")
+            for name in re.findall(r"`(\w+)`", internal):
+                entries = re.sub(rf"(?m)^    {name}:.*\n(?:        .*\n)*", "", entries)
+            cls.docstring.value = (head + title * bool(entries.strip()) + entries).rstrip()
 
 
 def _is_source(path: str) -> bool:

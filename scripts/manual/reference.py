@@ -43,6 +43,13 @@ def described(cls: type) -> set[str]:
     return {name for entry in entries for name in entry.split(", ")}
 
 
+def fields(cls: type) -> set[str]:
+    """Those of a dataclass or a named tuple."""
+    if dataclasses.is_dataclass(cls):
+        return {field.name for field in dataclasses.fields(cls)}
+    return set(getattr(cls, "_fields", ()))
+
+
 def members(cls: type) -> list[str]:
     """Methods, properties, fields and described attributes, but not those of a public base."""
     if issubclass(cls, enum.Enum):
@@ -62,8 +69,7 @@ def members(cls: type) -> list[str]:
 def _is_shown(cls: type, name: str) -> bool:
     if name.startswith("_"):
         return name in OPERATORS
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    return name in {*vars(cls), *described(cls), *(field.name for field in fields)}
+    return name in {*vars(cls), *described(cls), *fields(cls)}
 
 
 @cache
@@ -105,6 +111,10 @@ def _entry(title: str, value: Any, level: int) -> str:
     options = {"heading": title, "toc_label": title, "heading_level": level, "members": False}
     if not inspect.isfunction(value) and not inspect.ismodule(value):
         cls = value if inspect.isclass(value) else type(value)
-        options["members"] = [name for name in members(cls) if name not in described(cls)] or False
-        options["merge_init_into_class"] = cls is value and "constructor" not in internal(cls)
+        has_constructor = cls is value and "constructor" not in internal(cls)
+        shown = described(cls) | (fields(cls) if has_constructor else set())
+        names = [name for name in members(cls) if name not in shown]
+        options["members"] = options["inherited_members"] = names or False
+        options["show_bases"] = cls is value and id(cls.__bases__[0]) in first_names()
+        options["merge_init_into_class"] = has_constructor
     return f"::: {_path(value)}\n    options: {options}"

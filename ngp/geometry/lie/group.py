@@ -26,14 +26,16 @@ class Group(ABC):
     layout: str = "its coordinates"
 
     @abstractmethod
-    def exp(self, tangent: Tensor) -> Tensor: ...
+    def exp(self, tangent: Tensor) -> Tensor:
+        """The element that `tangent` leads to from the identity."""
 
     @abstractmethod
     def log(self, x: Tensor) -> Tensor:
         """The shortest tangent whose `exp` is `x`."""
 
     @abstractmethod
-    def compose(self, a: Tensor, b: Tensor) -> Tensor: ...
+    def compose(self, a: Tensor, b: Tensor) -> Tensor:
+        """a b, which applies `b` first."""
 
     @abstractmethod
     def inverse(self, x: Tensor) -> Tensor: ...
@@ -51,6 +53,7 @@ class Group(ABC):
         return x
 
     def identity(self, *leading: int, dtype: torch.dtype | None = None) -> Tensor:
+        """[*leading, *shape] copies of it."""
         return self.exp(torch.zeros(*leading, self.dof, dtype=dtype))
 
     def between(self, a: Tensor, b: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from ngp.geometry.lie.group import Group, RigidGroup, Singleton, stack_matrix
 
 
 class _SO2(Singleton, Group):
+    """Rotations of the plane, as a `Group`."""
+
     name, shape, dof, layout = "SO2", (2,), 1, "(cos, sin)"
 
     def exp(self, tangent: Tensor) -> Tensor:
@@ -30,6 +32,8 @@ class _SO2(Singleton, Group):
 
 
 class _SE2(Singleton, RigidGroup):
+    """Poses in the plane, as a `RigidGroup`."""
+
     name, shape, dof, n_dims, layout = "SE2", (4,), 3, 2, "(x, y, cos, sin)"
 
     def from_xy_angle(self, xy_angle: Tensor) -> Tensor:

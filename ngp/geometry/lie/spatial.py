@@ -9,6 +9,8 @@ from ngp.geometry.lie.group import Group, RigidGroup, Singleton, stack_matrix
 
 
 class _SO3(Singleton, Group):
+    """Rotations of space, as a `Group`."""
+
     name, shape, dof, layout = "SO3", (3, 3), 3, "a rotation matrix"
 
     def from_quaternion(self, wxyz: Tensor) -> Tensor:
@@ -68,6 +70,8 @@ class _SO3(Singleton, Group):
 
 
 class _SE3(Singleton, RigidGroup):
+    """Poses in space, as a `RigidGroup`."""
+
     name, shape, dof, n_dims, layout = "SE3", (3, 4), 6, 3, "the matrix [R | t]"
 
     def exp(self, tangent: Tensor) -> Tensor:

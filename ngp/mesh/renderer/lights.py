@@ -1,7 +1,4 @@
-"""Lights. They do not fade with distance, and cast no shadows.
-
-Each value is a number, three of them, or [N, 3] for the N images of a render. All get gradients.
-"""
+"""Lights. They do not fade with distance, and cast no shadows."""
 
 from dataclasses import dataclass
 
@@ -12,6 +9,12 @@ from ngp.mesh.per_image import PerImage, side_by_side, triples
 
 @dataclass(frozen=True, eq=False)
 class PointLight:
+    """A light that does not fade with distance, and casts no shadows. `Material` has the formula.
+
+    Each value is a number, three of them, or [N, 3] for the N images of a render, and gets
+    gradients.
+    """
+
     position: PerImage
     ambient: PerImage = 0.5
     diffuse: PerImage = 0.3
@@ -20,7 +23,7 @@ class PointLight:
 
 @dataclass(frozen=True, eq=False)
 class DirectionalLight:
-    """`direction` points towards the light."""
+    """A `PointLight` that is infinitely far away. `direction` points towards it."""
 
     direction: PerImage
     ambient: PerImage = 0.5
@@ -30,6 +33,8 @@ class DirectionalLight:
 
 @dataclass(frozen=True, eq=False)
 class AmbientLight:
+    """Only the ambient part of a `PointLight`."""
+
     ambient: PerImage = 1.0
 
 
