@@ -20,15 +20,17 @@ from ngp.pipeline.evaluation.scoring import Scores, evaluate
 from ngp.pipeline.export import Export, export
 from ngp.pipeline.info import describe
 from ngp.pipeline.run.checkpoint import load, save
+from ngp.pipeline.run.results import record_scores
 from ngp.pipeline.scene.placement import place_photo
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.sfm.pose_estimation import PoseReport, estimate_poses
+from ngp.pipeline.solve import solve_g2o
 from ngp.pipeline.train import train
 from ngp.pipeline.training.config import ModelConfig, TrainConfig
 from ngp.pipeline.training.ray_sampler import RaySampler
 from ngp.pipeline.training.trainer import Trainer
 from ngp.pipeline.video.camera_paths import camera_path
-from ngp.pipeline.video.frames import write_frames
+from ngp.pipeline.video.frames import write_fly_through, write_frames
 from ngp.viewer import view
 
 try:
@@ -72,12 +74,15 @@ __all__ = [
     "nn",
     "ops",
     "place_photo",
+    "record_scores",
     "run_demo",
     "save",
     "single_process",
+    "solve_g2o",
     "solver",
     "train",
     "view",
     "volume",
+    "write_fly_through",
     "write_frames",
 ]

@@ -1,47 +1,36 @@
 """One function per command. Their signatures and docstrings are the flags and the help."""
 
-import os
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from json import dumps
 from pathlib import Path
 from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from ngp.cli.launch import load_on_each_rank
-from ngp.cli.summary import summarize
-from ngp.errors import InputError, NgpError
+from ngp.errors import InputError
 from ngp.geometry import Box
-from ngp.io.files.atomic import all_or_none
-from ngp.io.files.outputs import check_not_inputs, claim_file
-from ngp.io.g2o import read_g2o, write_g2o
-from ngp.io.graph_plot import check_plot, plot_pose_graph
+from ngp.io.files.outputs import check_not_inputs
 from ngp.io.paths import absolute_path
 from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
 from ngp.pipeline.evaluation.scoring import evaluate
 from ngp.pipeline.export import export
-from ngp.pipeline.info import describe
-from ngp.pipeline.run.checkpoint import is_run, load
+from ngp.pipeline.info import describe, summarize
+from ngp.pipeline.run.checkpoint import is_run, load, load_on_each_rank
 from ngp.pipeline.run.folder import POSED_NAME, VIDEO_NAME
-from ngp.pipeline.run.inputs import may_replace
 from ngp.pipeline.run.results import forget_mesh_scores, record_scores
 from ngp.pipeline.run.resume import DEFAULT_SECONDS
-from ngp.pipeline.scene.pictures import thumbnail_camera
 from ngp.pipeline.sfm.pose_estimation import estimate_poses
+from ngp.pipeline.solve import solve_g2o
 from ngp.pipeline.train import train
 from ngp.pipeline.video.camera_paths import camera_path
-from ngp.pipeline.video.frames import write_frames
-from ngp.solver import Status, solve_pose_graph
+from ngp.pipeline.video.frames import write_fly_through, write_frames
 from ngp.viewer.viewing import LOOPBACK, view
 
 _Run = Annotated[Path, arg(metavar="RUN")]
 _Device = Annotated[str, arg(metavar="cpu|cuda")]
 _Scene = Annotated[Path, arg(metavar="SCENE")]
 _Corners = tuple[float, float, float, float, float, float]
-
-_FLY_THROUGH_SIDE = 960
 
 
 def _demo(
@@ -115,13 +104,9 @@ def _train(
     results = [f"Trained {trained.step} steps in {trained.seconds:.1f} s and saved {out}"]
     posed = absolute_path(out / POSED_NAME)
     if trained.provenance["dataset"] == str(posed) and absolute_path(scene) != posed:
-        video = out.expanduser() / VIDEO_NAME
-        if os.path.lexists(video) and not (overwrite and may_replace(trained, video)):
-            results.append(f"Left {video} as it was. `ngp render` makes a fly-through.")
-        else:
-            cameras = thumbnail_camera(camera_path(trained), _FLY_THROUGH_SIDE)
-            write_frames(trained, cameras, video, preview=True)
-            results.append(f"Wrote {video}")
+        video = write_fly_through(trained, out, overwrite=overwrite)
+        left = f"Left {out / VIDEO_NAME} as it was. `ngp render` makes a fly-through."
+        results.append(f"Wrote {video}" if video else left)
     print("\n".join(results), flush=True)
 
 
@@ -277,26 +262,7 @@ def _solve(
         plot: A file for a picture of the graph before and after.
         json: Print one JSON object.
     """
-    given = read_g2o(graph)
-    with ExitStack() as claims:
-        if out is not None:  # It may be the graph, whose edges it keeps.
-            claims.enter_context(claim_file(out))
-        if plot is not None:
-            if out is not None and plot.resolve() == out.resolve():
-                raise InputError(f"The plot would replace the graph in {plot}. Rename one.")
-            claims.enter_context(claim_file(plot, [graph]))
-            check_plot(plot)
-        try:
-            solved = solve_pose_graph(given, cost)
-        except InputError as error:
-            raise InputError(f"{graph}: {error}") from error
-        if solved.status is Status.FAILED:
-            raise NgpError(f"The solve of {graph} failed, so nothing was written.")
-        with all_or_none():
-            if out is not None:
-                write_g2o(out, replace(given, poses=solved.poses))
-            if plot is not None:
-                plot_pose_graph(plot, given, solved)
+    solved = solve_g2o(graph, cost, out=out, plot=plot)
     print(dumps(solved.facts()) if json else solved, flush=True)
 
 

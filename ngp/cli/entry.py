@@ -5,31 +5,37 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 
 import tyro
 
 from ngp.cli.commands import COMMANDS
-from ngp.cli.launch import SHARED_COMMANDS, running
 from ngp.errors import InputError, NgpError, NgpWarning
-from ngp.pipeline.distributed.ranks import own_rank, ranks_that_share
+from ngp.pipeline.distributed.ranks import (
+    own_rank,
+    ranks_that_share,
+    single_process,
+    together,
+)
 from ngp.pipeline.interrupts import Terminated
 
 _DESCRIPTION = "Train a radiance field from photos or a video, and render new views of it."
 _OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory")
 
+_SHARED_COMMANDS = ("train", "eval", "render")  # The first rank runs any other alone.
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command. Returns 0, or 2 for bad input, 130 or 143 for a signal, and else 1."""
     command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
-    if own_rank() and command not in SHARED_COMMANDS:
+    if own_rank() and command not in _SHARED_COMMANDS:
         return 0
     if isinstance(sys.stdout, io.TextIOWrapper):  # Paths are printed, and need not be valid text.
         is_utf_8 = sys.stdout.encoding.lower() == "utf-8"
         sys.stdout.reconfigure(errors="surrogateescape" if is_utf_8 else "backslashreplace")
     try:
-        with warnings.catch_warnings(), running(command):
+        with warnings.catch_warnings(), _running(command):
             warnings.simplefilter("default", NgpWarning)
             warnings.showwarning = _show_warning
             tyro.extras.subcommand_cli_from_dict(
@@ -57,6 +63,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _report_end(f"error: Out of memory. {advice} {error}", error)
         return 1
     return 0
+
+
+@contextmanager
+def _running(command: str) -> Iterator[None]:
+    """The block in which `command` runs. Only the first rank's results are printed."""
+    muted = redirect_stdout(io.StringIO()) if own_rank() else nullcontext()
+    with muted, together() if command in _SHARED_COMMANDS else single_process():
+        yield
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

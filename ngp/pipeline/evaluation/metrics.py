@@ -1,17 +1,16 @@
 """Image quality as the NeRF literature reports it."""
 
 import math
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ngp.errors import InputError
+from ngp.io.datasets.views import map_on_threads
 
-# The constants of Wang et al. 2004, "Image quality assessment", for values in 0..1.
-_WINDOW = 11
-_SIGMA = 1.5
-_C1 = 0.01**2
-_C2 = 0.03**2
+_WINDOW = 11  # as in Wang et al. 2004, "Image quality assessment"
 
 # Keeps the score of identical images finite, so that means and JSON stay meaningful.
 _MIN_SQUARED_ERROR = 1e-10
@@ -32,41 +31,27 @@ def ssim(image: Tensor, target: Tensor, usable: Tensor | None = None) -> float:
     """Structural similarity of two [H, W, C] images with values 0..1.
 
     The mean is over the channels and over all 11 x 11 Gaussian windows (sigma 1.5) that lie wholly
-    inside the image. The window is narrowed for an image that is smaller than that. Given
-    `usable` [H, W] bool, other pixels are blanked, and a window counts by its share of usable ones.
+    inside the image. An image that is smaller than that is mirrored at its edges. Given `usable`
+    [H, W] bool, other pixels are blanked, and a window counts by its share of usable ones.
     """
+    from scipy.ndimage import gaussian_filter
+    from skimage.metrics import structural_similarity
+
     _check_pair(image, target)
-    shares = None
-    if usable is not None:
-        image, target, shares = (
-            image * usable[..., None],
-            target * usable[..., None],
-            _blur(usable.double()),
+    mask = torch.ones(image.shape[:2]) if usable is None else usable.cpu()
+    x, y = ((z.detach().cpu().double() * mask[..., None]).numpy() for z in (image, target))
+    margin = (min(_WINDOW, *mask.shape) - 1) // 2
+    inside = tuple(slice(margin, side - margin) for side in mask.shape)
+    shares = None if usable is None else gaussian_filter(mask.double().numpy(), 1.5, truncate=3.5)
+    options = {"data_range": 1, "gaussian_weights": True, "use_sample_covariance": False}
+
+    def of_channel(i: int) -> float:
+        _, scores = structural_similarity(
+            x[..., i], y[..., i], win_size=2 * margin + 1, full=True, **options
         )
-    scores = []
-    for x, y in zip(image.unbind(-1), target.unbind(-1), strict=True):
-        x, y = x.double(), y.double()
-        mean_x, mean_y = _blur(x), _blur(y)
-        squares, product = mean_x.square() + mean_y.square(), mean_x * mean_y
-        variances, covariance = _blur(x * x + y * y) - squares, _blur(x * y) - product
-        luminance = (2 * product + _C1) / (squares + _C1)
-        structure = (2 * covariance + _C2) / (variances + _C2)
-        weights = 1 if shares is None else shares / shares.mean()
-        scores.append((luminance * structure * weights).mean().item())
-    return sum(scores) / len(scores)
+        return float(np.average(scores[inside], weights=None if shares is None else shares[inside]))
 
-
-def _blur(plane: Tensor) -> Tensor:
-    """Separable Gaussian as shifted sums, which on a CPU beats a one-channel convolution."""
-    for axis in (0, 1):
-        n_taps = min(_WINDOW, plane.shape[axis])
-        weights = [math.exp(-0.5 * ((i - (n_taps - 1) / 2) / _SIGMA) ** 2) for i in range(n_taps)]
-        length = plane.shape[axis] - n_taps + 1
-        blurred = torch.zeros_like(plane.narrow(axis, 0, length))
-        for i, weight in enumerate(weights):
-            blurred.add_(plane.narrow(axis, i, length), alpha=weight / sum(weights))
-        plane = blurred
-    return plane
+    return fmean(map_on_threads(of_channel, range(image.shape[-1])))
 
 
 def _check_pair(image: Tensor, target: Tensor) -> None:

@@ -14,6 +14,7 @@ from ngp.fields import FieldConfig, RadianceField
 from ngp.geometry import Bounds, Cameras
 from ngp.nn import FusedMLP, HashGrid
 from ngp.ops.core.backend import checked_device
+from ngp.pipeline.distributed.ranks import current_ranks
 from ngp.pipeline.run.input_paths import PATH_KEYS, find_inputs, write_inputs
 from ngp.pipeline.run.tensor_file import REPLACE_IT, TensorFormat
 from ngp.pipeline.scene.provenance import IGNORES_PROFILES
@@ -65,6 +66,19 @@ def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") ->
         InputError: There is no checkpoint, or it is damaged, foreign or of a newer format.
     """
     return load_with_version(path, checked_device(device))[0]
+
+
+def load_on_each_rank(run: Path, device: str) -> Scene:
+    """Only the first rank reads `run`, so the others need not have it on their disks."""
+    ranks = current_ranks()
+    if ranks.size == 1:
+        return load(run, device=device)
+
+    def read() -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors, header = to_state(load(run))
+        return {name: tensor.detach() for name, tensor in tensors.items()}, header
+
+    return from_state(*ranks.broadcast(read), ranks.own_device(device))
 
 
 def load_with_version(path: str | os.PathLike[str], device: torch.device) -> tuple[Scene, int]:

@@ -53,16 +53,17 @@ def record_scores(
     run: str | os.PathLike[str],
     scene: Scene,
     scores: Scores,
-    dataset: Path | None = None,
+    dataset: str | os.PathLike[str] | None = None,
     *,
-    mesh: Path | None = None,
+    mesh: str | os.PathLike[str] | None = None,
     background: str = "white",
     preview: bool = False,
 ) -> None:
-    """Add `scores` to the results of `run`, in place of any from the same arguments of `evaluate`.
+    """Add `scores` to the results of `run`, as `ngp eval` does.
 
-    Nothing happens unless `run` is a folder whose results describe `scene`. If it is read-only or
-    being trained, there is a warning.
+    The other arguments are those that `evaluate` was given, and earlier scores under the same ones
+    are replaced. Nothing happens unless `run` is a folder whose results describe `scene`. If it is
+    read-only or being trained, there is a warning.
     """
     folder = Path(run).expanduser()
     if own_rank() or not read_results(folder):

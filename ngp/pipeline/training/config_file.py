@@ -1,13 +1,10 @@
 """Read TOML files and presets into nested frozen dataclasses."""
 
-import dataclasses
 import difflib
-import math
 import os
 import reprlib
 import tomllib
-import types
-import typing
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,8 +18,6 @@ _MAX_DOTS = 100  # in a line. The parser takes quadratic memory over a dotted ke
 
 Config = TypeVar("Config")
 
-_KIND_NAMES = {bool: "true or false", int: "an integer", float: "a finite number", str: "a string"}
-
 
 def preset_names() -> list[str]:
     """The names that `read_config` takes in place of a file."""
@@ -30,13 +25,13 @@ def preset_names() -> list[str]:
 
 
 def read_config(config_type: type[Config], source: str | os.PathLike[str]) -> Config:
-    """Read a TOML file, or the preset of that name, as changes to the defaults of `config_type`.
-
-    Fields may be int, float, bool, str, a dataclass (a TOML table) or one of these `| None`.
+    """Read a TOML file, or the preset of that name, into a dataclass. Its tables are dataclasses.
 
     Raises:
         InputError: The file is unreadable, a key is unknown, or a value does not fit.
     """
+    import msgspec
+
     file = _locate(os.fspath(source))
     table = _parse(file)
     if (version := table.pop("format_version", 1)) != FORMAT_VERSION:
@@ -45,9 +40,12 @@ def read_config(config_type: type[Config], source: str | os.PathLike[str]) -> Co
             f"version {FORMAT_VERSION}. Upgrade fused-ngp to read newer config files."
         )
     try:
-        return _apply(config_type(), table, prefix="")
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from error
+        _check_keys(table, config_type())
+        return msgspec.convert(table, config_type)
+    except (InputError, msgspec.ValidationError) as error:
+        # TOML has no null: a setting is left open by leaving it out.
+        cause = str(error).replace(" | null", "").replace("`object`", "a table").replace("$.", "")
+        raise InputError(f"{file}: {cause}") from error
 
 
 def _parse(file: Path) -> dict[str, Any]:
@@ -82,60 +80,18 @@ def _locate(source: str) -> Path:
     return file
 
 
-def _apply(defaults: Any, table: dict[str, Any], prefix: str) -> Any:
-    kinds = _field_kinds(type(defaults))
-    changes = {}
+def _check_keys(table: dict[str, Any], defaults: object, prefix: str = "") -> None:
+    """msgspec passes over unknown keys. Point to the nearest, in this table or one below it."""
+    known = vars(defaults)
     for name, value in table.items():
-        key = prefix + name
-        if name not in kinds:
-            raise InputError(f"unknown key '{key}'. {_suggest(name, type(defaults), prefix)}")
-        if not dataclasses.is_dataclass(kinds[name]):
-            changes[name] = _convert(value, kinds[name], key)
-        elif isinstance(value, dict):
-            # The parent's default is the base, since it may differ from the child class's own.
-            changes[name] = _apply(getattr(defaults, name) or kinds[name](), value, f"{key}.")
-        else:
+        if name not in known:
+            keys = {key: key for key in known}
+            for outer in (key for key in known if is_dataclass(known[key])):
+                keys |= {key: f"{outer}.{key}" for key in vars(known[outer])}
+            (nearest,) = difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0)
             raise InputError(
-                f"'{key}' must be a table, written [{key}], not {reprlib.repr(value)}."
+                f"unknown key '{prefix}{name}'. Did you mean '{prefix}{keys[nearest]}'? "
+                f"Valid here: {', '.join(known)}."
             )
-    return dataclasses.replace(defaults, **changes)
-
-
-def _convert(value: object, kind: type, key: str) -> object:
-    if kind is float and type(value) is int and value.bit_length() <= 64:
-        value = float(value)
-    if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        raise InputError(f"'{key}' must be {_KIND_NAMES[kind]}, not {reprlib.repr(value)}.")
-    return value
-
-
-def _field_kinds(config_type: type) -> dict[str, type]:
-    """Each field's type without its `| None`, which TOML can only express by omission."""
-    hints = typing.get_type_hints(config_type)
-    kinds = {}
-    for field in dataclasses.fields(config_type):
-        kind = hints[field.name]
-        if typing.get_origin(kind) in (types.UnionType, typing.Union):
-            (kind,) = set(typing.get_args(kind)) - {types.NoneType}
-        kinds[field.name] = kind
-    return kinds
-
-
-def _suggest(name: str, config_type: type, prefix: str) -> str:
-    """Point to the nearest key, in this table or in one below it."""
-    keys = _all_keys(config_type, prefix)
-    nearest = max(keys, key=lambda key: _similarity(name, key.rpartition(".")[2]))
-    return f"Did you mean '{nearest}'? Valid here: {', '.join(_field_kinds(config_type))}."
-
-
-def _similarity(a: str, b: str) -> float:
-    return difflib.SequenceMatcher(None, a.lower(), b).ratio()
-
-
-def _all_keys(config_type: type, prefix: str) -> list[str]:
-    kinds = _field_kinds(config_type)
-    keys = [prefix + name for name in kinds]
-    for name, kind in kinds.items():
-        if dataclasses.is_dataclass(kind):
-            keys += _all_keys(kind, f"{prefix}{name}.")
-    return keys
+        if isinstance(value, dict) and is_dataclass(known[name]):
+            _check_keys(value, known[name], f"{prefix}{name}.")

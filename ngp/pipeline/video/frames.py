@@ -31,12 +31,15 @@ from ngp.io.video.writer import DEFAULT_FPS, VideoWriter
 from ngp.pipeline.distributed.ranks import current_ranks, together
 from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.progress import ProgressBar
-from ngp.pipeline.run.inputs import scene_inputs
+from ngp.pipeline.run.folder import VIDEO_NAME
+from ngp.pipeline.run.inputs import may_replace, scene_inputs
 from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture, thumbnail_camera
 from ngp.pipeline.scene.rendering import MAX_SIDE
 from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.video.camera_paths import camera_path
 
 _OTHER_MEDIA = (*READABLE_SUFFIXES, ".avi", ".exr", ".gif", ".m4v", ".mkv", ".mov", ".webm")
+_FLY_THROUGH_SIDE = 960
 _N_DEPTH_PROBES = 16
 _DEPTH_PROBE_SIDE = 96
 
@@ -103,6 +106,24 @@ def write_frames(
             bar.update((i + 1) / len(views))
     if interrupts:
         raise interrupts[0]
+
+
+def write_fly_through(
+    scene: Scene, run: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = True
+) -> Path | None:
+    """Write a small, quick orbit.mp4 into the folder `run`, as `ngp train` does for new footage.
+
+    A file of that name stays, and None is returned, unless `overwrite` is given and the file is
+    neither a link nor one of the scene's inputs.
+    """
+    video = Path(run).expanduser() / VIDEO_NAME
+    if current_ranks().broadcast(
+        lambda: os.path.lexists(video) and not (overwrite and may_replace(scene, video))
+    ):
+        return None
+    cameras = thumbnail_camera(camera_path(scene), _FLY_THROUGH_SIDE)
+    write_frames(scene, cameras, video, preview=True, progress=progress)
+    return video
 
 
 def _is_video(out: Path) -> bool:

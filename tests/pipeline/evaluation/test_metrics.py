@@ -1,6 +1,6 @@
 import pytest
 import torch
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from skimage.metrics import peak_signal_noise_ratio
 
 from ngp.errors import InputError
 from ngp.pipeline.evaluation.metrics import psnr, ssim
@@ -13,16 +13,27 @@ def noisy_pair(height, width, noise):
     return image.clamp(0, 1), target
 
 
-@pytest.mark.parametrize("size", [(11, 11), (37, 64)])
+def ssim_of_one_window(x, y):
+    """Equation 13 of Wang et al. 2004, for two [11, 11, C] images."""
+    weights = (-0.5 * ((torch.arange(11).double() - 5) / 1.5) ** 2).softmax(0)
+
+    def mean(values):
+        return torch.einsum("i,j,ijc->c", weights, weights, values)
+
+    x, y = x.double(), y.double()
+    squares, product = mean(x) ** 2 + mean(y) ** 2, mean(x) * mean(y)
+    luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
+    structure = (2 * (mean(x * y) - product) + 0.03**2) / (mean(x * x + y * y) - squares + 0.03**2)
+    return float((luminance * structure).mean())
+
+
 @pytest.mark.parametrize("noise", [0.01, 0.3])
-def test_scores_equal_those_of_scikit_image(size, noise):
-    image, target = noisy_pair(*size, noise)
-    arrays = image.double().numpy(), target.double().numpy()
-    expected_ssim = structural_similarity(
-        *arrays, data_range=1, channel_axis=-1, gaussian_weights=True, use_sample_covariance=False
-    )
+def test_scores_are_those_of_the_literature(noise):
+    image, target = noisy_pair(11, 14, noise)
+    windows = [ssim_of_one_window(image[:, i : i + 11], target[:, i : i + 11]) for i in range(4)]
     # SSIM is computed in float64 on both sides; PSNR squares its errors in float32.
-    assert ssim(image, target) == pytest.approx(expected_ssim, abs=1e-9)
+    assert ssim(image, target) == pytest.approx(sum(windows) / 4, abs=1e-9)
+    arrays = image.double().numpy(), target.double().numpy()
     assert psnr(image, target) == pytest.approx(peak_signal_noise_ratio(*arrays, data_range=1))
 
 

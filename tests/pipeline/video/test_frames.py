@@ -98,7 +98,7 @@ def test_earlier_frames_outlive_a_render_that_is_stopped(scene, tmp_path, monkey
             signal.raise_signal(signal.SIGTERM)
         return b"new"
 
-    monkeypatch.setattr("ngp.pipeline.video.frames.encode_frame", encode)
+    monkeypatch.setattr("ngp.pipeline.video.frames._encode_frame", encode)
     with pytest.raises(KeyboardInterrupt):
         write_frames(scene, scene.cameras[:2], tmp_path, progress=False)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before

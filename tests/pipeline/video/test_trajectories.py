@@ -105,5 +105,5 @@ def test_frames_take_the_commonest_size(trajectory):
 
 @TRAJECTORIES
 def test_no_frames_is_an_error(trajectory):
-    with pytest.raises(InputError, match="at least 1"):
+    with pytest.raises(InputError, match="from 1 to"):
         trajectory(photos_at([0, 90]), CENTER, 0)
