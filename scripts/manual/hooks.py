@@ -72,7 +72,13 @@ class WithoutInternals(griffe.Extension):
             head, title, entries = text.partition("Attributes:")
             for name in re.findall(r"`(\w+)`", internal):
                 entries = re.sub(rf"(?m)^    {name}:.*\n(?:        .*\n)*", "", entries)
+            # Griffe would take what follows a plain space in "a, b: ..." for a type.
+            entries = re.sub(r"(?m)^    \w+(, \w+)+:", _unbreakable, entries)
             cls.docstring.value = (head + title * bool(entries.strip()) + entries).rstrip()
+
+
+def _unbreakable(names: re.Match[str]) -> str:
+    return names[0].replace(", ", ",\N{NO-BREAK SPACE}")
 
 
 def _is_source(path: str) -> bool:
