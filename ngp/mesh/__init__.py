@@ -5,9 +5,14 @@
 `render` and `silhouettes` do the whole job. A shader of your own starts from `rasterize`.
 """
 
-from ngp.mesh.chamfer import chamfer_distance, sample_surface
 from ngp.mesh.icosphere import icosphere
-from ngp.mesh.losses import edge_loss, laplacian_loss, normal_consistency_loss
+from ngp.mesh.losses import (
+    chamfer_distance,
+    edge_loss,
+    laplacian_loss,
+    normal_consistency_loss,
+    sample_surface,
+)
 from ngp.mesh.materials import Material, Texture
 from ngp.mesh.mesh import Mesh
 from ngp.mesh.renderer.blending import Soft

@@ -1,6 +1,7 @@
-"""Losses that keep a mesh regular. Of several meshes, each gives the mean over the meshes.
+"""Losses that keep a mesh regular, and the chamfer distance with points to measure it on.
 
-Points are columns here, [3, ...], since torch is several times slower along a short last axis.
+Of several meshes, each of the former gives the mean over the meshes. Their points are columns,
+[3, ...], since torch is several times slower along a short last axis.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,9 +11,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ngp.mesh.mesh import Mesh, as_meshes
+from ngp.errors import InputError
+from ngp.geometry.points import nearest_neighbors
+from ngp.mesh.mesh import Mesh, as_meshes, face_areas
 from ngp.mesh.topology import Topology
-from ngp.ops.checks import check_choice, compute_dtype
+from ngp.ops.checks import as_input, check_choice, check_integer, compute_dtype
 
 _TINY = 1e-30
 
@@ -100,3 +103,45 @@ def _mean(meshes: Mesh | Sequence[Mesh], terms: Callable[[Tensor, Topology], Ten
         return found.sum() / max(1, len(found))
 
     return torch.stack([mean_of(mesh) for mesh in as_meshes(meshes)]).mean()
+
+
+def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
+    """The mean squared distance from `a` [P, D] to the nearest of `b` [Q, D], plus the reverse.
+
+    Both get gradients.
+    """
+    a = as_input("a", a, (None, None), a)
+    b = as_input("b", b, (None, a.shape[1]), a)
+    there, back = a - b[nearest_points(a, b)], b - a[nearest_points(b, a)]
+    return there.square().sum(1).mean() + back.square().sum(1).mean()
+
+
+def nearest_points(queries: Tensor, points: Tensor) -> Tensor:
+    """For each of `queries` [P, D], the row of the nearest of `points` [Q, D]."""
+    if not (len(queries) and len(points)):
+        raise InputError("got a set without points, and neither may be empty")
+    return nearest_neighbors(queries, points)[:, 0]
+
+
+def sample_surface(
+    mesh: Mesh, n_points: int, *, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
+    """Points [n_points, 3] spread evenly by area, with gradients, and the faces of those."""
+    faces, weights = sample_faces(mesh, n_points, generator)
+    return (mesh.vertices[mesh.faces[faces].long()] * weights[..., None]).sum(1), faces
+
+
+def sample_faces(
+    mesh: Mesh, n_points: int, generator: torch.Generator | None = None
+) -> tuple[Tensor, Tensor]:
+    """The faces of points that are spread evenly by area, and their barycentrics [n_points, 3]."""
+    check_integer("n_points", n_points, 0, 2**31 - 1)
+    running_area = face_areas(mesh).nan_to_num(0, 0).cumsum(0)
+    if not len(running_area) or running_area[-1] == 0:
+        raise InputError(f"{mesh} has no area to take points from")
+    pick, u, v = torch.rand(
+        3, n_points, generator=generator, dtype=torch.float64, device=running_area.device
+    )
+    faces = torch.searchsorted(running_area, pick * running_area[-1], right=True)
+    weights = torch.stack([1 - u.sqrt(), u.sqrt() * (1 - v), u.sqrt() * v], dim=1)
+    return faces, weights.to(mesh.vertices)

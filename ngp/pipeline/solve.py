@@ -8,6 +8,7 @@ from typing import Literal
 
 from ngp.errors import InputError, NgpError
 from ngp.io.files.atomic import all_or_none
+from ngp.io.files.json_file import naming_file
 from ngp.io.files.outputs import claim_file
 from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import check_plot, plot_pose_graph
@@ -40,10 +41,8 @@ def solve_g2o(
                 raise InputError(f"The plot would replace the graph in {plot}. Rename one.")
             claims.enter_context(claim_file(plot, [Path(graph)]))
             check_plot(plot)
-        try:
+        with naming_file(graph):
             solved = solve_pose_graph(given, cost)
-        except InputError as error:
-            raise InputError(f"{graph}: {error}") from error
         if solved.status is Status.FAILED:
             raise NgpError(f"The solve of {graph} failed, so nothing was written.")
         with all_or_none():

@@ -17,7 +17,7 @@ from ngp.viewer.page import Note, Page, viewpoint_of
 from ngp.viewer.painter import Painter
 from ngp.viewer.panels import CameraPanel, CropPanel, ExportPanel, PathPanel, ViewPanel
 from ngp.viewer.stage import Stage
-from ngp.viewer.stream import Sight, Stream
+from ngp.viewer.stream import Stream, ViewState
 
 _FRAME_SECONDS = 1 / 16  # for one preview to each tab that moves
 _SPARE_SHARE = 0.15  # of the time, for tabs at rest while training or another tab needs the rest
@@ -94,10 +94,10 @@ class Session:
             self._inbox.get()()
         self._export_panel.poll()
 
-        changed = self._changed_sights(page, training)
-        for stream, sight in changed.items():
+        changed = self._changed_states(page, training)
+        for stream, state in changed.items():
             n_moving = sum(other.moving or other in changed for other in self._streams.values())
-            stream.preview(sight, _FRAME_SECONDS / n_moving)
+            stream.preview(state, _FRAME_SECONDS / n_moving)
 
         began = time.monotonic()
         if began >= self._spare_due or not (training or self._moving):
@@ -106,7 +106,7 @@ class Session:
                     stream.sharpen()
             self._spare_due = began + (time.monotonic() - began) / _SPARE_SHARE
 
-    def _changed_sights(self, page: Page, training: bool) -> dict[Stream, Sight]:
+    def _changed_states(self, page: Page, training: bool) -> dict[Stream, ViewState]:
         """What each tab should now show, if it does not. Tabs get and lose their streams here."""
         clients, changed = self._server.get_clients(), {}
         self._streams = {
@@ -117,9 +117,9 @@ class Session:
             viewpoint, camera = viewpoint_of(client), client.camera
             size = camera.image_width, camera.image_height
             if viewpoint and min(size) > 0:
-                sight = Sight(viewpoint, *size, page.painter.settings, training)
-                if sight != self._streams[key].sight:
-                    changed[self._streams[key]] = sight
+                state = ViewState(viewpoint, *size, page.painter.settings, training)
+                if state != self._streams[key].state:
+                    changed[self._streams[key]] = state
         return changed
 
 

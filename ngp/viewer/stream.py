@@ -18,7 +18,7 @@ _PREVIEW_QUALITY, _SHARP_QUALITY = 80, 95  # of the JPEG
 _TILE = 16  # rows that the kernels trace together
 
 
-class Sight(NamedTuple):
+class ViewState(NamedTuple):
     """All that decides what a tab should show, but for the scene's weights."""
 
     viewpoint: Viewpoint
@@ -39,7 +39,7 @@ class Stream:
         self, painter: Painter, stage: Stage, send: Callable[[NDArray[np.uint8], int], None]
     ) -> None:
         self._painter, self._stage, self._send = painter, stage, send
-        self.sight: Sight | None = None  # of the latest picture
+        self.state: ViewState | None = None  # of the latest picture
         self._n_pixels = float(_FIRST_PIXELS)  # of a preview
         self._previewed = -math.inf
         self._strips: Iterator[NDArray[np.uint8]] | None = None
@@ -52,26 +52,26 @@ class Stream:
     def sharp(self) -> bool:
         return self._strips is None
 
-    def preview(self, sight: Sight, seconds: float) -> None:
+    def preview(self, state: ViewState, seconds: float) -> None:
         """Send a quick picture, and size the next one to take about `seconds`."""
-        began, self.sight = time.monotonic(), sight
-        camera = self._camera(sight, self._n_pixels)
+        began, self.state = time.monotonic(), state
+        camera = self._camera(state, self._n_pixels)
         self._send(self._painter.paint(camera, preview=True), _PREVIEW_QUALITY)
         self._previewed = time.monotonic()
         # The root damps the change, or the noise in the timing would make the size flicker.
         change = math.sqrt(seconds / max(self._previewed - began, seconds / 4))
         self._n_pixels = max(int(camera.sizes.prod()) * change, _FEWEST_PIXELS)
-        self._strips = (strip for n in self._pass_sizes(sight) for strip in self._pass(sight, n))
+        self._strips = (strip for n in self._pass_sizes(state) for strip in self._pass(state, n))
 
     def sharpen(self) -> None:
         """Draw one strip at full quality, and send the picture if that completes it."""
         if self._strips is not None and next(self._strips, None) is None:
             self._strips = None
 
-    def _pass_sizes(self, sight: Sight) -> Iterator[float]:
-        n_pixels, full = self._n_pixels, min(sight.width * sight.height, _MOST_PIXELS)
+    def _pass_sizes(self, state: ViewState) -> Iterator[float]:
+        n_pixels, full = self._n_pixels, min(state.width * state.height, _MOST_PIXELS)
         # A scene in training is never done, and a large picture would be old before it is shown.
-        while sight.training:
+        while state.training:
             yield n_pixels
             n_pixels = min(1.4 * n_pixels, 4 * self._n_pixels)
         while n_pixels < full / 2:
@@ -79,8 +79,8 @@ class Stream:
             n_pixels *= 4
         yield full
 
-    def _pass(self, sight: Sight, n_pixels: float) -> Iterator[NDArray[np.uint8]]:
-        camera = self._camera(sight, n_pixels)
+    def _pass(self, state: ViewState, n_pixels: float) -> Iterator[NDArray[np.uint8]]:
+        camera = self._camera(state, n_pixels)
         width, height = camera.sizes[0].tolist()
         # A pixel at full quality takes about as long as four of a preview.
         n_rows, strips = _TILE * math.ceil(self._n_pixels / 4 / width / _TILE), []
@@ -91,10 +91,10 @@ class Stream:
                 self._send(np.concatenate(strips), _SHARP_QUALITY)
             yield strips[-1]
 
-    def _camera(self, sight: Sight, n_pixels: float) -> Cameras:
+    def _camera(self, state: ViewState, n_pixels: float) -> Cameras:
         """The tab's camera, shrunk to at most about `n_pixels`."""
-        scale = min(1.0, math.sqrt(min(n_pixels, _MOST_PIXELS) / (sight.width * sight.height)))
-        camera = self._stage.cameras([sight.viewpoint], sight.width, sight.height)
+        scale = min(1.0, math.sqrt(min(n_pixels, _MOST_PIXELS) / (state.width * state.height)))
+        camera = self._stage.cameras([state.viewpoint], state.width, state.height)
         return camera.resized(
-            *(max(1, round(side * scale)) for side in (sight.width, sight.height))
+            *(max(1, round(side * scale)) for side in (state.width, state.height))
         )

@@ -22,8 +22,8 @@ import torch
 import ngp
 from ngp.geometry.lie import SO3
 from ngp.mesh import Mesh, render, sample_surface
-from ngp.mesh.chamfer import nearest_points
 from ngp.mesh.extraction.fusion import DepthFusion
+from ngp.mesh.losses import nearest_points
 from ngp.pipeline.evaluation.metrics import psnr
 from ngp.pipeline.scene.meshing import extraction, surface
 from ngp.pipeline.scene.meshing.depth_maps import RegionViews
@@ -59,7 +59,7 @@ def aliased_psnr(mesh: Mesh, views: ngp.io.Views) -> float:
 def alone(
     thickness: float, views: RegionViews, fusion: DepthFusion, points: torch.Tensor
 ) -> torch.Tensor:
-    return surface.thinness(views, points, thickness) if thickness else fusion(points)
+    return surface.distance_by_density(views, points, thickness) if thickness else fusion(points)
 
 
 def main() -> None:
@@ -119,7 +119,7 @@ def main() -> None:
             RegionViews.depth = lambda _, index, masked: depth(index, masked)
         report("Both", args.out or Path(folder) / "mesh.glb")
         for thickness in args.apart:
-            with patch.object(surface, "emptiness", partial(alone, thickness)):
+            with patch.object(surface, "signed_distance", partial(alone, thickness)):
                 name = f"Density alone at {thickness}" if thickness else "Depth alone"
                 report(name, Path(folder) / "mesh.glb")
 

@@ -8,7 +8,7 @@ import pytest
 
 import ngp
 from ngp.mesh import sample_surface
-from ngp.mesh.chamfer import nearest_points
+from ngp.mesh.losses import nearest_points
 from ngp.pipeline.bundled import DEMO_SCENE
 
 DOWNSCALE = 4

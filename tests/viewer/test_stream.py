@@ -9,7 +9,7 @@ import ngp
 from ngp.io.images.codec import quantize
 from ngp.viewer.painter import Painter
 from ngp.viewer.stage import Stage
-from ngp.viewer.stream import Sight, Stream
+from ngp.viewer.stream import Stream, ViewState
 
 
 class Rig:
@@ -17,7 +17,7 @@ class Rig:
         self.now, self.sent, self.speed, self.painter = 0.0, [], pixels_per_second, None
         monkeypatch.setattr("ngp.viewer.stream.time", SimpleNamespace(monotonic=lambda: self.now))
         self.stage = Stage(scene)
-        self.sight = Sight(self.stage.viewpoint(scene.cameras[0]), *size, None, training=False)
+        self.state = ViewState(self.stage.viewpoint(scene.cameras[0]), *size, None, training=False)
         self.stream = Stream(self, self.stage, lambda picture, _: self.sent.append(picture))
 
     def paint(self, camera, *, preview):
@@ -29,7 +29,7 @@ class Rig:
 
     def move(self, n_frames=12):
         for _ in range(n_frames):
-            self.stream.preview(self.sight, 0.05)
+            self.stream.preview(self.state, 0.05)
         return self.sent[-1][..., 0].size
 
 
@@ -59,7 +59,7 @@ def test_a_view_at_rest_sharpens_in_short_turns(scene, monkeypatch):
 
 def test_a_scene_in_training_is_drawn_again_and_again_at_a_modest_size(scene, monkeypatch):
     rig = Rig(scene, monkeypatch, 2e6)
-    rig.sight = rig.sight._replace(training=True)
+    rig.state = rig.state._replace(training=True)
     n_pixels = rig.move()
     rig.sent.clear()
     for _ in range(100):
@@ -74,7 +74,7 @@ def test_strips_join_into_the_picture_of_one_render(scene, monkeypatch):
     rig.painter = Painter(scene)
     while not rig.stream.sharp:
         rig.stream.sharpen()
-    whole = scene.render(rig.stage.cameras([rig.sight.viewpoint], 161, 123))
+    whole = scene.render(rig.stage.cameras([rig.state.viewpoint], 161, 123))
     assert np.array_equal(rig.sent[-1], quantize(whole[0]))
 
 
@@ -85,5 +85,5 @@ def test_strips_of_normals_show_no_seams(scene, monkeypatch):
     rig.painter.output = "normal"
     while not rig.stream.sharp:
         rig.stream.sharpen()
-    whole = rig.painter.paint(rig.stage.cameras([rig.sight.viewpoint], 161, 123), preview=False)
+    whole = rig.painter.paint(rig.stage.cameras([rig.state.viewpoint], 161, 123), preview=False)
     assert np.abs(rig.sent[-1].astype(int) - whole).mean(axis=(1, 2)).max() < 0.5  # of 255, by row

@@ -10,7 +10,7 @@ from ngp.compat.pytorch3d.renderer.fragments import Fragments
 from ngp.compat.pytorch3d.structures.meshes import Meshes, doubled_areas, face_normals, laplacian
 from ngp.errors import InputError
 from ngp.geometry import nearest_neighbors
-from ngp.mesh.chamfer import sample_faces
+from ngp.mesh.losses import sample_faces
 from ngp.mesh.topology import Topology, take
 from ngp.ops.checks import check_choice, check_floats
 

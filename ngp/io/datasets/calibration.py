@@ -1,13 +1,20 @@
 """Focal length, principal point and lens of a transforms.json frame, fitted to its image."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+
 from ngp.errors import InputError
+from ngp.geometry.cameras import Cameras
+from ngp.io.datasets.poses import Pose
 from ngp.io.files.json_file import as_number, as_size
+from ngp.io.files.repairs import Repairs
 from ngp.io.images.codec import ImageHeader
+from ngp.maths.lens import distort, undistort
 
 Keys = Mapping[str, Any]
 Size = tuple[int, int]
@@ -80,6 +87,34 @@ def read_calibration(
     scale_x, scale_y = size[0] / declared[0], size[1] / declared[1]
     intrinsics = fx * scale_x, fy * scale_y, cx * scale_x, cy * scale_y
     return Calibration(intrinsics, size, distortion, fisheye, upright, declared)
+
+
+def assemble_cameras(
+    world_from_camera: Pose, calibrations: Sequence[Calibration], repairs: Repairs
+) -> Cameras:
+    cameras = Cameras(
+        world_from_camera,
+        np.reshape([calibration.intrinsics for calibration in calibrations], (-1, 4)),
+        np.reshape([calibration.size for calibration in calibrations], (-1, 2)),
+        np.reshape([calibration.distortion for calibration in calibrations], (-1, 6)),
+        fisheye=[calibration.fisheye for calibration in calibrations],
+    )
+    if not _lenses_reach_corners(cameras):
+        repairs.note(
+            "the lens model turns back before the picture's corners, so rays there are "
+            "approximate. Check these keys",
+            '"k1" to "k4", "p1", "p2"',
+        )
+    return cameras
+
+
+def _lenses_reach_corners(cameras: Cameras) -> bool:
+    focal, center = cameras.intrinsics[:, :2], cameras.intrinsics[:, 2:]
+    corners = (
+        torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]])[:, None] * cameras.sizes - center
+    ) / focal
+    reached = distort(undistort(corners, cameras.distortion), cameras.distortion)
+    return bool((((reached - corners) * focal).abs() < 0.5).all())
 
 
 def _declared_size(keys: Keys, header: ImageHeader | None, reduction: int) -> Size:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.io.datasets.camera_checks import check_positions
+from ngp.geometry.bounds import find_strays
 from ngp.io.datasets.layouts import read_layout
 from ngp.io.datasets.masks import unused_side_files
 from ngp.io.datasets.transforms import Transforms
@@ -20,6 +20,8 @@ from ngp.io.files.repairs import Repairs
 from ngp.io.paths import absolute_path
 
 _LONGEST_SIDE = 2048  # More pixels than this only take memory: no budget trains that detail.
+# Of the cameras' extent to their distance from the origin. Below the first they are one point.
+_ROUNDING, _SMALLEST_EXTENT = 1e-14, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +93,7 @@ def load_dataset(
     val = _without(val, train.names + test.names).sorted()
     if not train:
         raise InputError(f"{source}: no image is left to train on. Add images or hold out fewer.")
-    check_positions(source, train, repairs)
+    _check_positions(source, train, repairs)
     for name in _only(test, train.names).names:
         repairs.note("test images are also trained on, which flatters their scores", name)
     _note_unused(files["train"].resolver.folder, train, [train, test, val], repairs)
@@ -101,6 +103,22 @@ def load_dataset(
     points = _finite_points(files["train"])
     repairs.warn()
     return Dataset(source, factor, holdout, train, test, val, points)
+
+
+def _check_positions(source: Path, views: Views, repairs: Repairs) -> None:
+    """Refuse positions that have lost their digits to an offset, and name cameras far off."""
+    centers = views.cameras.centers
+    extent, offset = float((centers - centers[0]).abs().max()), float(centers.abs().max())
+    if _ROUNDING * offset < extent < _SMALLEST_EXTENT * offset:
+        raise InputError(
+            f"{source}: the cameras span {extent:.3g}, below the limit of {_SMALLEST_EXTENT:g} of "
+            f"their distance from the origin, {offset:.3g}. Export them about a nearer origin."
+        )
+    for index in find_strays(centers).nonzero()[:, 0].tolist():
+        repairs.note(
+            "cameras stand far from all others, and have no say in the bounds. Check their poses",
+            views.files[index].name,
+        )
 
 
 def _note_unused(root: Path, train: Views, splits: list[Views], repairs: Repairs) -> None:

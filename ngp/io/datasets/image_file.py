@@ -191,7 +191,7 @@ def _is_marked(layer: Layer, size: tuple[int, int]) -> NDArray[np.bool_]:
 
 
 def _mask_levels(path: Path) -> tuple[NDArray[np.number], bool]:
-    """The levels [H, W], and whether black is exact: not so after lossy coding, or in a chance."""
+    """The levels [H, W], and whether black is exact: not after lossy coding, or in a soft mask."""
     if path.suffix.lower() == ".npy":
         levels = _plane(path, read_array(path))
         return levels, levels.dtype.kind != "f" or bool((levels % 1 == 0).all())

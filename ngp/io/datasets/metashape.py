@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ngp.errors import InputError
 from ngp.io.datasets.transforms import Transforms
-from ngp.io.files.json_file import as_number, as_size
+from ngp.io.files.json_file import as_number, as_size, naming_file
 from ngp.io.files.repairs import Repairs
 from ngp.io.files.text import read_text
 
@@ -38,7 +38,7 @@ def read_metashape(file: Path, repairs: Repairs) -> Transforms:
     placement = components.get(largest)
     sensors = {sensor.get("id"): sensor for sensor in chunk.findall("sensors/sensor")}
     frames = []
-    try:
+    with naming_file(file):
         similarity = _similarity(chunk.find("transform") if placement is None else placement)
         for camera in cameras:
             frame: dict[str, Any] = {"file_path": camera.get("label")}
@@ -47,8 +47,6 @@ def read_metashape(file: Path, repairs: Repairs) -> Transforms:
             elif camera.get("component_id") == largest:
                 frame["transform_matrix"] = _pose(camera, *similarity)
                 frames.append(frame | _lens(sensors.get(camera.get("sensor_id")), repairs))
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from error
     return Transforms(file, {"pose_convention": "opencv", "frames": frames}, repairs)
 
 

@@ -17,10 +17,10 @@ from ngp.io.datasets.calibration import (
     CALIBRATION_KEYS,
     Calibration,
     Keys,
+    assemble_cameras,
     declares_size,
     read_calibration,
 )
-from ngp.io.datasets.camera_checks import assemble_cameras
 from ngp.io.datasets.masks import MaskFinder, is_side_name
 from ngp.io.datasets.poses import (
     CONVENTIONS,
@@ -31,6 +31,7 @@ from ngp.io.datasets.poses import (
 )
 from ngp.io.datasets.side_files import SIDE_FILE_KEYS, SideFiles
 from ngp.io.datasets.views import Views
+from ngp.io.files.json_file import naming_file
 from ngp.io.files.limits import MAX_IMAGES, check_count
 from ngp.io.files.repairs import Repairs, first_few
 from ngp.io.images.codec import ImageHeader, read_header
@@ -216,10 +217,8 @@ class Transforms:
     @contextmanager
     def _inside(self, frame: _Frame) -> Iterator[Callable[[str], None]]:
         """Put the file and the frame in front of errors. Yields a function to note repairs."""
-        try:
+        with naming_file(f"{self._path}, frame {frame.label}"):
             yield partial(self._repairs.note, subject=frame.label)
-        except InputError as error:
-            raise InputError(f"{self._path}, frame {frame.label}: {error}") from error
 
     def _pose(self, frame: _Frame, note: Callable[[str], None]) -> Pose | None:
         key = "transform_matrix"

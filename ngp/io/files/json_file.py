@@ -64,8 +64,8 @@ def as_numbers(value: object, key: str, shape: tuple[int, ...]) -> NDArray[np.fl
 
 
 @contextmanager
-def naming_file(path: Path) -> Iterator[None]:
-    """Puts `path` in front of the block's errors, which name only a key."""
+def naming_file(path: object) -> Iterator[None]:
+    """Puts `path`, or a place in a file, in front of the block's errors."""
     try:
         yield
     except InputError as error:

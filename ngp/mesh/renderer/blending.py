@@ -16,7 +16,7 @@ from ngp.ops.core.single_use import guarded
 from ngp.ops.raster.backdrop import backdrop
 from ngp.ops.raster.blend import blend
 
-# The blur ends where a face's chance to cover a pixel has fallen to this.
+# The blur ends where a face's probability of covering a pixel has fallen to this.
 _LEAST_CHANCE = 1e-4
 _SOFTNESS_OVER_DEPTH = 1 / 256
 
@@ -25,9 +25,9 @@ _SOFTNESS_OVER_DEPTH = 1 / 256
 class Soft:
     """Soft rasterization, in which outlines and hidden faces get gradients.
 
-    A face covers a pixel with the chance sigmoid(-distance / sigma), by the fragment's signed and
-    squared distance. Alpha is the chance that any does. A face's share of the colour is in
-    proportion to its chance times exp(-depth / softness).
+    A face covers a pixel with the probability sigmoid(-distance / sigma), by the fragment's signed
+    and squared distance. Alpha is the probability that any does. A face's share of the colour is in
+    proportion to its probability times exp(-depth / softness).
 
     Attributes:
         sigma: In squared pixels.

@@ -24,7 +24,7 @@ def test_a_damaged_image_is_left_out_with_its_camera(views):
     views.files[0].path.write_bytes(b"damaged")
     with pytest.warns(NgpWarning, match="a.png"):
         photos = views.load()
-    assert photos.cameras.centers[:, 0].tolist() == [1, 2]
+    assert photos.cameras.centers[:, 0].tolist() == [1, 2] and photos.names == ["b.png", "c.png"]
     assert all(photos.image(i).equal(views.image(i + 1)) for i in range(2))
     views.files[1].path.unlink()
     with pytest.raises(InputError, match="Most images"):

@@ -9,7 +9,7 @@ from ngp.geometry.cameras import Cameras
 from ngp.io import read_image, write_image
 from ngp.io.camera_path import write_camera_path
 from ngp.pipeline.video.camera_paths import camera_path
-from ngp.pipeline.video.frames import write_frames
+from ngp.pipeline.video.frames import write_fly_through, write_frames
 
 
 def looking_from(*eyes, target=(0, 0, 0)):
@@ -117,3 +117,10 @@ def test_a_video_plays_at_the_rate_of_its_path(scene, tmp_path):
     write_frames(scene, cameras, tmp_path / "a.mp4", progress=False)
     frames = imageio_ffmpeg.read_frames(str(tmp_path / "a.mp4"))
     assert next(frames)["fps"] == 6 and len(list(frames)) == 3
+
+
+def test_a_fly_through_replaces_a_file_only_when_told_to(scene, tmp_path):
+    (video := tmp_path / "orbit.mp4").write_bytes(b"mine")
+    assert write_fly_through(scene, tmp_path) is None and video.read_bytes() == b"mine"
+    assert write_fly_through(scene, str(tmp_path), overwrite=True, progress=False) == video
+    assert imageio_ffmpeg.count_frames_and_secs(str(video))[0] == 120

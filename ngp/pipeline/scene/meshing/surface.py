@@ -72,7 +72,7 @@ class FieldProbe:
 def surface(views: RegionViews, fusion: DepthFusion, n_faces: int | None) -> Mesh:
     """The cleaned and decimated surface, in the voxel grid's frame and on the CPU."""
     slabs = isosurface(
-        partial(emptiness, views, fusion), fusion.surface_blocks(), views.region.shape
+        partial(signed_distance, views, fusion), fusion.surface_blocks(), views.region.shape
     )
     mesh = joined_slabs(slabs, n_faces or _USUAL_FACES)
     if len(mesh.faces):
@@ -84,12 +84,12 @@ def surface(views: RegionViews, fusion: DepthFusion, n_faces: int | None) -> Mes
     return mesh
 
 
-def emptiness(views: RegionViews, fusion: DepthFusion, points: Tensor) -> Tensor:
+def signed_distance(views: RegionViews, fusion: DepthFusion, points: Tensor) -> Tensor:
     """[P] for `points` [P, 3]: negative inside, and NaN where no view sees a surface nearby."""
-    return torch.minimum(fusion(points), thinness(views, points, _SOLID_THICKNESS))
+    return torch.minimum(fusion(points), distance_by_density(views, points, _SOLID_THICKNESS))
 
 
-def thinness(views: RegionViews, points: Tensor, thickness: float) -> Tensor:
+def distance_by_density(views: RegionViews, points: Tensor, thickness: float) -> Tensor:
     """[P], negative where a cell has more than this optical depth."""
     probe, values = FieldProbe(views.scene, views.region), points.new_ones(len(points))
     occupied = torch.cat([probe.is_occupied(some) for some in points.split(1 << 16)])
