@@ -10,10 +10,10 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 from ngp.io import load_dataset, read_image
-from ngp.io.images.color_profiles import _SRGB, _matrix_profile, _srgb_curve
+from ngp.io.images.color_profiles import _SRGB, _matrix_profile, linear_from_srgb
 
 P3 = 0.3127, 0.329, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06
-P3_PROFILE, LINEAR_PROFILE = _matrix_profile(P3, _srgb_curve), _matrix_profile(_SRGB, 1.0)
+P3_PROFILE, LINEAR_PROFILE = _matrix_profile(P3, linear_from_srgb), _matrix_profile(_SRGB, 1.0)
 FROM_P3 = np.array([[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]])
 FROM_ADOBE = np.array([[1.3984, -0.3984, 0], [0, 1, 0], [0, -0.0429, 1.0429]])
 GREEN = 110, 170, 70
