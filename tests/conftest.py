@@ -1,5 +1,6 @@
 """Fixtures for every test: the optional public data, and a tiny scene that is made analytically."""
 
+import gc
 import json
 import math
 import os
@@ -13,6 +14,16 @@ from PIL import Image
 from ngp import load_dataset, train
 
 pytest_plugins = ["tests.kernel_fixtures"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Hides the millions of objects of imported packages from the collector.
+
+    It would go through them again and again, and so would each stale graph's search for its holder.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
