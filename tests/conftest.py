@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from ngp import load_dataset, train
+from ngp.ops.core.stale_graph import explain_every_backward
 
 pytest_plugins = ["tests.kernel_fixtures"]
 
@@ -24,6 +26,15 @@ def small_heap():
     """
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def torchs_own_backward():
+    """`ngp.compat.install()` wraps it for good, which would change the errors of later tests."""
+    before = torch.autograd._engine_run_backward
+    yield
+    torch.autograd._engine_run_backward = before
+    explain_every_backward.cache_clear()
 
 
 @pytest.fixture(scope="session")
