@@ -72,7 +72,8 @@ def test_a_photo_is_placed_from_five_degrees_off(dataset, refined):
 
 def test_evaluation_finds_held_out_cameras_that_are_as_rough(dataset, refined):
     rough = replace(dataset, test=replace(dataset.test, cameras=turned(dataset.test.cameras, 2)))
-    scores = ngp.evaluate(refined, rough, progress=False)
+    with pytest.warns(ngp.NgpWarning, match="does not have the held-out cameras"):
+        scores = ngp.evaluate(refined, rough, progress=False)
     assert scores.aligned
     assert scores.psnr == pytest.approx(
         ngp.evaluate(refined, dataset, progress=False).psnr, abs=0.1
