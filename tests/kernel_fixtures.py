@@ -30,7 +30,7 @@ register_random(TORCH_RANDOM)
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
 
 
 def pytest_addoption(parser):
@@ -120,6 +120,7 @@ def emulated():
 def gpu(request, monkeypatch):
     """The GPU under test. It skips the self test, whose fallback would hide a fault."""
     monkeypatch.setattr("ngp.ops.core.backend.is_trusted", lambda device: True)
+    torch.cuda.manual_seed_all(0)
     return checked_device(request.config.getoption("gpu"))
 
 

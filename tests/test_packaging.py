@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -16,3 +18,13 @@ def test_the_wheel_holds_all_that_nvrtc_compiles():
     data = SETTINGS["package-data"].items()
     patterns = [f"{package.replace('.', '/')}/{glob}" for package, globs in data for glob in globs]
     assert sources() and all(any(map(Path(name).match, patterns)) for name in sources())
+
+
+def test_importing_ngp_needs_none_of_nvidias_libraries_and_reads_no_header():
+    code = (
+        "import sys, torch\n"
+        "sys.modules['cuda.bindings'] = sys.modules['cuda'] = None\n"
+        "import ngp\n"
+        "assert not ngp.native.header.sources.cache_info().misses"
+    )
+    assert subprocess.call([sys.executable, "-c", code]) == 0

@@ -1,7 +1,5 @@
 import io
 import math
-import subprocess
-import sys
 from collections import namedtuple
 
 import pytest
@@ -35,24 +33,20 @@ def renderer(shader, n_layers=1, cameras=None, **options):
     )
 
 
-def test_a_script_imports_by_the_originals_paths_and_is_told_what_is_missing(tmp_path):
-    (tmp_path / "a.py").write_text(
-        "import pytorch3d.transforms\n"
-        "from pytorch3d.renderer.mesh.shader import SoftPhongShader\n"
-        "assert SoftPhongShader is pytorch3d.renderer.SoftPhongShader\n"
-        "assert not hasattr(pytorch3d.ops, 'cubify')\n"
-        "for line in ('from pytorch3d.renderer import PointsRenderer',"
-        "  'import pytorch3d.loss.point_mesh_distance', 'pytorch3d.ops.cubify'):\n"
-        "    try: exec(line)\n"
-        "    except (ImportError, AttributeError) as error: print(error)\n"
-    )
-    output = subprocess.check_output(
-        [sys.executable, "-m", "ngp.compat", tmp_path / "a.py"], text=True
-    )
-    names = "renderer.PointsRenderer", "loss.point_mesh_distance", "ops.cubify"
-    assert output.splitlines() == [
-        f"pytorch3d.{x} is not part of fused-ngp's front end for pytorch3d." for x in names
-    ]
+def test_a_script_imports_by_the_originals_paths_and_is_told_what_is_missing(installed):
+    import pytorch3d.transforms
+    from pytorch3d.renderer.mesh.shader import SoftPhongShader
+
+    assert SoftPhongShader is pytorch3d.renderer.SoftPhongShader
+    assert not hasattr(pytorch3d.ops, "cubify")
+    for name, line in {
+        "renderer.PointsRenderer": "from pytorch3d.renderer import PointsRenderer",
+        "loss.point_mesh_distance": "import pytorch3d.loss.point_mesh_distance",
+        "ops.cubify": "pytorch3d.ops.cubify",
+    }.items():
+        message = f"^pytorch3d.{name} is not part of fused-ngp's front end for pytorch3d.$"
+        with pytest.raises((ImportError, AttributeError), match=message):
+            exec(line)
 
 
 def test_the_default_pose_and_one_from_straight_above():

@@ -2,8 +2,6 @@
 
 import math
 import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -135,10 +133,3 @@ def test_an_image_is_compiled_once_for_each_source_and_architecture(tmp_path, mo
     assert compiler.image_of(Program("photo_loss"), 90) == b"new"
     monkeypatch.setitem(compiler.sources(), "ngp/native/include/scalar.h", "")
     assert compiler.image_of(Program("photo_loss"), 80) == b"new"
-
-
-def test_importing_ngp_needs_none_of_nvidias_libraries():
-    code = (
-        "import sys, torch; sys.modules['cuda.bindings'] = sys.modules['cuda'] = None; import ngp"
-    )
-    assert subprocess.call([sys.executable, "-c", code]) == 0

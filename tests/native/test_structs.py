@@ -2,7 +2,6 @@ import ctypes
 import os
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -51,11 +50,6 @@ def test_the_constants_that_python_needs_at_import_are_the_headers():
     assert header.constant("kPaired") == grid_encoding.PAIRED
     assert list(map(structs._enum_value, inputs.WRAPS)) == [0, 1, 2, 3]
     assert list(map(structs._enum_value, inputs.ACTIVATIONS)) == list(range(8))
-
-
-def test_importing_ngp_reads_no_header():
-    code = "import ngp; assert not ngp.native.header.sources.cache_info().misses"
-    assert subprocess.call([sys.executable, "-c", code]) == 0
 
 
 def test_sizes_are_inferred_and_outputs_are_allocated_as_declared():
