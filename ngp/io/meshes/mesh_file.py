@@ -13,7 +13,7 @@ from ngp.io.meshes.source import Source, read_bytes
 from ngp.io.paths import absolute_path
 from ngp.mesh.mesh import Mesh, in_fitting_precision
 
-MESH_SUFFIXES = (".glb", ".obj", ".ply")
+MESH_SUFFIXES = (".obj", ".ply", ".glb")
 
 _READERS = {".glb": gltf_reader.read, ".obj": obj.read, ".ply": ply.read}
 

@@ -150,7 +150,7 @@ def test_a_fault_in_the_materials_is_reported_and_the_shape_kept(tmp_path, libra
         ("a.ply", "solid", "Invalid file header"),
         ("a.obj", "v;1;0;0", "line 1: .* only spaces"),
         ("a.glb", "", "a.glb cannot be read as a mesh"),
-        ("a.stl", "", "end in .glb, .obj, .ply"),
+        ("a.stl", "", "end in .obj, .ply, .glb"),
         ("a.ply", None, "No such file"),
     ],
 )
