@@ -18,6 +18,7 @@ nav:
       - docs/tutorial-field.md
   - Scenes:
       - docs/capture.md
+      - docs/report.md
       - docs/poses.md
       - docs/viewer.md
       - docs/export.md

@@ -19,6 +19,7 @@ from ngp.pipeline.distributed.ranks import single_process
 from ngp.pipeline.evaluation.scoring import Scores, evaluate
 from ngp.pipeline.export import Export, export
 from ngp.pipeline.info import describe
+from ngp.pipeline.report.page import Report, report
 from ngp.pipeline.run.checkpoint import load, save
 from ngp.pipeline.run.results import record_scores
 from ngp.pipeline.scene.placement import place_photo
@@ -51,6 +52,7 @@ __all__ = [
     "NgpWarning",
     "PoseReport",
     "RaySampler",
+    "Report",
     "Scene",
     "Scores",
     "StaleGraphError",
@@ -75,6 +77,7 @@ __all__ = [
     "ops",
     "place_photo",
     "record_scores",
+    "report",
     "run_demo",
     "save",
     "single_process",

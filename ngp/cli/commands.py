@@ -16,6 +16,7 @@ from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
 from ngp.pipeline.evaluation.scoring import evaluate
 from ngp.pipeline.export import export
 from ngp.pipeline.info import describe, summarize
+from ngp.pipeline.report.page import report
 from ngp.pipeline.run.checkpoint import is_run, load, load_on_each_rank
 from ngp.pipeline.run.folder import POSED_NAME, VIDEO_NAME
 from ngp.pipeline.run.results import forget_mesh_scores, record_scores
@@ -233,6 +234,28 @@ def _export(
     print(written, flush=True)
 
 
+def _report(
+    runs: Annotated[list[Path], arg(metavar="RUN [RUN ...]")],
+    /,
+    *,
+    out: Annotated[Path, arg(metavar="FILE.html")],
+    scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
+    device: _Device = "cpu",
+    json: bool = False,
+) -> None:
+    """Write one page that says how good a run is, and what to shoot again.
+
+    Args:
+        runs: Run folders or checkpoints. Several appear side by side.
+        out: The page, which needs no other file.
+        scene: Where the runs' dataset is, if it has moved.
+        device: Where to render.
+        json: Print one JSON object.
+    """
+    written = report(runs, out, dataset=scene, device=device)
+    print(dumps(written.facts()) if json else written, flush=True)
+
+
 def _info(path: Annotated[Path, arg(metavar="SCENE|RUN")], /, *, json: bool = False) -> None:
     """Describe a dataset or a run.
 
@@ -329,6 +352,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": _eval,
     "render": _render,
     "export": _export,
+    "report": _report,
     "info": _info,
     "poses": _poses,
     "solve": _solve,

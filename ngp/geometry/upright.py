@@ -22,6 +22,14 @@ def up_direction(cameras: Cameras) -> Tensor:
     return normalize(torch.linalg.solve(scatter, prior), dim=0)
 
 
+def level_frame(cameras: Cameras) -> Tensor:
+    """A rotation [3, 3] from a right-handed frame whose z axis is up, to the world."""
+    up = up_direction(cameras)
+    least_aligned = torch.eye(3, dtype=torch.float64)[up.abs().argmin()]
+    x = normalize(torch.linalg.cross(least_aligned, up), dim=0)
+    return torch.stack([x, torch.linalg.cross(up, x), up], dim=-1)
+
+
 def rolled(cameras: Cameras, quarter_turns: int | Sequence[int]) -> Cameras:
     """The cameras whose pictures are these ones', turned clockwise by 0 to 3 quarters each."""
     turns = torch.as_tensor(quarter_turns).expand(len(cameras))

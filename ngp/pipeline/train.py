@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ngp.errors import InputError
+from ngp.geometry.coverage import warn_of_gap
 from ngp.io.datasets.dataset import Dataset, load_dataset
 from ngp.io.datasets.layouts import NeedsPosesError
 from ngp.io.paths import absolute_path
@@ -128,6 +129,7 @@ def train(
             photos = PhotoShare.load(dataset.train)
             trainer = _make_trainer(run, dataset, photos, config, device)
         trainer.scene.provenance |= _provenance(run, source, dataset, photos, trainer.config)
+        warn_of_gap(trainer.scene.upright_cameras)
         with closing(RunWriter(run, trainer, dataset.test, photos, tensorboard)) as writer:
             interrupt = _step_until_done(trainer, writer, progress, on_step)
     if interrupt:

@@ -71,9 +71,7 @@ class FoundViews:
         is_train = split == "train"
         self._cameras = scene.cameras if is_train else held_out_cameras(scene)
         # Up to format 2 there are no records, and poses alone identify the views.
-        self._records: list[Record] = scene.provenance.get("views", {}).get(split, [])
-        if len(self._records) != len(self._cameras):  # The caller has replaced `scene.cameras`.
-            self._records = []
+        self._records = _records(scene, split, len(self._cameras))
         self._downscale = scene.provenance.get("downscale", 1)
         self._names = np.array([_public_name(name) for name in views.names])
         self.views, self.rows, self.moved = views, dict[int, int](), set[int]()
@@ -109,7 +107,9 @@ class FoundViews:
         return 2 * (len(self.rows) - len(self.moved)) >= len(self)
 
     def name(self, index: int) -> str:
-        return str(self._records[index]["name"]) if self._records else f"number {index + 1}"
+        if self._records or index not in self.rows:
+            return _name(self._records, index)
+        return str(self._names[self.rows[index]])
 
     def changes(self) -> Iterator[tuple[int, str]]:
         """The index of each view that is not as it was in training, and what differs."""
@@ -191,6 +191,21 @@ def views_to_score(scene: SceneBase, dataset: Dataset | str | os.PathLike[str] |
             "where its dataset is with --scene (in Python: dataset=...)."
         )
     return replace(dataset, test=trained.views.select(rows))
+
+
+def view_names(scene: SceneBase, split: str, n_views: int) -> list[str]:
+    """What the checkpoint alone knows the views of "train" or "test" by."""
+    records = _records(scene, split, n_views)
+    return [_name(records, index) for index in range(n_views)]
+
+
+def _records(scene: SceneBase, split: str, n_views: int) -> list[Record]:
+    records = scene.provenance.get("views", {}).get(split, [])
+    return records if len(records) == n_views else []  # The caller may replace `scene.cameras`.
+
+
+def _name(records: list[Record], index: int) -> str:
+    return str(records[index]["name"]) if records else f"number {index + 1}"
 
 
 def _record(file: ImageFile, pixels: str | None) -> Record:

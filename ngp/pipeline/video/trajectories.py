@@ -14,12 +14,11 @@ from torch.nn.functional import normalize
 
 from ngp.errors import NgpWarning
 from ngp.geometry.cameras import Cameras
-from ngp.geometry.upright import up_direction
+from ngp.geometry.coverage import bearings, largest_gap
+from ngp.geometry.upright import level_frame
 from ngp.io.files.limits import check_n_frames
 
 _ORBIT_FRAMES = 120
-# A wider gap between the photos' bearings would show a side of the subject that none has seen.
-_WIDEST_GAP = math.radians(100)
 # The share of the photos' arc that a swing covers; its ends are seen by too few of them.
 _SWING_SHARE = 0.85
 
@@ -45,19 +44,17 @@ def orbit(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Came
         )
         return interpolate(cameras, center, n_frames)
 
-    world_from_level = _level_frame(cameras)
-    x, y, z = (toward @ world_from_level).unbind(-1)
-    yaws, pitches = torch.atan2(-x, y), torch.atan2(z, torch.hypot(x, y))
+    world_from_level = level_frame(cameras)
+    yaws, pitches = bearings(cameras, center, world_from_level)
     distances = (center - cameras.centers).norm(dim=-1)
 
-    ordered = yaws.sort().values
-    gap, before_gap = ordered.diff(append=ordered[:1] + math.tau).max(0)
+    gap = largest_gap(yaws, pitches)
     phase = torch.arange(n_frames, dtype=torch.float64) * (math.tau / n_frames)
-    if gap <= _WIDEST_GAP:
-        arc, yaw = math.tau, yaws[0] + phase
+    if gap.is_wide:
+        arc = math.tau - gap.width
+        yaw = gap.start - arc / 2 + _SWING_SHARE * arc / 2 * phase.sin()
     else:
-        arc = math.tau - gap.item()
-        yaw = ordered[before_gap] - arc / 2 + _SWING_SHARE * arc / 2 * phase.sin()
+        arc, yaw = math.tau, yaws[0] + phase
 
     # Von Mises weights, about a sixth of the arc wide.
     weights = ((yaw[:, None] - yaws).cos() / max(arc / 6, 1e-3) ** 2).softmax(-1)
@@ -71,7 +68,7 @@ def interpolate(cameras: Cameras, center: Tensor, n_frames: int | None = None) -
     the trajectory's length, between 60 and 360.
     """
     check_n_frames(n_frames)
-    world_from_level = _level_frame(cameras)
+    world_from_level = level_frame(cameras)
     keys = cameras[:: math.ceil(len(cameras) / _MOST_KEYFRAMES)]
     scale = (keys.centers - center).norm(dim=-1).mean().item() or 1.0
     # Moving by the subject's distance changes the picture about as much as turning by a radian.
@@ -93,14 +90,6 @@ def commonest_size(cameras: Cameras) -> Tensor:
     """[2], the width and height that most of `cameras` have."""
     sizes, counts = cameras.sizes.unique(dim=0, return_counts=True)
     return sizes[counts.argmax()]
-
-
-def _level_frame(cameras: Cameras) -> Tensor:
-    """A rotation [3, 3] from a right-handed frame whose z axis is up, to the world."""
-    up = up_direction(cameras)
-    least_aligned = torch.eye(3, dtype=torch.float64)[up.abs().argmin()]
-    x = normalize(torch.linalg.cross(least_aligned, up), dim=0)
-    return torch.stack([x, torch.linalg.cross(up, x), up], dim=-1)
 
 
 def _visiting_order(features: Tensor) -> list[int]:
