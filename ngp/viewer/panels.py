@@ -283,7 +283,7 @@ class ExportPanel:
         self._page, self._on_mesh, gui = page, on_mesh, page.server.gui
         self._job: ExportJob | None = None
         with gui.add_folder("Export"):
-            self._suffix = gui.add_dropdown("Format", MESH_SUFFIXES, ".glb")
+            self._suffix = gui.add_dropdown("Format", MESH_SUFFIXES, initial_value=".glb")
             self._faces = gui.add_number("Faces", 0, min=0, step=1000, hint="0 for the default")
             self._button = gui.add_button("Export mesh")
             self._note = Note(gui)
