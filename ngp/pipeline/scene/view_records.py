@@ -72,7 +72,7 @@ class FoundViews:
         self._cameras = scene.cameras if is_train else held_out_cameras(scene)
         # Up to format 2 there are no records, and poses alone identify the views.
         self._records = _records(scene, split, len(self._cameras))
-        self._downscale = scene.provenance.get("downscale", 1)
+        self._downscale = scene.provenance.get("downscale")  # A bare `Trainer` is not told it.
         self._names = np.array([_public_name(name) for name in views.names])
         self.views, self.rows, self.moved = views, dict[int, int](), set[int]()
 
@@ -125,15 +125,16 @@ class FoundViews:
         return any(record["files"] == checksum for record in self._records)
 
     def _has_same_lens(self, index: int, row: int) -> bool:
-        was, now, downscale = self._cameras[index], self.views.cameras[row], self._downscale
-        ratio = self.views.files[row].downscale / downscale
+        was, now, file = self._cameras[index], self.views.cameras[row], self.views.files[row]
+        by_focal_length = file.downscale * float(now.intrinsics[0, 0] / was.intrinsics[0, 0])
+        ratio = file.downscale / (self._downscale or max(1, round(by_focal_length)))
         if ratio == 1 and not was.sizes.equal(now.sizes):
             return False
         return torch.allclose(_lens(was, 1), _lens(now, ratio), _TOLERANCE, _TOLERANCE)
 
     def _is_same_photo(self, record: Record, row: int) -> bool:
         # Decoders differ between versions, and files by their tags alone: either sum will do.
-        file = replace(self.views.files[row], downscale=self._downscale)
+        file = replace(self.views.files[row], downscale=self._downscale or 1)
         if record["files"] == _file_checksum(file):
             return True
         return record["pixels"] is not None and record["pixels"] == _decoded_checksum(file)

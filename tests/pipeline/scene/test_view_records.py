@@ -103,3 +103,12 @@ def test_the_same_pixels_in_other_bytes_or_at_another_scale_are_no_change(scene,
     with warnings.catch_warnings(action="error"):
         assert views_to_score(scene, None).test.names == HELD_OUT
         assert TrainingPhotos(scene, ngp.load_dataset(data, downscale=2)).load(0)
+
+
+@pytest.mark.parametrize(("trained", "scored"), [(2, 2), (2, 1), (1, 2)])
+def test_a_bare_trainers_photos_are_known_at_any_scale(data, trained, scored):
+    photos = ngp.load_dataset(data, downscale=trained, holdout=3).train.load()
+    scene = ngp.Trainer(photos, steps=1).scene
+    dataset = ngp.load_dataset(data, downscale=scored, holdout=3)
+    with warnings.catch_warnings(action="error"):
+        assert views_to_score(scene, dataset).test.names == HELD_OUT
