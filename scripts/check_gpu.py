@@ -2,9 +2,9 @@
 
     python scripts/check_gpu.py --out runs/gpu
 
-It runs offline from a bare checkout, with torch, numpy, scipy, pillow, safetensors, rich, pytest,
-hypothesis and cuda-bindings. Each stage is a process of its own, so one that crashes or overruns
-costs only its own part of the report.
+It runs offline from a bare checkout, with torch, numpy, scipy, scikit-image, pillow, safetensors,
+rich, pytest, hypothesis and cuda-bindings. Each stage is a process of its own, so one that crashes
+or overruns costs only its own part of the report.
 """
 
 import argparse

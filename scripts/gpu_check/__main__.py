@@ -1,6 +1,7 @@
 """Runs one stage."""
 
 import argparse
+import os
 import sys
 import time
 from pathlib import Path
@@ -79,6 +80,10 @@ def main() -> None:
         sys.exit(NO_GPU)
     torch.manual_seed(0)
     stages[arguments.stage](Bench(device, arguments.emulate), arguments.out)
+    # Autograd's thread for the GPU may still be freeing tensors. If Python shut down under it, the
+    # process would abort.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 main()

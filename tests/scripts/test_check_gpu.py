@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 # Python runs this at its start. None of these is promised on a machine with a GPU.
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["tyro", "imageio_ffmpeg", "trimesh", "skimage"]))
+sys.modules.update(dict.fromkeys(["tyro", "imageio_ffmpeg", "trimesh"]))
 """
 # Stand-ins with the peers' signatures, which show that the comparison's own code runs.
 TINYCUDANN = """
