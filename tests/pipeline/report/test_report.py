@@ -1,3 +1,4 @@
+import io
 import json
 import math
 import shutil
@@ -99,7 +100,8 @@ def test_a_grid_is_scored_on_the_photos_own_pixels(scene, sphere_dataset, side):
     assert compare(scene, view, side).figures.psnr == pytest.approx(expected, abs=0.01)
 
 
-def test_what_a_mask_hides_does_not_count(spoiled_run, tmp_path):
+def test_what_a_mask_hides_does_not_count(spoiled_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("ngp.pipeline.report.comparison._SHARPNESS_SIDE", 25)  # as for large photos
     dataset = Path(shutil.copytree(spoiled_run.parent / "room", tmp_path / "room"))
     mask = Image.new("L", (64, 48), 255)
     mask.paste(0, (8, 10, 24, 38))
@@ -112,6 +114,12 @@ def test_what_a_mask_hides_does_not_count(spoiled_run, tmp_path):
         compare(scene, list_views(scene, where)[27], 64).figures for where in (None, dataset)
     )
     assert after.psnr > before.psnr + 5 and after.mismatch < before.mismatch / 3
+
+
+def test_thumbnails_of_a_photo_that_is_stored_sideways_are_upright(scene):
+    view = list_views(scene, None)[0]
+    shown = compare(scene, view._replace(file=replace(view.file, orientation=6)), 20)
+    assert [Image.open(io.BytesIO(x)).size for x in (shown.photo, shown.render)] == [(16, 20)] * 2
 
 
 def test_a_walk_gets_no_advice_about_circles(scene, tmp_path):
