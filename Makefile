@@ -49,7 +49,7 @@ test-compiled: install-dev
 	$(BIN)/python -m pytest -m every_architecture tests/cuda/test_compiler.py -k '$(GPUS)'
 
 # The manual as a site, in site/. A broken link or docstring fails it.
-docs: $(VENV)/.docs
+docs: install-dev
 	$(BIN)/python -m mkdocs build --strict
 
 lint: install-dev
@@ -98,12 +98,8 @@ $(VENV)/.packages: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.packages
-	echo 'Installing the tools for tests and checks'
+	echo 'Installing the tools for tests, checks and the manual'
 	$(call list,['optional-dependencies']['dev']) > $@.txt
-	$(PIP) $(BYTECODE) --requirement $@.txt
-	touch $@
-
-$(VENV)/.docs: pyproject.toml | set-up
-	$(call list,['optional-dependencies']['docs']) > $@.txt
+	$(call list,['optional-dependencies']['docs']) >> $@.txt
 	$(PIP) $(BYTECODE) --requirement $@.txt
 	touch $@
