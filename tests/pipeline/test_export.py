@@ -21,6 +21,7 @@ from ngp.pipeline.scene.meshing.surface import FieldProbe
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
+SMALL_BATCHES = ngp.TrainConfig(batch_size=6000)
 PIXEL = 4 / 48  # at the sphere, whose radius is 1
 
 
@@ -94,7 +95,7 @@ def test_a_turned_tiny_and_far_off_scene_keeps_its_frame_in_every_format(sphere_
             pose[:3, 3] = 0.01 * pose[:3, 3] + origin
             frame["transform_matrix"] = pose.tolist()
         file.write_text(json.dumps(listing))
-    scene = ngp.train(sphere_copy, steps=150, progress=False)
+    scene = ngp.train(sphere_copy, steps=150, config=SMALL_BATCHES, progress=False)
     mesh = ngp.export(scene, tmp_path / "far.glb", **QUICK | {"refine_steps": 0}).mesh
     write_mesh(tmp_path / "far.obj", mesh)
     write_mesh(tmp_path / "far.ply", mesh)
@@ -203,7 +204,7 @@ def test_what_a_mask_hides_gives_no_faces(sphere_copy):
         photo.getchannel("A").save(sphere_copy / frame["mask_path"])
         photo.convert("RGB").save(file)
     (sphere_copy / "transforms_train.json").write_text(json.dumps(listing))
-    scene = ngp.train(sphere_copy, steps=100, progress=False)
+    scene = ngp.train(sphere_copy, steps=100, config=SMALL_BATCHES, progress=False)
     mesh = scene.extract_mesh(resolution=40, refine_steps=0, progress=False)
     assert 0.9 < mesh.vertices.norm(dim=1).max() < 1.6  # The cameras are at 4.
 
