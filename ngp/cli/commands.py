@@ -164,7 +164,7 @@ def _render(
     path: Annotated[str, arg(metavar="orbit|interpolate|test|FILE.json")] = "orbit",
     frames: int | None = None,
     fps: float | None = None,
-    background: Literal["white", "black", "transparent"] = "white",
+    background: Literal["scene", "white", "black", "transparent"] = "scene",
     output: Literal["color", "depth", "normal"] = "color",
     preview: bool = False,
     device: _Device = "cpu",
@@ -177,7 +177,7 @@ def _render(
         path: Around the subject, along the photos, the held-out views, or a file of cameras.
         frames: The length of a trajectory, also through keyframes. Of others, how many to keep.
         fps: A video's frames a second. By default those of the path's file, or else 30.
-        background: What shows where nothing is hit.
+        background: What shows where nothing is hit. The scene's is its sky or backdrop, or white.
         output: What to show.
         preview: Render faster, at lower quality.
         device: Where to render.

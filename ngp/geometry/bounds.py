@@ -86,6 +86,13 @@ def training_rows(cameras: Cameras, bounds: Bounds) -> Tensor:
     return rows
 
 
+def normalized_cameras(cameras: Cameras, bounds: Bounds) -> Cameras:
+    """The cameras of `training_rows`, without gradients."""
+    poses = training_rows(cameras, bounds)[:, :12].unflatten(1, (3, 4)).double()
+    lenses = cameras.intrinsics.detach(), cameras.sizes, cameras.distortion.detach()
+    return Cameras(SE3.matrix(poses), *lenses, fisheye=cameras.fisheye)
+
+
 def find_strays(centers: Tensor) -> Tensor:
     """[N] bool: those of the positions [N, 3] that lie far outside the crowd of the others."""
     distances = (centers - centers.median(dim=0).values).norm(dim=1)

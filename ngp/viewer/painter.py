@@ -24,7 +24,7 @@ class Painter:
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self.output: Output = "color"
-        self.background: Background = "white"
+        self.background: Background = "scene"
         self.crop: Box | None = None
         self.mesh: Mesh | None = None
         self._field_crop, self._crop_mesh = FieldCrop(scene), lru_cache(maxsize=1)(crop_mesh)
@@ -38,7 +38,8 @@ class Painter:
         """The picture [H, W, 3] from one camera in the dataset's frame."""
         if self.output == "mesh" and self.mesh is not None:
             mesh = self.mesh if self.crop is None else self._crop_mesh(self.mesh, self.crop)
-            picture = render(mesh, camera, background=self.background, antialias=not preview)
+            color = "black" if self.background == "black" else "white"
+            picture = render(mesh, camera, background=color, antialias=not preview)
             return quantize(picture[0, ..., :3].cpu())
         with self._field_crop.applied(self.crop):
             return quantize(self._field_picture(camera, preview))

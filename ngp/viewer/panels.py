@@ -35,7 +35,7 @@ _OUTPUTS: dict[str, Output] = {
     "Normals": "normal",
     "Mesh": "mesh",
 }
-_BACKGROUNDS: dict[str, Background] = {"White": "white", "Black": "black"}
+_BACKGROUNDS: dict[str, Background] = {"Scene": "scene", "White": "white", "Black": "black"}
 
 _MOST_FRUSTA = 200  # Each is an object of its own in the browser, so that it can be clicked.
 _PHOTO_COLOR = (34, 139, 230)

@@ -60,7 +60,7 @@ def launch_preset(name):
     """All that depends on the model, of what training and rendering launch."""
     config = read_config(ngp.TrainConfig, name)
     for contracted in (False, True):
-        model = make_plan(config, 100, math.inf, contracted).model
+        model = make_plan(config, 100, math.inf, "subject" if contracted else "object").model
         model = replace(model, log2_table_size=4)  # which is no compile-time size
         field = ngp.fields.RadianceField(model, contracted=contracted, occupancy_resolution=4)
         shape = field.shape(Sampling())

@@ -90,9 +90,11 @@ class Replicas:
         self._unshared_seconds, self._most_samples = 0.0, int(max(counts))
         return StepTotals(sum(losses), int(sum(counts)), [sum(column) for column in columns])
 
-    def sum_gradients(self, grid: HashGrid, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Of the table, and then of any others, for the step that `step_totals` was told of."""
-        return sum_gradients(self._ranks, grid, gradients, self._most_samples)
+    def sum_gradients(
+        self, grid: HashGrid, gradients: Sequence[Tensor], most_points: int | None = None
+    ) -> Sequence[Tensor]:
+        """Of the table, and then of networks. By default it has seen the last step's samples."""
+        return sum_gradients(self._ranks, grid, gradients, most_points or self._most_samples)
 
     def density(self, field: RadianceField) -> Callable[[Tensor], Tensor]:
         """`field.density` for points [N, 3] that all ranks have. Each evaluates a part of them."""

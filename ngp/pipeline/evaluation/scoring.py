@@ -164,13 +164,15 @@ def _score(
 ) -> _Row | None:
     began = time.perf_counter()
     if mesh is None:
-        (rendered,) = scene.render(camera, background=background, preview=preview).cpu()
+        # An opaque photo shows the sky or the backdrop, whatever is put behind transparent ones.
+        behind = "scene" if scene.backdrop and photo.image(0)[..., 3].min() == 255 else background
+        (rendered,) = scene.render(camera, background=behind, preview=preview).cpu()
     else:
         (rendered,) = render(mesh, camera, background=background, antialias=True).detach().cpu()
     duration = time.perf_counter() - began
     image, target = rendered[..., :3].clamp(0, 1), photo_picture(photo.image(0), background)
     usable, covered = None if photo.usable is None else photo.part(photo.usable, 0), 1.0
-    if mesh is not None and scene.bounds.contracted:
+    if mesh is not None and (scene.bounds.contracted or scene.backdrop):
         shown = rendered[..., 3] > 0.99
         usable, covered = shown if usable is None else shown & usable, float(shown.float().mean())
         if not usable.any():

@@ -17,6 +17,7 @@ from ngp.ops.core.backend import checked_device
 from ngp.pipeline.distributed.ranks import current_ranks
 from ngp.pipeline.run.input_paths import PATH_KEYS, find_inputs, write_inputs
 from ngp.pipeline.run.tensor_file import REPLACE_IT, TensorFormat
+from ngp.pipeline.scene.backdrop import Backdrop, BackdropConfig
 from ngp.pipeline.scene.provenance import IGNORES_PROFILES
 from ngp.pipeline.scene.scene import Scene
 
@@ -135,12 +136,15 @@ def to_state(scene: Scene) -> tuple[dict[str, Tensor], dict[str, Any]]:
         "seconds": scene.seconds,
         "provenance": scene.provenance,
     }
+    if scene.backdrop:
+        tensors |= dict(scene.backdrop.named_parameters("backdrop"))
+        header["backdrop"] = asdict(scene.backdrop.config)
     return tensors, header
 
 
 def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch.device) -> Scene:
     """The inverse of `to_state`."""
-    parts = (*_PARTS, "occupancy", "cameras", "gains")
+    parts = (*_PARTS, "occupancy", "cameras", "gains", "backdrop")
     if unknown := [name for name in tensors if name.partition(".")[0] not in parts]:
         raise ValueError(f"it has the unknown tensor {unknown[0]}")
     side = header["occupancy_resolution"]
@@ -174,7 +178,16 @@ def from_state(tensors: dict[str, Tensor], header: dict[str, Any], device: torch
         seconds=float(header["seconds"]),
         provenance=dict(header["provenance"]),
         gains=tensors.get("gains"),
+        backdrop=_backdrop(header["backdrop"], tensors).to(device)
+        if "backdrop" in header
+        else None,
     )
+
+
+def _backdrop(config: dict[str, Any], tensors: dict[str, Tensor]) -> Backdrop:
+    backdrop = Backdrop(BackdropConfig(**config), torch.Generator())
+    backdrop.load_state_dict({name: tensors[f"backdrop.{name}"] for name in backdrop.state_dict()})
+    return backdrop
 
 
 def _packed(mask: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ngp.fields import RadianceField
 from ngp.geometry import Bounds, Cameras
 from ngp.geometry.upright import rolled, up_direction
+from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.exposure import gains_at
 from ngp.pipeline.scene.rendering import check_cameras, render
 
@@ -26,6 +27,7 @@ class SceneBase:
     seconds: float = 0.0
     provenance: dict[str, Any] = field(default_factory=dict)
     gains: Tensor | None = None
+    backdrop: Backdrop | None = None
 
     @property
     def device(self) -> torch.device:
@@ -47,7 +49,7 @@ class SceneBase:
         cameras: Cameras,
         *,
         output: str = "color",
-        background: str | Sequence[float] = "white",
+        background: str | Sequence[float] = "scene",
         preview: bool = False,
     ) -> Tensor:
         """Pictures [N, H, W, C] float32 from `cameras` of one size, in the dataset's frame.
@@ -58,11 +60,14 @@ class SceneBase:
             output: "color" for sRGB in [0, 1]; "depth" (C = 1) for the distance along the viewing
                 axis, or "distance" for that along the ray, in the dataset's units; or "normal" for
                 unit vectors in the dataset's frame. All but colour are 0 where there is no surface.
-            background: "white", "black", three numbers, or "transparent" for straight RGBA.
+            background: "scene" for the sky or the backdrop of its photos, or white if it has none;
+                "white", "black", three numbers, or "transparent" for straight RGBA.
             preview: Give up some quality for speed.
         """
         check_cameras(cameras)
         gains = (
             None if self.gains is None else gains_at(cameras, self.cameras, self.gains, self.bounds)
         )
-        return render(self.field, self.bounds, cameras, output, background, preview, gains)
+        return render(
+            self.field, self.bounds, cameras, output, background, preview, gains, self.backdrop
+        )

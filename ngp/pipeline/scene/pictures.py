@@ -8,7 +8,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ngp.geometry.cameras import Cameras
 
-Background = Literal["white", "black", "transparent"]
+Background = Literal["scene", "white", "black", "transparent"]
 
 # From far to near. It brightens steadily, and stays clear of both black and white.
 _DEPTH_RAMP = torch.tensor(
@@ -55,4 +55,4 @@ def shrunk(picture: Tensor, camera: Cameras) -> Tensor:
 def _over(color: Tensor, alpha: Tensor, background: Background) -> Tensor:
     if background == "transparent":
         return torch.cat([color, alpha], dim=-1)
-    return color * alpha + (1 - alpha) * {"white": 1, "black": 0}[background]
+    return color * alpha + (1 - alpha) * (background != "black")

@@ -26,9 +26,8 @@ _QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
 def describe_data(dataset: Dataset, trained: list[ImageFile]) -> dict[str, Any]:
     """Its part of `Scene.provenance`. `trained` are the training views that loaded."""
     cameras = dataset.test.cameras
-    turns = [_QUARTER_TURNS.get(file.orientation, 0) for file in trained]
     return {
-        "quarter_turns": turns if any(turns) else 0,
+        "quarter_turns": quarter_turns(trained),
         "dataset": str(dataset.source),
         "downscale": dataset.downscale,
         "holdout": dataset.holdout,
@@ -38,6 +37,12 @@ def describe_data(dataset: Dataset, trained: list[ImageFile]) -> dict[str, Any]:
             if len(cameras)
         },
     }
+
+
+def quarter_turns(files: list[ImageFile]) -> list[int] | int:
+    """For `rolled`, to set upright the photos that are stored sideways."""
+    turns = [_QUARTER_TURNS.get(file.orientation, 0) for file in files]
+    return turns if any(turns) else 0
 
 
 def note_given_poses(scene: SceneBase) -> None:

@@ -16,11 +16,17 @@ from ngp.ops.checks import check_choice
 from ngp.ops.volume.render_frame import render_frame
 from ngp.ops.volume.resize import resize
 from ngp.ops.volume.trace import trace
+from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.volume import Composited, Sampling
 
 MAX_SIDE = 16384
 
-_BACKGROUNDS = {"white": (1, 1, 1), "black": (0, 0, 0), "transparent": (0, 0, 0)}
+_BACKGROUNDS = {
+    "scene": (1, 1, 1),
+    "white": (1, 1, 1),
+    "black": (0, 0, 0),
+    "transparent": (0, 0, 0),
+}
 _SURFACE_OPACITY = 0.5  # a ray with less has no depth or normal
 
 
@@ -43,13 +49,16 @@ def render(
     background: str | Sequence[float],
     preview: bool,
     gains: Tensor | None = None,
+    backdrop: Backdrop | None = None,
 ) -> Tensor:
     """The body of `Scene.render`, which describes the arguments. `gains` [N, 3] scale colours."""
     check_choice("output", output, ("color", "depth", "distance", "normal"))
     width, height = check_cameras(cameras)
     transparent = isinstance(background, str) and background == "transparent"
-    backdrop = _background_color(background)
-    with_geometry = transparent or output != "color" or gains is not None
+    is_own = isinstance(background, str) and background == "scene" and output == "color"
+    backdrop = backdrop if is_own else None
+    behind = _background_color("black" if backdrop else background)
+    with_geometry = transparent or output != "color" or gains is not None or bool(backdrop)
 
     quality = _PREVIEW if preview else _FULL
     shape = _shape(field, quality)
@@ -60,10 +69,15 @@ def render(
     for index, row in enumerate(
         camera_rows(cameras.resized(*traced) if enlarged else cameras, bounds)
     ):
-        shot = Shot(row, traced[1], traced[0], backdrop, with_geometry)
+        shot = Shot(row, traced[1], traced[0], behind, with_geometry)
         frame, opacity, distance = render_frame(shape, field.weights(), shot)
+        if backdrop:
+            light = 1 - opacity
+            camera = cameras[index].resized(*traced)
+            frame.addcmul_(light[..., None], backdrop.picture(camera, bounds, light > 0))
+            opacity = torch.ones_like(opacity)
         if output == "color" and gains is not None:
-            _expose(frame, opacity[..., None], backdrop.to(frame), gains[index].to(frame))
+            _expose(frame, opacity[..., None], behind.to(frame), gains[index].to(frame))
         if output != "color":
             frame = _geometry(output, cameras[index], opacity, distance, bounds.radius)
         elif transparent:
@@ -88,9 +102,9 @@ def _shape(field: RadianceField, quality: _Quality) -> FieldShape:
     return shape._replace(volume=shape.volume._replace(step=shape.volume.step * quality.step))
 
 
-def _expose(frame: Tensor, opacity: Tensor, backdrop: Tensor, gains: Tensor) -> None:
-    """Scale the scene's part of `frame` in place, and leave the backdrop's."""
-    behind = (1 - opacity) * backdrop
+def _expose(frame: Tensor, opacity: Tensor, background: Tensor, gains: Tensor) -> None:
+    """Scale the scene's part of `frame` in place, and leave the background's."""
+    behind = (1 - opacity) * background
     frame.sub_(behind).mul_(gains).clamp_max_(opacity).add_(behind)
 
 

@@ -23,7 +23,7 @@ class Scene(SceneBase):
         gains: [N, 3], each training photo's exposure and white balance as factors on the field's
             colours, or None. A render takes after the photos near it.
 
-    Internal: `upright_cameras`.
+    Internal: `backdrop`, `upright_cameras`.
     """
 
     def extract_mesh(

@@ -22,7 +22,10 @@ _HULL_VIEWS = 32
 # Transparency that fails these is a cut-out sky or a frame, not the outline of an object.
 _MIN_EMPTY_SHARE = 0.25  # of the pixels
 _MIN_EMPTY_BORDER_SHARE = 0.6
-_MIN_VIEW_SHARE = 0.5  # a cell that fewer cameras see may only have escaped the carving
+# A cell that few cameras see may only have escaped the carving, so it counts towards the cube only
+# if the silhouettes have parts that nothing else explains.
+_VIEW_SHARES = (0.5, 0.35, 0.25, 0.15, 0.09)
+_MOST_UNEXPLAINED, _CUBE_SLACK = 0.002, 1.05
 # An unbounded scene's subject, as a part of the cameras' distance from it.
 _SUBJECT_SIZE = 0.6
 _ROUGH_CUBE_GROWTH = 1.04
@@ -30,13 +33,21 @@ _ROUGH_HULL_CELLS = 1
 
 
 class Framing(NamedTuple):
+    """Bounds, with the cells [G, G, G] over them that stay empty, and those that start so."""
+
     bounds: Bounds
-    empty_cells: Tensor | None = None  # [G, G, G] bool over the bounds: what silhouettes rule out
+    empty_cells: Tensor | None = None
+    unlikely_cells: Tensor | None = None
 
     def carve(self, grid: OccupancyGrid) -> None:
+        def possible(cells: Tensor) -> Tensor:
+            pooled = adaptive_max_pool3d((~cells)[None].float(), grid.resolution)
+            return (pooled[0] > 0).to(grid.clearance.device)
+
         if self.empty_cells is not None:
-            pooled = adaptive_max_pool3d((~self.empty_cells)[None].float(), grid.resolution)
-            grid.forbid((pooled[0] == 0).to(grid.clearance.device))
+            grid.forbid(~possible(self.empty_cells))
+        if self.unlikely_cells is not None:
+            grid.set_occupied(grid.occupied & possible(self.unlikely_cells))
 
 
 def covered_patches(photos: PhotoShare) -> list[Tensor]:
@@ -90,18 +101,22 @@ def _frame(
         return unbounded
 
     # The first pass finds roughly where the object is, and the second looks closely there.
-    bounds = Bounds(focus, distance)
+    bounds, rays = Bounds(focus, distance), _inner_rays(cameras, masks)
     for side in (_HULL_RESOLUTION // 2, _HULL_RESOLUTION):
         searched = bounds
         cells, view_shares = carve(cameras, masks, PATCH_SIZE, searched, side)
-        seen = cells[view_shares >= _MIN_VIEW_SHARE]
-        if not len(seen):
+        core = cells[view_shares >= _VIEW_SHARES[0]]
+        if not len(core) or (
+            side < _HULL_RESOLUTION and (core.min() == 0 or core.max() == side - 1)
+        ):
             return unbounded
-        if side < _HULL_RESOLUTION and (seen.min() == 0 or seen.max() == side - 1):
-            return unbounded
-        corners = torch.stack([seen.amin(dim=0) - 0.5, seen.amax(dim=0) + 0.5])
-        low, high = cell_centers(searched, corners, side)
-        bounds = Bounds((low + high) / 2, (high - low).max() / 2)
+        for share in _VIEW_SHARES:
+            seen = cells[view_shares >= share]
+            corners = torch.stack([seen.amin(dim=0) - 0.5, seen.amax(dim=0) + 0.5])
+            low, high = cell_centers(searched, corners, side)
+            bounds = Bounds((low + high) / 2, (high - low).max() / 2)
+            if _explains(bounds, *rays):
+                break
 
     hull = torch.zeros(side, side, side, dtype=torch.bool)
     hull[cells.unbind(1)] = True
@@ -117,6 +132,24 @@ def n_pixels_across(cameras: Cameras, bounds: Bounds) -> float:
     """How many pixels one side of the subject's cube covers in a typical photo."""
     distances = bounds.normalize(cameras.centers).norm(dim=1).clamp_min(1)
     return float((2 * cameras.intrinsics[:, :2].mean(dim=1) / distances).detach().median())
+
+
+def _inner_rays(cameras: Cameras, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Origins and directions [R, 3] through the corners at which four covered patches meet."""
+    rays = []
+    for camera, mask in zip(cameras, masks, strict=True):
+        corners = (mask[1:, 1:] & mask[1:, :-1] & mask[:-1, 1:] & mask[:-1, :-1]).nonzero()
+        rays.append(camera.rays(PATCH_SIZE * (corners[:: len(corners) // 256 + 1].flip(1) + 1)))
+    origins, directions = (torch.cat(parts, dim=1)[0].detach() for parts in zip(*rays, strict=True))
+    return origins, directions
+
+
+def _explains(bounds: Bounds, origins: Tensor, directions: Tensor) -> bool:
+    """Whether nearly all the rays meet the cube."""
+    starts = bounds.normalize(origins) / _CUBE_SLACK
+    first, last = (-1 - starts) / directions, (1 - starts) / directions
+    misses = first.minimum(last).amax(dim=1) > first.maximum(last).amin(dim=1)
+    return int(misses.sum()) <= _MOST_UNEXPLAINED * len(misses)
 
 
 def _shows_silhouettes(alphas: list[np.ndarray]) -> bool:

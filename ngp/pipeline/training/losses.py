@@ -15,6 +15,7 @@ from ngp.pipeline.training.error_map import ErrorMap, uploaded
 from ngp.volume import Composited
 
 _HUBER_KNEE = 0.2
+_OUTLIER_ERROR = 0.02
 _DEPTH_KNEE = 0.02  # of the relative error
 _MOST_DEPTH_RATIO = 30  # Beyond this, depths and poses are in different units.
 
@@ -28,11 +29,19 @@ class PhotoLoss:
         self._depths = None if depths is None else uploaded(depths, error_map.pool.pixels.device)
 
     def __call__(
-        self, batch: RayBatch, rendered: Composited, distortion_weight: float, depth_weight: float
+        self,
+        batch: RayBatch,
+        rendered: Composited,
+        distortion_weight: float,
+        depth_weight: float,
+        outliers: Tensor | None = None,
     ) -> Tensor:
+        """The errors of `outliers` [R] draw no more rays."""
         scored = rendered.color, rendered.opacity, rendered.distortion
         loss, errors = photo_loss(batch, *scored, _HUBER_KNEE, distortion_weight)
-        self._error_map.note(batch, errors)
+        self._error_map.note(
+            batch, errors if outliers is None else errors.where(~outliers, _OUTLIER_ERROR)
+        )
         if self._depths is None or not depth_weight:
             return loss
         return loss + depth_weight * self._depth_loss(self._depths, batch, rendered)

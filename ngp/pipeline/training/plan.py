@@ -43,7 +43,7 @@ _PRUNING_STEPS = 400
 
 
 class _Tuning(NamedTuple):
-    """What differs between an object and an unbounded scene."""
+    """What differs between the kinds of capture."""
 
     n_cells: float  # across the cube at a budget of 1: more are sharper, and need more rays
     cells_power: float  # of the budget
@@ -57,6 +57,11 @@ class _Tuning(NamedTuple):
 
 _OBJECT = _Tuning(700, 0.2, 0.5, -0.35, 0.004, 1, nearness_weight=0.0, threshold=3.0)
 _UNBOUNDED = _Tuning(560, 0.35, 0.33, 0.535, 0.013, 0.5, nearness_weight=0.03, threshold=1.5)
+
+# Its surfaces fill little of its cube, so it can afford finer cells than steps.
+_WALK = _UNBOUNDED._replace(n_cells=900, steps_per_cell=0.22)
+_BEFORE_BACKDROP = _OBJECT._replace(nearness_weight=0.005)
+_TUNINGS = {"object": _OBJECT, "backdrop": _BEFORE_BACKDROP, "subject": _UNBOUNDED, "walk": _WALK}
 
 
 @dataclass(frozen=True)
@@ -152,9 +157,9 @@ def budget_of(seconds: float, steps: float, n_threads: int) -> float:
     return min(seconds * n_threads / _UNIT_CORE_SECONDS, steps / _UNIT_STEPS, _MAX_BUDGET)
 
 
-def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, contracted: bool) -> Plan:
-    """Settle what `config` leaves open, for a subject's cube that is `n_pixels_across` wide."""
-    tuning = _UNBOUNDED if contracted else _OBJECT
+def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: str) -> Plan:
+    """Settle what `config` leaves open, for a `Capture` of this kind and detail."""
+    tuning, contracted = _TUNINGS[kind], kind in ("subject", "walk")
     scale = min(_MAX_RATE_SCALE, budget**_RATE_POWER)
     # Detail finer than the budget can train, or than the photos hold, only costs time.
     affordable_cells = tuning.n_cells * budget**tuning.cells_power
@@ -180,7 +185,7 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, contra
         distortion_weight=tuning.distortion_weight * min(1, scale) ** tuning.distortion_power,
         nearness_weight=tuning.nearness_weight,
         depth_weight=_DEPTH_WEIGHT,
-        fit_exposure=contracted,
+        fit_exposure=kind != "object",
         table_decay=_TABLE_DECAY * min(1, scale) ** 2,
         network_decay=_NETWORK_DECAY,
         threshold=tuning.threshold,

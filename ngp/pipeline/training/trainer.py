@@ -10,34 +10,36 @@ from torch import Tensor
 
 from ngp.errors import InputError
 from ngp.fields import RadianceField
-from ngp.geometry import Bounds
+from ngp.geometry import Cameras
 from ngp.io.datasets.photos import Photos
-from ngp.native.inputs import TAPE_TILE
+from ngp.native.inputs import TAPE_TILE, RayBatch
 from ngp.nn import SparseAdam
 from ngp.ops.core.backend import checked_device
 from ngp.ops.network.factored_gradient import n_points
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.distributed.replicas import Replicas
+from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.provenance import note_given_poses
 from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.training.backdrop_fit import BackdropFit
+from ngp.pipeline.training.capture import Capture, examine
 from ngp.pipeline.training.config import TrainConfig
 from ngp.pipeline.training.error_map import ErrorMap
 from ngp.pipeline.training.exposure import ExposureFit
 from ngp.pipeline.training.framing import (
-    Framing,
     covered_patches,
-    frame_scene,
     n_covered_pixels,
-    n_pixels_across,
 )
-from ngp.pipeline.training.free_space import NEAR, FreeSpace
 from ngp.pipeline.training.losses import PhotoLoss
 from ngp.pipeline.training.plan import budget_of, fit_to_device, make_plan
 from ngp.pipeline.training.pose_refiner import PoseRefiner
+from ngp.pipeline.training.priors import PriorMaps
 from ngp.pipeline.training.running_errors import Readback
 from ngp.pipeline.training.train_state import TrainState
+from ngp.pipeline.training.transients import Transients
+from ngp.volume import Composited
 
-_NETWORK_RATE = 0.25  # as a part of the table's
+_RATES = 1, 0.25, 0.5, 0.125  # of the optimizer's groups, as parts of the plan's
 
 
 class Trainer:
@@ -84,40 +86,29 @@ class Trainer:
             )
         covered = covered_patches(photos)
         if state:
-            self._state = TrainState.from_stored(state["tally"])
-            framing = Framing(Bounds(**state["bounds"]))
+            self._state, capture = (
+                TrainState.from_stored(state["tally"]),
+                Capture.from_state(state, cameras),
+            )
             config = TrainConfig.from_dict(state["config"])
         else:
             n_cores = self._replicas.total(n_cores)
             self._state = TrainState(budget_of(self._max_seconds, self._max_steps, n_cores))
-            framing = frame_scene(photos, covered, refine_poses, points)
-        bounds, self._n_pixels = framing.bounds, n_covered_pixels(covered)
+            capture = examine(photos, covered, points, refine_poses, self._state.budget, device)
+        bounds, self._n_pixels = capture.framing.bounds, n_covered_pixels(covered)
+        self._plan = make_plan(config, self._state.budget, capture.detail, capture.kind)
+        self.config, self._capture = self._plan.as_config(), capture
+        self.scene = self._new_scene(capture, cameras, seed, device)
+        self._optimizer = self._new_optimizer()
+
         self._error_map = ErrorMap(photos, covered, bounds, seed, device)
         self._loss = PhotoLoss(photos, self._error_map, bounds)
-        detail = photos.ranks.broadcast(lambda: n_pixels_across(cameras, bounds))
-        self._plan = make_plan(config, self._state.budget, detail, bounds.contracted)
-        self.config = self._plan.as_config()
-        field = RadianceField(
-            self._plan.model,
-            contracted=bounds.contracted,
-            occupancy_resolution=min(64, self._plan.occupancy_resolution),
-            near=NEAR if bounds.contracted else 0.0,
-            generator=torch.Generator().manual_seed(seed),
-        ).to(device)
-        framing.carve(field.occupancy)
-        self._free_space = FreeSpace(cameras, bounds, device)
-        if bounds.contracted:
-            self._free_space.carve(field.occupancy, points)
-        self._replicas.synchronize(field)
-        table, *networks = field.weights()
-        # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
-        groups: list[dict[str, Any]] = [
-            {"params": [table], "betas": (0.0, 0.93), "weight_decay": self._plan.table_decay},
-            {"params": networks, "weight_decay": self._plan.network_decay},
-        ]
-        self._optimizer = SparseAdam(groups)
-
-        self.scene = Scene(field, bounds, cameras)
+        self._priors = (
+            PriorMaps(**capture.priors, cameras=cameras, device=device) if capture.priors else None
+        )
+        self._transients = Transients(photos, device) if capture.priors else None
+        backdrop = self.scene.backdrop
+        self._backdrop = BackdropFit(backdrop, cameras, bounds) if backdrop else None
         self._refiner = PoseRefiner(self._error_map.pool, photos, bounds) if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
@@ -178,12 +169,7 @@ class Trainer:
         rendered = field(
             batch.origins, batch.directions, jitter=batch.jitter, sampling=plan.sampling
         )
-        if self._exposure is not None:
-            batch = self._exposure.correct(batch, rendered, self.n_steps, state.peak_progress)
-        distortion_weight = plan.distortion_weight_at(self.n_steps)
-        loss = self._loss(batch, rendered, distortion_weight, plan.depth_weight)
-        if weight := plan.nearness_weight_at(state.peak_progress):
-            loss = loss.add(self._free_space.nearness(batch, rendered), alpha=weight)
+        batch, rendered, loss = self._score(batch, rendered)
         if self._descend(loss, n_rays) and self._refiner is not None:
             self._refiner.observe(batch, rendered, self.n_steps, state.peak_progress)
 
@@ -198,20 +184,82 @@ class Trainer:
 
         Trainers that work together must all call it after the same step.
         """
-        weights = enumerate(self.scene.field.weights())
+        weights = enumerate(self._weights())
         return {
             "config": asdict(self.config),
             "bounds": asdict(self.scene.bounds),
+            "capture": self._capture.state_dict(),
             "tally": self._state.stored(),
             "spent": [self.n_steps, self.seconds],
             "optimizer": {str(k): dict(self._optimizer.state[tensor]) for k, tensor in weights},
             **{name: part.state_dict() for name, part in self._parts().items()},
         }
 
+    def _new_scene(
+        self, capture: Capture, cameras: Cameras, seed: int, device: torch.device
+    ) -> Scene:
+        bounds, generator = capture.framing.bounds, torch.Generator().manual_seed(seed)
+        field = RadianceField(
+            self._plan.model,
+            contracted=bounds.contracted,
+            occupancy_resolution=min(64, self._plan.occupancy_resolution),
+            near=capture.near,
+            generator=generator,
+        ).to(device)
+        capture.framing.carve(field.occupancy)
+        self._replicas.synchronize(field)
+        backdrop = Backdrop(capture.backdrop, generator).to(device) if capture.backdrop else None
+        if backdrop:
+            self._replicas.synchronize(backdrop)
+        return Scene(field, bounds, cameras, backdrop=backdrop)
+
+    def _new_optimizer(self) -> SparseAdam:
+        """Its groups are the table and the networks of the field, and then of any backdrop."""
+        groups: list[dict[str, Any]] = []
+        for table, *networks in (model.weights() for model in self._models()):
+            # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
+            groups += [
+                {"params": [table], "betas": (0.0, 0.93), "weight_decay": self._plan.table_decay},
+                {"params": networks, "weight_decay": self._plan.network_decay},
+            ]
+        return SparseAdam(groups)
+
+    def _models(self) -> list[RadianceField | Backdrop]:
+        return [self.scene.field, *filter(None, [self.scene.backdrop])]
+
+    def _weights(self) -> list[Tensor]:
+        return [tensor for model in self._models() for tensor in model.weights()]
+
+    def _score(self, batch: RayBatch, rendered: Composited) -> tuple[RayBatch, Composited, Tensor]:
+        """The batch and its render as they are compared, and the loss."""
+        plan, step, progress = self._plan, self.n_steps, self._state.peak_progress
+        terms, outliers = [], None
+        if self._priors:
+            priors = self._priors.at(batch)
+            if weight := plan.nearness_weight_at(progress):
+                terms.append(weight * priors.depth_loss(batch, rendered))
+            if self._backdrop:
+                batch, rendered, term = self._backdrop.composite(
+                    batch, rendered, priors.labels, progress
+                )
+                terms.append(term)
+        if self._exposure:
+            batch = self._exposure.correct(batch, rendered, step, progress)
+        if (
+            self._transients
+            and (outliers := self._transients.find(batch, rendered, step)) is not None
+        ):
+            outliers &= priors.weights < 1  # What stereo has matched stands still.
+            batch = self._transients.weakened(batch, outliers)
+        loss = self._loss(
+            batch, rendered, plan.distortion_weight_at(step), plan.depth_weight, outliers
+        )
+        return batch, rendered, sum(terms, loss)
+
     def _descend(self, loss: Tensor, n_rays: int) -> bool:
         """Update the weights by all ranks' losses, unless one is not finite. Says if it did."""
         field, replicas, running = self.scene.field, self._replicas, self._error_map.running
-        loss_value, weights = Readback(loss), field.weights()
+        loss_value, weights = Readback(loss), self._weights()
         gradients = torch.autograd.grad(replicas.weighted(loss), weights)
         n_samples = n_points(gradients[0])
         totals = replicas.step_totals(loss_value.get(), n_samples or 0, running.take())
@@ -222,7 +270,9 @@ class Trainer:
         if n_samples is not None:
             self._state.count_samples(totals.n_samples, n_rays * replicas.count)
             self._state.check_not_empty(self.n_steps)
-        summed = replicas.sum_gradients(field.grid, gradients)
+        summed = [*replicas.sum_gradients(field.grid, gradients[:3])]
+        if backdrop := self.scene.backdrop:
+            summed += replicas.sum_gradients(backdrop.grid, gradients[3:], n_rays)
         for tensor, gradient in zip(weights, summed, strict=True):
             tensor.grad = gradient
         self._optimizer.step()
@@ -233,13 +283,19 @@ class Trainer:
     def _restore(self, state: dict[str, Any]) -> None:
         self.scene.step, self._replicas.seconds = state["spent"]
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if name in state or name != "transients":  # Format 1 has none.
+                part.load_state_dict(state[name])
         moments = {int(k): entry for k, entry in state["optimizer"].items() if entry}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
     def _parts(self) -> dict[str, Any]:
         parts = {"field": self.scene.field, "sampler": self._error_map}
-        optional = {"refiner": self._refiner, "exposure": self._exposure}
+        optional = {
+            "refiner": self._refiner,
+            "exposure": self._exposure,
+            "transients": self._transients,
+            "backdrop": self.scene.backdrop,
+        }
         return parts | {name: part for name, part in optional.items() if part is not None}
 
     def _publish(self) -> None:
@@ -254,9 +310,9 @@ class Trainer:
         peak = self._state.peak_progress = max(self._state.peak_progress, progress)
         field.step = self._plan.march_step_at(step, peak)
         field.grid.n_active_levels = self._plan.n_levels_at(peak)
-        table_group, network_group = self._optimizer.param_groups
-        table_group["lr"] = self._plan.rate_at(step, progress)
-        network_group["lr"] = _NETWORK_RATE * table_group["lr"]
+        rate = self._plan.rate_at(step, progress)
+        for group, share in zip(self._optimizer.param_groups, _RATES, strict=False):
+            group["lr"] = share * rate
 
     def _update_occupancy(self) -> None:
         field, grid = self.scene.field, self.scene.field.occupancy

@@ -54,7 +54,7 @@ def write_frames(
     out: str | os.PathLike[str],
     *,
     output: Literal["color", "depth", "normal"] = "color",
-    background: Background = "white",
+    background: Background = "scene",
     preview: bool = False,
     fps: float | None = None,
     progress: bool = True,
@@ -71,7 +71,7 @@ def write_frames(
             left alone. It must not be one of the scene's inputs.
         output: Depth runs from yellow (near) to dark blue (far) over one range for all frames.
             Normals are in the dataset's frame and shown as (normal + 1) / 2.
-        background: What shows where nothing is hit. "transparent" needs a folder.
+        background: As in `Scene.render`. "transparent" needs a folder.
         preview: Render faster, at lower quality.
         fps: A video's frames a second. By default those of the cameras' file, or else 30.
         progress: Report progress on stderr.

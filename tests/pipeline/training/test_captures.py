@@ -9,12 +9,12 @@ from torch.testing import assert_close
 
 import ngp
 from ngp.geometry import to_unit_cube
-from ngp.geometry.bounds import find_focus
+from ngp.geometry.bounds import find_focus, normalized_cameras
 from ngp.geometry.upright import rolled
 from ngp.io import Photos
 from ngp.pipeline.evaluation.metrics import psnr, ssim
 from ngp.pipeline.scene.exposure import gains_at, match_exposure
-from ngp.pipeline.training.free_space import FreeSpace
+from ngp.pipeline.training.free_space import free_space
 from tests import room
 
 CAMERAS = room.arc(12)
@@ -88,17 +88,16 @@ def test_a_blank_scene_is_not_painted_in_front_of_the_lenses():
     assert distances.quantile(0.05) > 2  # The cameras meet 3 away.
 
 
-def test_the_first_occupancy_leaves_out_what_is_unseen_or_before_the_points():
-    def occupied(points, place):
-        photos = Photos.from_images(CAMERAS, IMAGES)
-        scene = ngp.Trainer(photos, points=points, steps=1).scene
+def test_the_first_occupancy_leaves_out_the_space_around_the_cameras():
+    scene = ngp.Trainer(Photos.from_images(CAMERAS, IMAGES), steps=1).scene
+
+    def occupied(place):
         grid, unit = scene.field.occupancy, to_unit_cube(scene.bounds.normalize(place), True)
         return grid.occupied[tuple((unit * grid.resolution).long())]
 
-    ball = room.BALL_RADIUS * torch.nn.functional.normalize(torch.randn(200, 3)).double()
-    ahead, behind = 0.55 * CAMERAS.centers[5], 1.2 * CAMERAS.centers[5]
-    assert occupied(None, ahead) and not occupied(None, behind)
-    assert occupied(ball, ball[0]) and not occupied(ball, ahead)
+    eye = CAMERAS.centers[5]
+    assert occupied(room.BALL_RADIUS * eye / eye.norm())
+    assert not occupied(0.75 * eye) and not occupied(1.2 * eye)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (1e3, 0), (1, 5e6)])
@@ -128,10 +127,10 @@ def test_views_that_never_meet_are_framed_by_their_points(facing):
 def test_space_close_to_a_camera_needs_more_witnesses(n_copies, is_forbidden):
     eyes = [[0, -4, 0]] * n_copies
     cameras = ngp.Cameras.look_at(eyes, [0, 0, 0], [0, 0, 1], width=8, height=8, fov_y_degrees=50)
-    grid = ngp.volume.OccupancyGrid(64, contracted=True)
-    FreeSpace(cameras, BOUNDS, torch.device("cpu")).carve(grid, None)
+    views, clearances = normalized_cameras(cameras, BOUNDS), torch.ones(n_copies)
+    forbidden, _ = free_space(views, clearances, 0.3, torch.empty(0, 3))
     cell = (64 * to_unit_cube(torch.tensor([0, -1.4, 0]), contracted=True)).long()
-    assert grid.forbidden[tuple(cell)] == is_forbidden
+    assert forbidden[tuple(cell)] == is_forbidden
 
 
 def test_a_skyline_does_not_pull_the_focus_off_the_subject():

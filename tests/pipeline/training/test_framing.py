@@ -42,7 +42,7 @@ def test_a_patch_is_covered_by_one_faint_pixel_and_not_by_hidden_colour():
 
 
 def test_an_object_off_the_cameras_axis_gets_a_tight_cube():
-    bounds, _ = frame(photograph_balls(ring(), [((0.4, -0.2, 0.1), 0.6)]))
+    bounds, *_ = frame(photograph_balls(ring(), [((0.4, -0.2, 0.1), 0.6)]))
     assert not bounds.contracted
     assert_close(bounds.center, torch.tensor([0.4, -0.2, 0.1]).double(), atol=0.1, rtol=0)
     assert 0.6 < bounds.radius < 0.85
@@ -50,7 +50,7 @@ def test_an_object_off_the_cameras_axis_gets_a_tight_cube():
 
 def test_carving_keeps_a_small_part_and_clears_the_space_beside_it():
     balls = [((0.0, 0, 0), 0.4), ((0.9, 0.3, 0.5), 0.03)]
-    bounds, empty = frame(photograph_balls(ring(), balls))
+    bounds, empty, _ = frame(photograph_balls(ring(), balls))
     centers = cell_centers(bounds, empty.nonzero(), len(empty))
     for center, radius in balls:
         assert bounds.normalize(torch.tensor(center)).abs().max() + radius / bounds.radius < 1
@@ -62,7 +62,7 @@ def test_carving_keeps_a_small_part_and_clears_the_space_beside_it():
 def test_photos_whose_transparency_encloses_nothing_are_unbounded(rows):
     images = torch.full((24, 150, 203, 4), 255, dtype=torch.uint8)
     images[:, rows] = 0
-    bounds, empty = frame(Photos.from_images(ring((1, 0, 0)), images))
+    bounds, empty, _ = frame(Photos.from_images(ring((1, 0, 0)), images))
     assert bounds.contracted and empty is None
     assert_close(bounds.center, torch.tensor([1.0, 0, 0]).double(), atol=0.02, rtol=0)
 

@@ -69,7 +69,9 @@ def test_a_run_needs_a_limit(tiny_photos, limits):
 def test_the_model_follows_the_budget_up_to_what_the_photos_hold(contracted):
     def model(seconds, n_pixels):
         effort = budget_of(seconds, math.inf, n_threads=2)
-        return make_plan(ngp.TrainConfig(), effort, n_pixels, contracted).model
+        return make_plan(
+            ngp.TrainConfig(), effort, n_pixels, "subject" if contracted else "object"
+        ).model
 
     assert model(600, 2000).finest_resolution > 1.5 * model(30, 2000).finest_resolution
     assert model(600, 2000).log2_table_size > model(30, 2000).log2_table_size

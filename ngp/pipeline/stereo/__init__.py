@@ -1,0 +1,1 @@
+"""Multi-view stereo on thumbnails: where the surfaces are, before any training."""

@@ -1,0 +1,133 @@
+"""Recognises sky and backdrops in thumbnails, and tells which windows show them."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from ngp.geometry.bounds import find_focus
+from ngp.pipeline.scene.backdrop import backdrop_frames
+from ngp.pipeline.stereo.morphology import components, dilated, eroded, on_border
+from ngp.pipeline.stereo.patch_match import MATCH, STRIDE, DepthMaps
+from ngp.pipeline.stereo.thumbnails import Thumbnails
+from ngp.pipeline.stereo.view_selection import pixel_from_world
+
+# A backdrop needs cameras that go round, a border that looks the same from each side, and nothing
+# fixed in the world but what most of them see.
+_MOST_ALIGNMENT = 0.9  # the length of their mean direction
+_SAME_COLOR, _FEWEST_SAME = 0.08, 0.5
+_MOST_BORDER_SURFACE = 0.3
+_CORE_VIEWS, _FEWEST_CORE_POINTS = 0.6, 0.85
+_STILL_MARGIN = 0.1  # A surface must match this much better than a picture that stands still.
+
+# A sky is smooth, above the horizon, and blue or as bright as a camera records.
+_SKY_CONTRAST, _SKY_LEVEL = 0.03, 0.45
+_BLUE, _WHITE = 0.08, 0.88
+_FEWEST_SKY_COLORS = 0.3
+_BELOW_HORIZON, _MOST_BELOW = -math.sin(math.radians(6)), 0.05  # A wall goes on there.
+_MOST_SKY_MATCHES = 0.2
+_FEWEST_SKY = 0.01  # of all windows
+
+
+class Background(NamedTuple):
+    """What is behind a scene, with maps [V, h, w].
+
+    Attributes:
+        fixed_to: As in `BackdropConfig`.
+        surely, maybe: The windows that show nothing else, and those that may show some of it.
+        depth_maps: Without the matches that it gave rise to.
+    """
+
+    fixed_to: str
+    surely: Tensor
+    maybe: Tensor
+    depth_maps: DepthMaps
+
+
+def find_background(thumbnails: Thumbnails, maps: DepthMaps, up: Tensor) -> Background | None:
+    colors = avg_pool2d(thumbnails.colors.float(), STRIDE) / 255
+    return _backdrop(colors, maps, up) or _sky(thumbnails, colors, maps, up)
+
+
+def _backdrop(colors: Tensor, maps: DepthMaps, up: Tensor) -> Background | None:
+    cameras, border = maps.level.cameras, on_border(maps.costs.shape[1:], 2)
+    if cameras.world_from_camera[:, :3, 2].mean(dim=0).norm() > _MOST_ALIGNMENT:
+        return None
+    changes = (colors[maps.level.sources] - colors[:, None]).abs().amax(dim=2)
+    is_same = changes.median(dim=1).values < _SAME_COLOR
+    if _share(is_same[:, border]) < _FEWEST_SAME:
+        return None
+
+    # Near the axis of a turntable, what stands still also passes for a surface.
+    still = {name: _still_costs(maps, name, up) for name in ("camera", "subject")}
+    surface = maps.confirmed & (maps.costs + _STILL_MARGIN < torch.minimum(*still.values()))
+    points = maps.points[surface]
+    pixels, depths = cameras.project(points[:: len(points) // 2000 + 1])
+    seen = ((pixels > 0) & (pixels < cameras.sizes[0])).all(dim=-1) & (depths > 0)
+    is_core = seen.sum(dim=0) >= _CORE_VIEWS * len(cameras)
+    if _share(surface[:, border]) > _MOST_BORDER_SURFACE or _share(is_core) < _FEWEST_CORE_POINTS:
+        return None
+
+    tripod, by_hand = (int((costs < MATCH).sum()) for costs in still.values())
+    solid = dilated(surface, 1)
+    labels, n_labels = components(~dilated(eroded(solid, 2), 3) & is_same)
+    outside = torch.zeros(n_labels + 1, dtype=torch.bool).index_fill_(
+        0, labels[:, border].flatten(), True
+    )
+    return Background(
+        "subject" if by_hand > 1.1 * tripod else "camera",
+        surely=outside[labels] & (labels > 0),
+        maybe=~eroded(solid, 2),
+        depth_maps=replace(maps, confirmed=surface & dilated(eroded(solid, 2), 2)),
+    )
+
+
+def _still_costs(maps: DepthMaps, fixed_to: str, up: Tensor) -> Tensor:
+    """The matching costs [V, h, w] if all is a backdrop."""
+    level, poses = maps.level, maps.level.cameras.world_from_camera[:, :3]
+    frames = backdrop_frames(fixed_to, poses, find_focus(level.cameras)[0], up)
+    project = pixel_from_world(level.cameras) @ frames
+    warps = pad(project[level.sources] @ project.inverse()[:, None], (0, 1)).float()
+    return level.costs(warps.new_zeros(1, *maps.directions.shape), warps)[0]
+
+
+def _sky(thumbnails: Thumbnails, colors: Tensor, maps: DepthMaps, up: Tensor) -> Background | None:
+    greys = thumbnails.colors[:, 1].float() / 255
+    variances = avg_pool2d(greys.square(), STRIDE) - colors[:, 1].square()
+    red, _, blue = colors.unbind(1)
+    is_smooth = (variances < _SKY_CONTRAST**2) & (blue > _SKY_LEVEL) & (blue > red - _BLUE / 2)
+    labels, n_labels = components(eroded(is_smooth, 1))
+
+    def shares(flags: Tensor) -> Tensor:
+        counts = np.bincount(labels.flatten(), minlength=n_labels + 1).clip(min=1)
+        return torch.from_numpy(np.bincount(labels[flags], minlength=n_labels + 1) / counts)
+
+    elevations = maps.directions @ up.float()
+    is_sky = shares((blue - red > _BLUE) | (colors.amin(dim=1) > _WHITE)) > _FEWEST_SKY_COLORS
+    is_sky &= shares(elevations < _BELOW_HORIZON) < _MOST_BELOW
+    is_sky &= shares(_top_edge(elevations)) > 0
+    # Clouds match with next to no disparity. A ceiling's texture has more.
+    is_near = maps.confirmed & (maps.distances * maps.spreads < 0.5)
+    is_sky &= shares(is_near) < _MOST_SKY_MATCHES
+    is_sky[0] = False
+    surely = is_sky[labels]
+    if _share(surely) < _FEWEST_SKY:
+        return None
+    maybe = dilated(surely, 3)
+    return Background("world", surely, maybe, replace(maps, confirmed=maps.confirmed & ~maybe))
+
+
+def _top_edge(elevations: Tensor) -> Tensor:
+    """[V, h, w] bool: of each picture's four edges, the one that looks highest."""
+    edges = torch.zeros(4, *elevations.shape[1:], dtype=torch.bool)
+    edges[0, 0] = edges[1, -1] = edges[2, :, 0] = edges[3, :, -1] = True
+    means = torch.stack([elevations[:, edge].mean(dim=1) for edge in edges])
+    return edges[means.argmax(dim=0)]
+
+
+def _share(flags: Tensor) -> float:
+    return int(flags.sum()) / max(1, flags.numel())

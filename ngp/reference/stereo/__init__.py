@@ -1,0 +1,1 @@
+"""The references of `ngp.ops.stereo`."""
