@@ -218,9 +218,9 @@ def _check_nothing_is_lost(folder: Path, source: Path, files: list[Path]) -> Non
 def _estimate(
     source: Path, files: list[Path], masks: dict[Path, Path], work: Path, progress: bool
 ) -> PoseReport:
-    images, is_sequence = work / "images", not is_photo(files[0])
+    images, is_video = work / "images", not is_photo(files[0])
     images.mkdir(parents=True)
-    if is_sequence:
+    if is_video:
         say(f"Choosing sharp frames of {files[0].name}", enabled=progress)
         frames = list(frames_from_video(files[0], images))
     else:
@@ -237,12 +237,12 @@ def _estimate(
         raise InputError(
             f"{source} has {len(whole)} readable pictures; poses need {_FEWEST_PLACED}.{damaged}"
         )
-    if is_sequence:
+    if is_video:
         pictures = [Picture(frame.name, frame.size) for frame in whole]
     else:
         photos = [photo for photo, frame in zip(files, frames, strict=True) if not frame.damage]
         pictures = _pictures(photos, whole, masks, work)
-    reasons = reconstruct(pictures, work, is_sequence=is_sequence, progress=progress)
+    reasons = reconstruct(pictures, work, progress=progress)
     unplaced |= {frame.origin: reasons[frame.name] for frame in whole if frame.name in reasons}
     n_placed = len(frames) - len(unplaced)
     if n_placed < _FEWEST_PLACED:

@@ -44,9 +44,7 @@ def require_pycolmap() -> None:
         )
 
 
-def reconstruct(
-    pictures: Sequence[Picture], work: Path, *, is_sequence: bool, progress: bool
-) -> dict[str, str]:
+def reconstruct(pictures: Sequence[Picture], work: Path, *, progress: bool) -> dict[str, str]:
     """Place the `pictures`, and write the largest model to `work`/sparse/0.
 
     Returns, by name, why each picture that is not in that model is not. Raises `OSError` if the
@@ -55,7 +53,6 @@ def reconstruct(
     job = {
         "names": [picture.name for picture in pictures],
         "cameras": _cameras(pictures),
-        "is_sequence": is_sequence,
         "n_threads": torch.get_num_threads(),
     }
     reasons = _run_worker(job, work, progress)
@@ -84,10 +81,16 @@ def _cameras(pictures: Sequence[Picture]) -> list[dict[str, Any]]:
     ]
 
 
+def _worker_command() -> tuple[list[str], dict[str, str]]:
+    """With its environment. As a top-level package it imports nothing of ours, and so no torch."""
+    path = os.pathsep.join(map(os.path.abspath, [*sys.path, os.path.dirname(__file__)]))
+    # It matches several pairs at once, so each matrix product gets one thread.
+    environment = os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+    return [sys.executable, "-P", "-m", "colmap_worker"], environment
+
+
 def _run_worker(job: dict[str, Any], work: Path, progress: bool) -> dict[str, str]:
-    # Run by its path, it imports nothing of this package, and so no torch.
-    command = [sys.executable, "-P", colmap_worker.__file__]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    command, environment = _worker_command()
     log: deque[str] = deque(maxlen=_N_LOG_LINES)
     pipe = subprocess.PIPE
     with subprocess.Popen(

@@ -10,8 +10,7 @@ from PIL import Image
 
 import ngp
 from ngp.cli import main
-from ngp.pipeline.sfm import colmap_worker, pose_estimation, structure_from_motion
-from ngp.pipeline.sfm.colmap_worker import pairs_to_match
+from ngp.pipeline.sfm import pose_estimation, structure_from_motion
 from tests import room
 
 pytestmark = pytest.mark.skipif(not find_spec("pycolmap"), reason="needs pycolmap")
@@ -151,12 +150,10 @@ def test_an_interrupt_ends_colmap(photos, tmp_path, colmap_that, monkeypatch):
         os.getpgid(caught.value.args[0])
 
 
-def test_colmap_does_not_outlive_a_killed_parent(tmp_path, colmap_that):
+def test_colmap_does_not_outlive_a_killed_parent(colmap_that):
     colmap_that("time.sleep(600)")
-    command, place = [sys.executable, "-P", colmap_worker.__file__], {"PYTHONPATH": str(tmp_path)}
-    done = subprocess.run(
-        command, input=b"{}\n", env=os.environ | place, timeout=60, capture_output=True
-    )
+    command, environment = structure_from_motion._worker_command()
+    done = subprocess.run(command, input=b"{}\n", env=environment, timeout=60, capture_output=True)
     assert (done.returncode, done.stderr) == (1, b"")
 
 
@@ -195,10 +192,3 @@ def test_failures_say_why_and_leave_nothing(tmp_path, monkeypatch):
     (tmp_path / "out" / "images").mkdir(parents=True)
     with pytest.raises(ngp.InputError, match="already holds images"):
         ngp.estimate_poses(tmp_path, tmp_path / "out", overwrite=True)
-
-
-def test_pairs_grow_linearly_and_a_few_photos_are_all_compared():
-    pairs = pairs_to_match(300, 24)
-    assert len(pairs) < 8 * 300 and (0, 1) in pairs and max(j - i for i, j in pairs) > 280
-    assert len(pairs_to_match(30, 40)) == 30 * 29 // 2
-    assert pairs_to_match(9, 3, loners=[4]) == [(0, 4), (3, 4), (4, 6)]
