@@ -29,10 +29,7 @@ nav:
       - docs/meshes.md
       - docs/solver.md
       - docs/graphs-and-batches.md
-      - docs/instant-ngp.md
-      - docs/tinycudann-nerfacc.md
-      - docs/pytorch3d.md
-      - docs/theseus.md
+      - docs/porting.md
   - Look-up:
       - docs/command-line.md
       - docs/conventions.md
