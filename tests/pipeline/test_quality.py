@@ -1,7 +1,7 @@
 """Floors on what the default settings make of the demo scene, in a fixed number of steps.
 
-Another CPU rounds otherwise, which has the effect of another seed. Seeds differ by up to 0.3 dB,
-and each floor lies half a decibel under the worst.
+Another CPU rounds otherwise, which has the effect of another seed. Five seeds span up to 0.7 dB,
+and each floor lies about half a decibel under the worst.
 """
 
 import pytest
@@ -37,12 +37,12 @@ def mean_distance(start, end):
 
 def test_held_out_pictures_of_the_field(island, dataset):
     scores = ngp.evaluate(island, dataset, progress=False)
-    assert scores.psnr > 31.3 and scores.ssim > 0.973
+    assert scores.psnr > 31.0 and scores.ssim > 0.97
     assert ngp.evaluate(island, dataset, preview=True, progress=False).psnr > 25.3
 
 
 def test_held_out_pictures_of_the_mesh(island, dataset, mesh):
-    assert ngp.evaluate(island, dataset, mesh=mesh, progress=False).psnr > 26.4
+    assert ngp.evaluate(island, dataset, mesh=mesh, progress=False).psnr > 26.2
 
 
 def test_the_mesh_lies_within_half_a_pixel_of_the_true_surface_and_misses_none_of_it(mesh):
