@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -21,7 +22,9 @@ _PROBE_SIDE = 480
 _MOTION_SHRINK = 8
 # How much a thumbnail changes between two chosen frames, in its own standard deviations.
 _CHANGE_PER_CHOICE = 1.0
-_FEWEST_FRAMES, _MOST_FRAMES = 60, 300
+_FLOW_PER_CHOICE = 0.06  # How far things move between them, of the picture's longer side.
+_FLOW_SIDE, _FLOW_TILE, _FLOW_STEP = 128, 32, 3  # pixels
+_FEWEST_FRAMES, _MOST_FRAMES = 60, 1000
 _N_PROBED_FRAMES = 30
 # ffmpeg also makes video of text, of single pictures, and of lists that name other files.
 _NOT_FOOTAGE = re.compile(r"tty|bin|xbin|adf|idf|image2|\w+_pipe|hls|dash|concat|imf|ico")
@@ -47,20 +50,23 @@ def has_video(file: Path) -> bool:
 def choose_frames(video: Path) -> list[int]:
     """The number of the sharpest frame in each of some stretches of the video.
 
-    Stretches are short where the picture changes fast, so a pause costs few frames and a quick
-    turn leaves no gap.
+    Stretches are short where the picture moves or changes fast, so a pause costs few frames and a
+    quick turn leaves no gap.
     """
-    sharpness, changes, previous = [], [], None
+    sharpness, changes, moves, previous, flow = [], [], [], None, _Flow()
     for frame in _decode(video, [*_deinterlacing(_probe(video)), _shrink_to(_PROBE_SIDE)]):
         grey = frame.convert("L")
         sharpness.append(_sharpness(np.asarray(grey, np.float32)))
         small = np.asarray(grey.reduce(_MOTION_SHRINK), np.float32)
         small = (small - small.mean()) / (small.std() + 1)
-        changes.append(0.0 if previous is None else float(np.abs(small - previous).mean()))
+        change = 0.0 if previous is None else float(np.abs(small - previous).mean())
+        changes.append(change / _CHANGE_PER_CHOICE)
+        moves.append(flow.advance(grey) / _FLOW_PER_CHOICE)
         previous = small
-    wanted = np.clip(sum(changes) / _CHANGE_PER_CHOICE, _FEWEST_FRAMES, _MOST_FRAMES)
+    wanted = np.clip(max(sum(changes), sum(moves)), _FEWEST_FRAMES, _MOST_FRAMES)
     # Time counts too, since a plain wall passes without changing the picture.
-    travelled = np.cumsum(np.add(changes, np.mean(changes) / 2 + 1e-9))
+    steps = np.add(changes, moves)
+    travelled = np.cumsum(steps + steps.mean() / 4 + 1e-9)
     stretches = np.ceil(travelled / travelled[-1] * math.floor(wanted))
     by_stretch = np.lexsort((np.negative(sharpness), stretches))
     return by_stretch[np.unique(stretches[by_stretch], return_index=True)[1]].tolist()
@@ -151,6 +157,40 @@ def _shrink_to(side: int) -> str:
     """A filter that also makes pixels square."""
     factor = f"min(1,{side}/max(iw*sar,ih))"
     return f"scale='max(1,iw*sar*{factor})':'max(1,ih*{factor})':flags=area+accurate_rnd"
+
+
+class _Flow:
+    """How far things move in a video, by phase correlation of tiles with those of a key frame.
+
+    The key frame is kept until they have moved some pixels, so slow motion adds up and a tremor
+    does not.
+    """
+
+    def __init__(self) -> None:
+        self.key: NDArray[np.complex128] | None = None
+
+    def advance(self, grey: Image.Image) -> float:
+        """The motion up to this frame that is not yet counted, of the picture's longer side."""
+        width, height = (max(_FLOW_TILE, n * _FLOW_SIDE // max(grey.size)) for n in grey.size)
+        small = np.asarray(grey.resize((width, height), Image.Resampling.BOX), np.float32)
+        tiles = sliding_window_view(small, (_FLOW_TILE,) * 2)[
+            :: _FLOW_TILE // 2, :: _FLOW_TILE // 2
+        ]
+        tiles = tiles.reshape(-1, _FLOW_TILE, _FLOW_TILE)
+        window = np.outer(*[np.hanning(_FLOW_TILE)] * 2)
+        spectra = np.fft.rfft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * window)
+        if self.key is None:
+            self.key = spectra
+        cross = spectra * self.key.conj()
+        peaks = np.fft.irfft2(cross / (np.abs(cross) + 1e-6)).reshape(len(tiles), -1).argmax(axis=1)
+        shifts = np.fft.fftfreq(_FLOW_TILE, 1 / _FLOW_TILE)
+        distances = np.hypot(shifts[peaks // _FLOW_TILE], shifts[peaks % _FLOW_TILE])
+        # Plain tiles correlate only their noise.
+        distance = float(np.median(distances[tiles.std(axis=(1, 2)).argsort()[len(tiles) // 2 :]]))
+        if distance < _FLOW_STEP:
+            return 0.0
+        self.key = spectra
+        return distance / _FLOW_SIDE
 
 
 def _sharpness(grey: NDArray[np.float32]) -> float:

@@ -15,6 +15,7 @@ from ngp.io.images.jpeg_metadata import without_metadata
 from ngp.io.video.reader import choose_frames, read_frames
 
 _PHOTO_SIDE, _VIDEO_SIDE = 4096, 2048
+_N_FULL_SIZE_FRAMES = 300  # More are made smaller, so that they need no more memory than these.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Frame:
 
 def frames_from_video(video: Path, folder: Path) -> Iterator[Frame]:
     numbers = choose_frames(video)
-    for number, image in zip(numbers, read_frames(video, numbers, _VIDEO_SIDE), strict=False):
+    side = round(_VIDEO_SIDE * min(1, math.sqrt(_N_FULL_SIZE_FRAMES / len(numbers))))
+    for number, image in zip(numbers, read_frames(video, numbers, side), strict=False):
         name = f"frame_{number:06}.jpg"
         _save(image, folder / name)
         yield Frame(f"frame {number}", name, image.size)

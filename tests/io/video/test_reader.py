@@ -24,6 +24,18 @@ def test_the_sharp_frame_of_each_stretch_is_chosen(tmp_path, monkeypatch):
     assert choose_frames(tmp_path / "a.mp4") == [2, 7, 12, 17]
 
 
+def test_a_quick_turn_past_faint_things_leaves_no_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr(video_frames, "_FEWEST_FRAMES", 4)
+    wall = avg_pool2d(torch.rand(1, 66, 500, generator=torch.Generator().manual_seed(0)), 3, 1)
+    floor = torch.linspace(0, 0.7, 64)[:, None]  # which looks the same in every direction
+    offsets = [0] * 30 + list(range(0, 360, 4))
+    with VideoWriter(tmp_path / "a.mp4") as video:
+        for x in offsets:
+            video.write((floor + 0.3 * wall[..., x : x + 128]).permute(1, 2, 0))
+    chosen = np.take(offsets, choose_frames(tmp_path / "a.mp4"))
+    assert np.diff(chosen).max() <= 128 / 8 and (chosen == 0).sum() < 10
+
+
 def test_frames_of_a_phone_held_upright_come_out_upright(tmp_path):
     with VideoWriter(tmp_path / "a.mp4") as video:
         for i in range(300):
