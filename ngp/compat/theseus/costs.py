@@ -19,7 +19,7 @@ from ngp.compat.theseus.variables import Manifold, Variable, differentiate, lack
 from ngp.compat.theseus.weights import CostWeight, ScaleCostWeight, TheseusFunction
 from ngp.errors import InputError
 
-_METHODS = ("error", "jacobians", "weighted_error", "weighted_jacobians_error")
+_METHODS = {"error", "jacobians", "weighted_error", "weighted_jacobians_error"}
 _TINY = 1e-20  # Keeps the gradient of a square root finite.
 
 Linearized = tuple[list[Tensor], Tensor]  # A Jacobian [B, dim, dof] a variable, and the error.
@@ -50,7 +50,7 @@ class CostFunction(TheseusFunction):
         return self.weight.weight_error(self.error())
 
     def weighted_jacobians_error(self) -> Linearized:
-        if overridden(self, ["weighted_error"]):
+        if overridden(self, {"weighted_error"}):
             return self._differentiate(self.weighted_error)
         return self.weight.weight_jacobians_and_error(*self.jacobians())
 
@@ -62,7 +62,7 @@ class CostFunction(TheseusFunction):
         factor = self.weight.factor()
         if factor is None or overridden(self, _METHODS) or (kind := self._plain_kind()) is None:
             return self
-        return kind, factor.shape[1:]
+        return kind, factor.tensor.shape[1:]
 
     def stacked(
         self, members: Sequence[Any], select: Select, loss: solver.Loss | None = None
@@ -70,7 +70,9 @@ class CostFunction(TheseusFunction):
         """One cost for the `members` of this one's kind."""
         if self.kind() is self:
             return _OwnCost(self, _selections([self], select), loss)
-        weight = stack([member.weight.factor() for member in members])
+        weights = [member.weight for member in members]
+        factors = {weight: weight.factor() for weight in set(weights)}
+        weight = stack([factors[weight] for weight in weights])
         weight = weight.to(self.optim_var_at(0).device, torch.float64)
         return self._stack_plain(members, select, weight=weight, loss=loss)
 
@@ -298,7 +300,7 @@ class RobustCostFunction(CostFunction):
     def stacked(
         self, members: Sequence[Any], select: Select, loss: solver.Loss | None = None
     ) -> solver.Cost:
-        refuse_overrides(self, (*_METHODS, "_evaluate_loss", "_linearize"))
+        refuse_overrides(self, (*sorted(_METHODS), "_evaluate_loss", "_linearize"))
         inner = [member.cost_function for member in members]
         return self.cost_function.stacked(inner, select, self._loss(members))
 

@@ -32,14 +32,15 @@ class _Offset(CostFunction):
         return self.optim_var_at(0).dof()
 
     def _plain_kind(self) -> Hashable:
-        group, *others = (x.as_group() for x in (*self.optim_vars, *self.aux_vars[:1]))  # type: ignore[attr-defined]
-        return group if all(other == group for other in others) else None
+        names = *self._optim_vars_attr_names, self._aux_vars_attr_names[0]
+        groups = [getattr(self, name).as_group() for name in names]
+        return groups[0] if groups.count(groups[0]) == len(groups) else None
 
     def _stack_plain(self, members: Sequence[Any], select: Select, **options: Any) -> solver.Cost:
         ends = [member.optim_vars for member in members]
         a = select(ends[0][0], [pair[0] if len(pair) == 2 else None for pair in ends])
         b = select(ends[0][0], [pair[-1] for pair in ends])
-        given = stack([member.aux_var_at(0) for member in members])
+        given = stack([getattr(member, member._aux_vars_attr_names[0]) for member in members])
         return solver.Between(a, b, a.group.normalize(given.double()), **options)
 
 

@@ -12,11 +12,11 @@ from ngp.compat.theseus.variables import Jacobians, Manifold, differentiate, ten
 from ngp.errors import InputError
 from ngp.geometry import lie
 
-_OPERATIONS = ["exp_map", "between"] + [
+_OPERATIONS = {"exp_map", "between"} | {
     form.format(name)
     for name in ("retract", "local", "compose", "inverse", "log_map")
     for form in ("{}", "_{}_impl")
-]
+}
 # Rounding moves an element off its group by less, even over a long chain of products.
 _TOLERANCES = {torch.float64: 5e-7, torch.float32: 4e-4}
 
@@ -92,7 +92,7 @@ class LieGroup(Manifold):
         return _evaluate(lambda a, b: a.between(b).log_map(), jacobians, self, variable2)
 
     def _retract_impl(self, delta: Tensor) -> Self:
-        if overridden(self, ["exp_map"]):
+        if overridden(self, {"exp_map"}):
             return self.compose(self.exp_map(delta))
         return self.compose(self.holding(self.group.exp(delta)))
 

@@ -133,7 +133,7 @@ class _Factor(CostWeight):
         return error * self.aux_var_at(0).tensor.to(error)
 
     def factor(self) -> Variable | None:
-        is_changed = overridden(self, ("weight_error", "weight_jacobians_and_error"))
+        is_changed = overridden(self, {"weight_error", "weight_jacobians_and_error"})
         return None if is_changed else getattr(self, self._aux_vars_attr_names[0])
 
 
