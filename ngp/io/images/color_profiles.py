@@ -22,6 +22,14 @@ Curve = Callable[[NDArray[np.float64]], NDArray[np.float64]]  # from a signal to
 # The x and y of white, red, green and blue.
 _SRGB = 0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06
 _ADOBE_RGB = 0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06
+_P3 = 0.68, 0.32, 0.265, 0.69, 0.15, 0.06
+# By their code points. Those of standard-definition video count as sRGB's, as in a video's frames.
+_PRIMARIES = {
+    **dict.fromkeys((1, 5, 6, 7), _SRGB),
+    9: (0.3127, 0.329, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
+    11: (0.314, 0.351, *_P3),
+    12: (0.3127, 0.329, *_P3),
+}
 _ADOBE_GAMMA = 563 / 256
 _UNCALIBRATED = 0xFFFF  # EXIF's colour space for all but sRGB
 _D50 = np.array([0.9642, 1, 0.8249])
@@ -35,7 +43,7 @@ _KNEE = 0.75  # HDR light above this share of white is compressed into what is l
 
 
 def conversion_of(image: Image.Image) -> Conversion | None:
-    """What converts an image that was opened from a file, or None if it counts as sRGB."""
+    """What converts an image that is open and not yet loaded, or None if it counts as sRGB."""
     profile = _profile(image)
     try:
         conversion = _conversion(profile) if profile else None
@@ -95,6 +103,9 @@ def to_srgb_primaries(
 
 def _profile(image: Image.Image) -> bytes | None:
     info = image.info
+    if image.format == "PNG" and (codes := _cicp(image)) and codes[0] in _PRIMARIES:
+        # It overrules all other chunks.
+        return _matrix_profile(_PRIMARIES[codes[0]], _TRANSFERS.get(codes[1], linear_from_srgb))
     if info.get("icc_profile"):
         return bytes(info["icc_profile"])
     if nclx := info.get("nclx_profile"):  # HEIC, with the code points of ITU-T H.273
@@ -112,6 +123,20 @@ def _profile(image: Image.Image) -> bytes | None:
     if image.format in ("JPEG", "MPO") and _is_adobe_rgb(image.getexif()):
         return _matrix_profile(_ADOBE_RGB, _ADOBE_GAMMA)
     return None
+
+
+def _cicp(image: Any) -> bytes | None:
+    """The code points of ITU-T H.273 that ffmpeg gives a video's frames, and Pillow skips."""
+    file, place = image.fp, image.fp.tell()
+    try:
+        file.seek(8)
+        while len(header := file.read(8)) == 8 and header[4:] != b"IDAT":
+            if header == b"\0\0\0\4cICP":
+                return bytes(file.read(4))
+            file.seek(int.from_bytes(header[:4]) + 4, io.SEEK_CUR)
+        return None
+    finally:
+        file.seek(place)
 
 
 def _is_adobe_rgb(exif: Image.Exif) -> bool:

@@ -160,3 +160,20 @@ def test_alpha_masks_and_depths_are_no_colours(tmp_path, put_image, put_transfor
     depths.save(tmp_path / "d.png", icc_profile=LINEAR_GREY)
     views = load_dataset(put_transforms({"file_path": "a.png", "depth_file_path": "d.png"})).train
     assert (views.image(0)[..., 3] == 40).all() and views.depth(0).numpy() == pytest.approx(3)
+
+
+@pytest.mark.parametrize(
+    ("codes", "stored", "expected"),
+    [
+        ((12, 13), GREEN, from_p3(GREEN)),
+        ((1, 1), GREEN, GREEN),
+        ((9, 16), (97,) * 3, encoded(26 / 203)),
+        ((9, 18), (97,) * 3, encoded(26 / 203)),
+    ],
+)
+def test_a_video_frame_in_a_png_follows_its_code_points(tmp_path, codes, stored, expected):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", struct.pack(">I", 100_000))
+    chunks.add(b"cICP", bytes([*codes, 0, 1]))
+    Image.new("RGB", (2, 2), stored).save(tmp_path / "a.png", pnginfo=chunks)
+    assert_color(tmp_path / "a.png", expected, 2)
