@@ -7,6 +7,7 @@ and texture transforms without a word, and believes every count.
 import base64
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -175,9 +176,10 @@ class Gltf:
 
         accessors = {name: self.item("accessors", number) for name, number in numbers.items()}
         n_values = sum(max(x["count"], 0) * _WIDTHS[x["type"]] for x in accessors.values())
-        self.source.reserve(n_values * 16, "its Draco meshes")
+        stream = bytes(self._view(packed["bufferView"]))
+        self.source.reserve(max(n_values, 3 * _draco_count(stream)) * 16, "its Draco meshes")
         try:
-            decoded = DracoPy.decode(bytes(self._view(packed["bufferView"])))
+            decoded = DracoPy.decode(stream)
             found = {"indices": np.reshape(decoded.faces, (-1, 1)).astype(np.float64)}
         except Exception as error:  # Its errors have no common base.
             raise ValueError(f"its Draco data is damaged ({error})") from error
@@ -236,6 +238,15 @@ def _chunks(data: bytes) -> dict[bytes, memoryview]:
             raise ValueError("it is cut off")
         chunks[kind], at = memoryview(data)[at + 8 :][:length], at + 8 + length
     return chunks
+
+
+def _draco_count(stream: bytes) -> int:
+    """Its points and faces by its own header, which the decoder goes by. 0 if that is not plain."""
+    # Version 2.2, a mesh, either method, and no metadata. Two numbers of 7 bits a byte follow.
+    start, number = rb"(?s)DRACO\x02\x02\x01(?:\0\0\0|\x01\0\0.)", rb"([\x80-\xff]{0,4}[\0-\x7f])"
+    found = re.match(start + 2 * number, stream)
+    counts = found.groups() if found else ()
+    return sum((byte & 127) << 7 * k for count in counts for k, byte in enumerate(count))
 
 
 def _normalized(values: Floats, accessor: Json) -> Floats:

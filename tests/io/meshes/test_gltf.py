@@ -132,6 +132,13 @@ def draco(square):
         del accessor["bufferView"]
 
 
+def vast_draco(square):
+    """Its stream announces 2^27 faces, where its accessors have two."""
+    draco(square)
+    stream = b"DRACO\2\2\1\1\0\0\0" + b"\4" + b"\x80\x80\x80\x40" + bytes(64)
+    square.primitive["extensions"]["KHR_draco_mesh_compression"]["bufferView"] = square.view(stream)
+
+
 def strip(square):
     square.primitive |= {"mode": 5, "indices": square.array(np.uint8([[0], [1], [3], [2]]))}
 
@@ -225,6 +232,7 @@ def lost_buffer(square):
         (long_accessor, "too short for 1,000,000 rows"),
         (many_zeros, "vertices and faces it needs 100 GB"),
         (many_copies, "over the limit"),
+        (vast_draco, "Draco meshes it needs 6.44 GB"),
         (cycle, "its own ancestor"),
         (huge_texture, "9000x9000 texture"),
         (lost_buffer, "needs a.bin"),
