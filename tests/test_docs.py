@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from urllib.parse import unquote
@@ -50,7 +51,8 @@ def write_ball(path, dataset):
 
 
 def write_walk(path, dataset):
-    pytest.importorskip("pycolmap")
+    if not find_spec("pycolmap"):  # Its OpenMP may clash with torch's, so it is not imported.
+        pytest.skip("needs pycolmap")
     with ngp.io.VideoWriter(path) as video:
         for picture in room.photograph(room.arc(4, (192, 144), radians=0.4), detail=80)[0]:
             video.write(picture)

@@ -80,6 +80,10 @@ def test_a_watched_run_is_saved_on_ctrl_c_and_resumes(visit, sphere_dataset, tmp
     assert visit(watch_it_end, sphere_dataset, *flags) == 0
     assert ngp.load(tmp_path).step == step + 3
 
+    step += 3  # The run's folder alone stands for its dataset too.
+    assert visit(watch_it_end, tmp_path, "--steps", step + 3, "--resume") == 0
+    assert ngp.load(tmp_path).step == step + 3
+
 
 def test_watching_through_a_crop_box_changes_no_weight(sphere_dataset):
     from ngp.viewer.painter import Painter

@@ -1,6 +1,10 @@
+import json
 import struct
+import sys
 import tracemalloc
 import warnings
+from importlib.util import find_spec
+from subprocess import check_output
 
 import numpy as np
 import pytest
@@ -69,19 +73,29 @@ def test_every_spelling_gives_the_same_cameras(put_model, files, folder, given):
     assert dataset.points.tolist() == [[1.5, 2.5, 3.5]]
 
 
-@pytest.mark.parametrize("model", [name for name, keys in colmap_files._MODELS.items() if keys])
-def test_each_lens_projects_as_colmap_does(put_model, tmp_path, model):
-    colmap = pytest.importorskip("pycolmap")
-    n = len(colmap_files._MODELS[model].split())
-    lens = [0.04, -0.02, 0.003, 0.001, 0.01, 0, 0, 0]
-    values = (
-        [10, 4.2, 2.9] if model.startswith(("SIMPLE", "RADIAL")) else [10, 11, 4.2, 2.9]
-    ) + lens
-    theirs = colmap.Camera(model=model, width=8, height=6, params=values[:n])
-    record = struct.pack(f"<QIiQQ{n}d", 1, 7, int(theirs.model), 8, 6, *values[:n])
-    ours = load_dataset(put_model(BINARY | {"cameras.bin": record})).train.cameras[0]
-    points = np.array([[0.3, -0.2, 1], [-0.7, 0.5, 2]])
-    np.testing.assert_allclose(ours.project(points)[0][0], theirs.img_from_cam(points))
+# In a process of its own, since pycolmap's OpenMP may clash with torch's.
+PROJECT = """
+import json, sys, numpy, pycolmap
+lenses, points = json.load(sys.stdin)
+cameras = [pycolmap.Camera(model=x, width=8, height=6, params=lenses[x]) for x in lenses]
+print(json.dumps([(int(x.model), x.img_from_cam(numpy.array(points)).tolist()) for x in cameras]))
+"""
+
+
+@pytest.mark.skipif(not find_spec("pycolmap"), reason="needs pycolmap")
+def test_each_lens_projects_as_colmap_does(put_model):
+    lenses, points = {}, [[0.3, -0.2, 1], [-0.7, 0.5, 2]]
+    for model, keys in colmap_files._MODELS.items():
+        if keys:
+            focal = [10] if keys.startswith("f ") else [10, 11]
+            values = [*focal, 4.2, 2.9, 0.04, -0.02, 0.003, 0.001, 0.01, 0, 0, 0]
+            lenses[model] = values[: len(keys.split())]
+    order = json.dumps([lenses, points])
+    answers = json.loads(check_output([sys.executable, "-c", PROJECT], input=order, text=True))
+    for (model, values), (number, theirs) in zip(lenses.items(), answers, strict=True):
+        record = struct.pack(f"<QIiQQ{len(values)}d", 1, 7, number, 8, 6, *values)
+        ours = load_dataset(put_model(BINARY | {"cameras.bin": record})).train.cameras[0]
+        np.testing.assert_allclose(ours.project(points)[0][0], theirs, err_msg=model)
 
 
 def test_the_largest_model_is_taken(put_model):
