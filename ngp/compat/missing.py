@@ -22,6 +22,15 @@ def explain_missing_names(module: ModuleType) -> None:
         sys.meta_path.append(_LastFinder)
 
 
+def refusing(name: str) -> type:
+    """Stands for a function or class that programs import beside others, and may never use."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(_message(name))
+
+    return type(name.rpartition(".")[2], (), {"__new__": refuse})
+
+
 class Partial:
     """For a class that has only some of the original's members."""
 

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import ngp
 from ngp.compat.pytorch3d.io import IO, load_obj, load_objs_as_meshes, load_ply, save_obj, save_ply
 from ngp.compat.pytorch3d.io.experimental_gltf_io import MeshGlbFormat
+from ngp.compat.pytorch3d.io.mtl_io import load_mtl
 from ngp.compat.pytorch3d.renderer import TexturesUV, TexturesVertex
 from ngp.compat.pytorch3d.structures import Meshes, Pointclouds
 
@@ -138,3 +139,10 @@ def test_an_off_file_keeps_the_colours_of_its_vertices_or_faces(tmp_path, tails)
     colors = mesh.textures.verts_features_packed() if tails[0] else mesh.textures.atlas_packed()
     assert_close((mesh.verts_packed(), mesh.faces_packed()), (VERTS, FACES))
     assert_close(colors, torch.tensor([1, 0, 0.2]).expand_as(colors))
+
+
+def test_a_material_file_loads_by_itself(three_materials, tmp_path):
+    text = io.StringIO((tmp_path / "a.mtl").read_text())
+    colors, images = load_mtl(text, material_names=["b", "c"], data_dir=tmp_path)
+    assert colors.keys() == {"b", "c"} and colors["c"]["diffuse_color"].tolist() == [0.5, 0, 0]
+    assert images.keys() == {"b"} and images["b"][0, 0].tolist() == [0, 0, 1]

@@ -229,3 +229,47 @@ def test_point_clouds_are_a_container():
     assert structures.join_pointclouds_as_scene([clouds, few]).num_points_per_cloud() == 8
     with pytest.raises(ngp.InputError, match="normals must have a row for each"):
         Pointclouds([SQUARE], [SQUARE[:2]])
+
+
+def test_the_originals_own_machinery_can_be_imported_but_not_used(installed):
+    from pytorch3d.io.mtl_io import _parse_mtl
+    from pytorch3d.renderer.mesh.utils import Rectangle
+
+    for name, thing in {"io.mtl_io._parse_mtl": _parse_mtl, "utils.Rectangle": Rectangle}.items():
+        with pytest.raises(NotImplementedError, match=f"{name} is not part of fused-ngp's"):
+            thing(1, 2)
+
+
+def test_a_fisheye_bends_by_the_angle_and_its_distortions():
+    cameras = p3d.FishEyeCameras(
+        focal_length=[[2.0], [1.0]],
+        principal_point=[[10.0, 20], [0, 0]],
+        radial_params=[[0.0] * 6, [0.5, 0, 0, 0, 0, 0]],
+        tangential_params=[[0.0, 0], [0.1, 0.2]],
+        thin_prism_params=[[0.0] * 4, [0.3, 0, 0, 0.4]],
+    )
+    angle = math.pi / 4
+    x = angle + 0.5 * angle**3
+    expected = [
+        [[10 + 2 * angle, 20, 1], [10, 20, 1]],
+        [[x + (3 * 0.1 + 0.3) * x**2, 0.2 * x**2 + 0.4 * x**4, 1], [0, 0, 1]],
+    ]
+    found = cameras.transform_points(torch.tensor([[3.0, 0, 3], [0, 0, 1]]))
+    assert_close(found, torch.tensor(expected))
+
+
+@pytest.mark.parametrize("use_radial", [True, False])
+def test_unprojection_undoes_a_fisheye_and_its_gradient(use_radial):
+    lens = [[0.4, -0.3, -0.3, 1.9, -2.2, 0.8]], [[-0.003, 0.005]], [[0.001, 0, -0.01, -0.001]]
+    cameras = p3d.FishEyeCameras([[300.0]], [[320.0, 240]], *lens, use_radial=use_radial)
+    points = torch.tensor([[0.0, 0, 1], [3, 2, 1], [0.2, 0.5, 1]]).double().requires_grad_()
+    back = cameras.unproject_points(cameras.transform_points(points))
+    assert_close(back, points)
+    assert_close(torch.autograd.grad(back.sum(), points)[0][:, :2], torch.ones(3, 2).double())
+
+
+def test_a_fisheye_without_its_bend_draws_as_a_pinhole():
+    pose = {"T": [[-0.93, -0.71, 2]], "world_coordinates": True, "use_radial": False}
+    draw = p3d.MeshRasterizer(p3d.FishEyeCameras(**pose), p3d.RasterizationSettings(12))
+    meshes = triangle_and_square()
+    assert torch.equal(draw(meshes).pix_to_face, fragments_of(meshes).pix_to_face)

@@ -7,7 +7,9 @@ shorter side of a picture spans [-1, 1]; and distances on it are squared, in tho
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
+from typing import Any
 
+from ngp.compat.missing import refusing
 from ngp.compat.pytorch3d import common, io, loss, ops, renderer, structures, transforms, utils, vis
 
 __version__ = "0.7.9"
@@ -39,11 +41,21 @@ _ORIGINAL_MODULES = {
     "transforms.so3": ["transforms.math", "transforms.se3"],
     "utils": ["utils.camera_conversions", "utils.ico_sphere", "utils.torus"],
 }
+# Parts of the original's own machinery, which we have no use for. Importing them is no error.
+_REFUSED_ON_USE = {
+    "io.mtl_io": [
+        "_bilinear_interpolation_grid_sample",
+        "_bilinear_interpolation_vectorized",
+        "_parse_mtl",
+    ],
+    "renderer.mesh.textures": ["_list_to_padded_wrapper", "_padded_to_list_wrapper"],
+    "renderer.mesh.utils": ["Rectangle", "pack_rectangles", "pack_unique_rectangles"],
+}
 
 
-def _add_module(name: str, source: str) -> None:
+def _add_names(name: str, names: dict[str, Any]) -> None:
     module = sys.modules.setdefault(name, module_from_spec(ModuleSpec(name, None)))
-    vars(module).update({key: x for key, x in vars(sys.modules[source]).items() if key[0] != "_"})
+    vars(module).update(names)
     parent, _, last = name.rpartition(".")
     # As in the original, a function hides the module of its name.
     vars(sys.modules[parent]).setdefault(last, module)
@@ -51,5 +63,8 @@ def _add_module(name: str, source: str) -> None:
 
 
 for _source, _names in _ORIGINAL_MODULES.items():
+    _members = vars(sys.modules[f"{__name__}.{_source}"])
     for _name in _names:
-        _add_module(f"{__name__}.{_name}", f"{__name__}.{_source}")
+        _add_names(f"{__name__}.{_name}", {k: x for k, x in _members.items() if k[0] != "_"})
+for _name, _names in _REFUSED_ON_USE.items():
+    _add_names(f"{__name__}.{_name}", {x: refusing(f"{__name__}.{_name}.{x}") for x in _names})

@@ -139,7 +139,7 @@ def read_materials(obj: Obj, source: Source) -> dict[str, ObjMaterial]:
             found = {listed: source.find(f"{source.path.stem}.mtl")}
         for name, path in found.items():
             if path and path.suffix.lower() in (".mtl", Path(name).suffix.lower()):
-                library |= _parse_mtl(decode_text(read_bytes(path), path), path, source)
+                library |= parse_mtl(decode_text(read_bytes(path), path), path, source)
             else:
                 source.repairs.note(MISSING_LIBRARIES, name)
     similar = {_bare(name).casefold(): material for name, material in library.items()}
@@ -149,6 +149,45 @@ def read_materials(obj: Obj, source: Source) -> dict[str, ObjMaterial]:
             materials[name] = given
         elif library:
             source.repairs.note("used white for materials that are not defined", name)
+    return materials
+
+
+def parse_mtl(text: str, path: Path, source: Source) -> dict[str, ObjMaterial]:
+    """Textures are looked for beside `path`."""
+    materials: dict[str, ObjMaterial] = {}
+    material, replaced = ObjMaterial(), False
+    for number, key, rest in _statements(text):
+        try:
+            if key == "newmtl":
+                material = materials[_name(rest)] = ObjMaterial()
+            elif rest == _CLAMPED:
+                material.clamped = True
+            elif key == "#":
+                replaced |= bool(_TEXTURE_REPLACES_KD.search(rest))
+            elif key == "map_kd":
+                name = _OPTION.sub("", _name(rest)).strip()
+                found = source.find(name, path.parent)
+                material.texture = found or source.find_texture(_bare(name), path.parent)
+                options = {name.lower(): given for name, given in _OPTION.findall(_name(rest))}
+                material.clamped = options.get("clamp", "").strip().lower() == "on"
+                material.options = {
+                    x: _finite(options[x]) for x in ("s", "o", "mm") if x in options
+                }
+            elif key in ("ka", "kd", "ks", "ns"):
+                if len(numbers := _finite(rest)) not in (1, 3, 4):  # A fourth is the opacity.
+                    raise ValueError("write one or three numbers")
+                material.values[key] = numbers[:1] if key == "ns" else (numbers * 3)[:3]
+            elif re.match(r"\W*(newmtl|map_kd|k[ds])\b", key):
+                raise ValueError("only spaces may stand around the keyword")
+        except ValueError as error:
+            source.repairs.note(
+                "left out material values that are not one or three numbers",
+                f"{path.name}, line {number}, '{key[:40]} {rest[:40]}' ({error})",
+            )
+    if not materials:
+        source.repairs.note("did without material files that define no material", path.name)
+    for material in materials.values():
+        material.tinted = not replaced and kd_tints(material.values.get("kd", [1.0]))
     return materials
 
 
@@ -247,44 +286,6 @@ def _colors(vertices: list[list[float]], text: str) -> Floats | None:
     if painted and len(painted) == 8 * len(vertices):
         return np.frombuffer(bytes.fromhex(painted), np.uint8).reshape(-1, 4)[:, 1:] / 255
     return None
-
-
-def _parse_mtl(text: str, path: Path, source: Source) -> dict[str, ObjMaterial]:
-    materials: dict[str, ObjMaterial] = {}
-    material, replaced = ObjMaterial(), False
-    for number, key, rest in _statements(text):
-        try:
-            if key == "newmtl":
-                material = materials[_name(rest)] = ObjMaterial()
-            elif rest == _CLAMPED:
-                material.clamped = True
-            elif key == "#":
-                replaced |= bool(_TEXTURE_REPLACES_KD.search(rest))
-            elif key == "map_kd":
-                name = _OPTION.sub("", _name(rest)).strip()
-                found = source.find(name, path.parent)
-                material.texture = found or source.find_texture(_bare(name), path.parent)
-                options = {name.lower(): given for name, given in _OPTION.findall(_name(rest))}
-                material.clamped = options.get("clamp", "").strip().lower() == "on"
-                material.options = {
-                    x: _finite(options[x]) for x in ("s", "o", "mm") if x in options
-                }
-            elif key in ("ka", "kd", "ks", "ns"):
-                if len(numbers := _finite(rest)) not in (1, 3, 4):  # A fourth is the opacity.
-                    raise ValueError("write one or three numbers")
-                material.values[key] = numbers[:1] if key == "ns" else (numbers * 3)[:3]
-            elif re.match(r"\W*(newmtl|map_kd|k[ds])\b", key):
-                raise ValueError("only spaces may stand around the keyword")
-        except ValueError as error:
-            source.repairs.note(
-                "left out material values that are not one or three numbers",
-                f"{path.name}, line {number}, '{key[:40]} {rest[:40]}' ({error})",
-            )
-    if not materials:
-        source.repairs.note("did without material files that define no material", path.name)
-    for material in materials.values():
-        material.tinted = not replaced and kd_tints(material.values.get("kd", [1.0]))
-    return materials
 
 
 def _finite(rest: str) -> list[float]:

@@ -1,17 +1,61 @@
 """A file's materials as PyTorch3D's textures: one map for a mesh, or R x R texels for each face."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ngp.compat.pytorch3d.io.pluggable_formats import File, read_file
 from ngp.compat.pytorch3d.renderer.mesh.textures import TexturesUV
 from ngp.errors import InputError
-from ngp.io.meshes.conversions import face_materials_of, moved_uvs, plain_values
+from ngp.io.files.text import decode_text
+from ngp.io.meshes.conversions import as_tensor, face_materials_of, moved_uvs, plain_values
+from ngp.io.meshes.obj_syntax import ObjMaterial, parse_mtl
+from ngp.io.meshes.source import Source
+from ngp.io.paths import absolute_path
 from ngp.mesh.mesh import Mesh, uv_faces_of
 
-__all__ = ["make_material_atlas", "make_mesh_texture_atlas"]
+__all__ = ["load_mtl", "make_material_atlas", "make_mesh_texture_atlas"]
+
+_COLOR_NAMES = {
+    "ka": "ambient_color",
+    "kd": "diffuse_color",
+    "ks": "specular_color",
+    "ns": "shininess",
+}
+
+Looks = tuple[dict[str, dict[str, Tensor]], dict[str, Tensor]]
+
+
+def load_mtl(
+    f: File,
+    *,
+    material_names: Collection[str],
+    data_dir: str | os.PathLike[str],
+    device: torch.device | str = "cpu",
+    path_manager: Any = None,
+) -> Looks:
+    """The colours and the images of those materials, by their names."""
+    data, source = read_file(f, path_manager)
+    path = absolute_path(data_dir) / source.path.name
+    library = parse_mtl(decode_text(data, source.path), path, source)
+    wanted = {name: library[name] for name in material_names if name in library}
+    looks = colors_and_images(wanted, source, device)
+    source.repairs.warn()
+    return looks
+
+
+def colors_and_images(
+    materials: Mapping[str, ObjMaterial], source: Source, device: torch.device | str
+) -> Looks:
+    colors = {
+        name: {_COLOR_NAMES[key]: as_tensor(row).to(device) for key, row in x.values.items()}
+        for name, x in materials.items()
+    }
+    found = {name: source.texture(x.texture) for name, x in materials.items()}
+    return colors, {name: image for name, image in found.items() if image is not None}
 
 
 def make_mesh_texture_atlas(

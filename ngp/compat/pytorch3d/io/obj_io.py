@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ngp.compat.pytorch3d.io.mtl_io import make_mesh_texture_atlas, one_map
+from ngp.compat.pytorch3d.io.mtl_io import colors_and_images, make_mesh_texture_atlas, one_map
 from ngp.compat.pytorch3d.io.pluggable_formats import (
     File,
     MeshFormatInterpreter,
@@ -35,12 +35,6 @@ from ngp.io.meshes.source import MISSING_TEXTURES
 
 __all__ = ["MeshObjFormat", "load_obj", "load_objs_as_meshes", "save_obj"]
 
-_COLOR_NAMES = {
-    "ka": "ambient_color",
-    "kd": "diffuse_color",
-    "ks": "specular_color",
-    "ns": "shininess",
-}
 # Programs filter warnings by the original's words.
 _ORIGINAL_WORDS = {
     MISSING_TEXTURES: "Texture file does not exist",
@@ -219,12 +213,7 @@ def _load(
         given, numbers = faces.textures_idx, faces.materials_idx % len(moves)
         uvs, rows = moved_uvs(uvs, given.clamp_min(0), numbers, moves)
         faces = faces._replace(textures_idx=rows.where(given >= 0, -1))
-    colors = {
-        name: {_COLOR_NAMES[key]: tensor(row) for key, row in x.values.items()}
-        for name, x in materials.items()
-    }
-    found = {name: source.texture(x.texture) for name, x in materials.items()}
-    images = {name: image for name, image in found.items() if image is not None}
+    colors, images = colors_and_images(materials, source, device)
     source.repairs.warn()
     texels = None
     if load_textures and atlas:

@@ -22,6 +22,7 @@ from ngp.compat.pytorch3d.renderer.cameras import (
     look_at_rotation,
     look_at_view_transform,
 )
+from ngp.compat.pytorch3d.renderer.fisheyecameras import FishEyeCameras
 from ngp.compat.pytorch3d.renderer.lighting import (
     AmbientLights,
     DirectionalLights,
@@ -65,6 +66,7 @@ __all__ = [
     "BlendParams",
     "CamerasBase",
     "DirectionalLights",
+    "FishEyeCameras",
     "FoVOrthographicCameras",
     "FoVPerspectiveCameras",
     "HardDepthShader",
