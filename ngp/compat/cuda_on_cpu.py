@@ -8,8 +8,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache, wraps
 from inspect import signature
 from threading import Thread
@@ -44,7 +44,8 @@ def run_cuda_on_cpu() -> None:
     for owner, name in (torch.autograd, "_engine_run_backward"), (Thread, "_bootstrap_inner"):
         setattr(owner, name, _on_cpu(getattr(owner, name)))
     _stand_in(torch.cuda, _cuda_members())
-    _stand_in(torch.cuda.nvtx, dict.fromkeys(("mark", "range_pop", "range_push"), _constant(None)))
+    marks = "mark", "range_end", "range_pop", "range_push", "range_start"
+    _stand_in(torch.cuda.nvtx, dict.fromkeys(marks, _constant(None)) | {"range": _unmarked})
     # `fork_rng` asks the module of "cuda" for these. The CPU's generator is forked in any case.
     vars(torch.cpu).update(get_rng_state=_constant(None), set_rng_state=_constant(None))
     _replace_constructors()
@@ -160,6 +161,11 @@ def _stand_in(module: ModuleType, members: dict[str, Any]) -> None:
     module.__class__ = type("module", (type(module),), {name: member(name) for name in members})
 
 
+@contextmanager
+def _unmarked(*_: Any, **__: Any) -> Iterator[None]:
+    yield
+
+
 def _constant(value: Any) -> Callable[..., Any]:
     return lambda *_, **__: value
 
@@ -173,6 +179,7 @@ def _cuda_members() -> dict[str, Any]:
     answers |= {
         "is_available": True,
         "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
         "device_count": 1,
         "get_device_name": _NAME,
         "get_device_capability": (0, 0),
@@ -185,6 +192,7 @@ def _cuda_members() -> dict[str, Any]:
     members = {name: _constant(answer) for name, answer in answers.items()}
     streams = "Stream", "current_stream", "default_stream", "device", "device_of", "stream"
     members |= dict.fromkeys(streams, _Stream) | {"Event": _Event}
+    members |= {"initial_seed": torch.initial_seed, "BFloat16Tensor": torch.BFloat16Tensor}
     for kind in "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short":
         members[f"{kind}Tensor"] = getattr(torch, f"{kind}Tensor")
     return members

@@ -68,6 +68,8 @@ for scaler in torch.cuda.amp.GradScaler(2.0**20), torch.amp.GradScaler("cuda", 2
     assert weight.item() == -2
 end.record()
 torch.cuda.synchronize(), torch.cuda.empty_cache(), torch.cuda.nvtx.range_push("end")
+with torch.cuda.nvtx.range("seed"):
+    assert torch.cuda.initial_seed() == torch.initial_seed()
 assert start.elapsed_time(end) > 0 and torch.cuda.max_memory_allocated() == 0
 assert torch.cuda.get_device_properties(0).name == torch.cuda.get_device_name() == "CPU"
 

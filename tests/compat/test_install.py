@@ -16,7 +16,7 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a mach
 
 
 def run(program, *arguments):
-    command = [sys.executable, "-m", "ngp.compat", Path(__file__).with_name(program), *arguments]
+    command = [sys.executable, "-m", "ngp.compat", Path(__file__).parent / program, *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return result
@@ -25,6 +25,16 @@ def run(program, *arguments):
 @without_gpu
 def test_a_program_for_cuda_runs_on_the_cpu_and_is_told_so_once():
     assert run("cuda_program.py").stderr.count("runs on the CPU") == 1
+
+
+def test_a_spawned_worker_has_the_front_ends_too(tmp_path):
+    (script := tmp_path / "workers.py").write_text(
+        "import multiprocessing, tinycudann\n"
+        "if __name__ == '__main__':\n"
+        "    worker = multiprocessing.get_context('spawn').Process(target=print, args=['here'])\n"
+        "    worker.start(), worker.join()\n"
+    )
+    assert run(script).stdout == "here\n"
 
 
 @without_gpu
