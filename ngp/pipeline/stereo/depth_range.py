@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ngp.geometry import Cameras
 from ngp.geometry.floor import find_floor
 from ngp.pipeline.stereo.morphology import dilated
 from ngp.pipeline.stereo.patch_match import DepthMaps
@@ -17,6 +18,7 @@ _SLACK, _SLACK_PIXELS = 0.02, 0.7  # a match's error: as a part of its distance,
 _BLANK_RADII = (3, 8, 16, 64)  # in windows. A blank one goes by the first that holds a match.
 _BLANK_WEIGHT, _UNMATCHED_WEIGHT = 0.3, 0.3
 _N_POINTS, _STRAY_POINTS = 6000, 0.003
+_ASIDE = 3  # A point out of view counts as this many times as far.
 _CLEAR_SHARE = 0.7  # of the way to the nearest matches
 
 
@@ -28,14 +30,21 @@ class DepthRange(NamedTuple):
     weights: Tensor
 
 
-def clearances(maps: DepthMaps, eyes: Tensor) -> Tensor:
-    """[N], how far from `eyes` [N, 3] nothing is expected. A close-up has no matches of its own,
-    so all views' count.
+def clearances(maps: DepthMaps, cameras: Cameras) -> Tensor:
+    """[N], how far ahead of `cameras` nothing is expected.
+
+    The matches of all views count, since a close-up may have none of its own.
     """
     points = maps.points[maps.confirmed]
     points = points[:: len(points) // _N_POINTS + 1]
-    rank = 1 + int(_STRAY_POINTS * len(points))
-    nearest = [torch.cdist(some, points).kthvalue(rank).values for some in eyes.float().split(512)]
+    corners = (cameras.sizes / cameras.intrinsics[:, :2]).norm(dim=1, keepdim=True) / 2
+    poses, nearest = cameras.world_from_camera[:, :3].float(), []
+    for pose, cosine in zip(poses.split(256), corners.atan().cos().split(256), strict=True):
+        offsets = points - pose[:, None, :, 3]
+        distances = offsets.norm(dim=-1)
+        is_aside = (offsets * pose[:, None, :, 2]).sum(dim=-1) < cosine * distances
+        distances = distances.where(~is_aside, _ASIDE * distances)
+        nearest.append(distances.kthvalue(1 + int(_STRAY_POINTS * len(points))).values)
     return (_CLEAR_SHARE * torch.cat(nearest)).clamp_min(1e-4)
 
 
@@ -56,7 +65,7 @@ def depth_range(maps: DepthMaps, is_blank: Tensor, up: Tensor) -> DepthRange:
         layers, reached = dilated(layers, radius - reached), radius
         found = found.where(found.isfinite() | ~is_blank, layers.unflatten(0, (3, -1)))
     is_open = found[0].isinf()
-    highest = found[0].where(~is_open, 1 / clearances(maps, maps.eyes[:, 0, 0])[:, None, None])
+    highest = found[0].where(~is_open, 1 / clearances(maps, maps.level.cameras)[:, None, None])
     lowest = (-found[1]).masked_fill(is_open, 0).clamp_min(0)
 
     if floor:

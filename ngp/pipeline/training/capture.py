@@ -151,7 +151,7 @@ def _from_stereo(
             "backdrop",
             Bounds(ends.mean(dim=0), _OBJECT_MARGIN * ends.diff(dim=0).max() / 2),
         )
-    elif int((points.abs().amax(dim=1) < 1).sum()) < _SUBJECT_SHARE * len(points):
+    elif not _has_subject(maps.level.cameras, points):
         eyes = maps.level.cameras.centers
         low, high = eyes[~find_strays(eyes)].aminmax(dim=0)
         radius = max(_WALK_MARGIN * float((high - low).max()) / 2, float(distances.quantile(0.1)))
@@ -163,7 +163,7 @@ def _from_stereo(
 
     usual = float(distances.quantile(0.25)) / cube.radius
     detail = 2 * float(cameras.intrinsics[:, :2].mean(dim=1).median()) / usual
-    clear = clearances(maps, normalized_cameras(cameras, frame).centers) / cube.radius
+    clear = clearances(maps, normalized_cameras(cameras, frame)) / cube.radius
     priors = _prior_maps(thumbnails, maps, background, up, cube.radius, clear)
     backdrop = background and _backdrop_config(background.fixed_to, cameras, bounds, up)
     if not cube.contracted:
@@ -172,6 +172,14 @@ def _from_stereo(
     views = normalized_cameras(cameras, bounds)
     cells = free_space(views, clear, near, cube.normalize(points).float())
     return Capture(kind, Framing(bounds, *cells), detail, near, priors, backdrop)
+
+
+def _has_subject(cameras: Cameras, points: Tensor) -> bool:
+    """Whether most `cameras` have the origin in view, and some of the `points` lie around it."""
+    pixels, depths = cameras.project(points.new_zeros(1, 3))
+    in_view = ((pixels[:, 0] > 0) & (pixels[:, 0] < cameras.sizes)).all(dim=1) & (depths[:, 0] > 0)
+    n_inside = int((points.abs().amax(dim=1) < 1).sum())
+    return 2 * int(in_view.sum()) > len(cameras) and n_inside >= _SUBJECT_SHARE * len(points)
 
 
 def _prior_maps(

@@ -59,7 +59,7 @@ _OBJECT = _Tuning(700, 0.2, 0.5, -0.35, 0.004, 1, nearness_weight=0.0, threshold
 _UNBOUNDED = _Tuning(560, 0.35, 0.33, 0.535, 0.013, 0.5, nearness_weight=0.03, threshold=1.5)
 
 # Its surfaces fill little of its cube, so it can afford finer cells than steps.
-_WALK = _UNBOUNDED._replace(n_cells=900, steps_per_cell=0.22)
+_WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18)
 _BEFORE_BACKDROP = _OBJECT._replace(nearness_weight=0.005)
 _TUNINGS = {"object": _OBJECT, "backdrop": _BEFORE_BACKDROP, "subject": _UNBOUNDED, "walk": _WALK}
 

@@ -245,12 +245,9 @@ class Trainer:
                 terms.append(term)
         if self._exposure:
             batch = self._exposure.correct(batch, rendered, step, progress)
-        if (
-            self._transients
-            and (outliers := self._transients.find(batch, rendered, step)) is not None
-        ):
-            outliers &= priors.weights < 1  # What stereo has matched stands still.
-            batch = self._transients.weakened(batch, outliers)
+        if self._transients:
+            outliers = self._transients.find(batch, rendered, priors.weights == 1, step)
+            batch = batch if outliers is None else self._transients.weakened(batch, outliers)
         loss = self._loss(
             batch, rendered, plan.distortion_weight_at(step), plan.depth_weight, outliers
         )

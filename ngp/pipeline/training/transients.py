@@ -1,7 +1,7 @@
 """Leaves out what only some photos show: passers-by, a finger, a shadow, a spoiled exposure.
 
 Detail that the field has not yet learned gives large errors too, but they cancel over a region,
-because the field has its mean colour. Those of a passer-by do not.
+because the field has its mean colour. Those of a passer-by do not, and stereo has no match for it.
 """
 
 import torch
@@ -13,9 +13,10 @@ from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.volume import Composited
 
 _SIDE = 20  # regions along each side of a photo
-_FIRST_STEP, _STEPS_PER_UPDATE = 48, 16
+_FIRST_STEP, _STEPS_PER_UPDATE = 96, 24
 _MEMORY = 10.0  # A region's mean is over about its last so many rays.
 _LEAST_BIAS, _BIAS_OVER_USUAL = 0.06, 4.0
+_MOST_MATCHED = 0.2
 _OUTLIER = 0.5  # In such a region, a ray with this part of the least bias as its error is left out.
 # What no other photo contradicts is still learned from so little weight, as Adam scales it up.
 _WEIGHT = 0.03
@@ -27,12 +28,15 @@ class Transients:
     def __init__(self, photos: PhotoShare, device: torch.device) -> None:
         self._photos, n_photos = photos, len(photos.all_cameras)
         self._scales = (_SIDE / photos.all_cameras.sizes).float().to(device)
-        self._sums = torch.zeros(n_photos * _SIDE**2, 4, dtype=torch.float32, device=device)
+        # For each region: its errors in three colours, its rays, and those of them that matched.
+        self._sums = torch.zeros(n_photos * _SIDE**2, 5, dtype=torch.float32, device=device)
         # The squared error from which on a ray is an outlier.
         self._limits = torch.full_like(self._sums[:, 0], torch.inf)
 
     @torch.no_grad()
-    def find(self, batch: RayBatch, rendered: Composited, step: int) -> Tensor | None:
+    def find(
+        self, batch: RayBatch, rendered: Composited, is_matched: Tensor, step: int
+    ) -> Tensor | None:
         """Note a batch's errors, and return its outliers [R], or None before they can be told."""
         if step < _FIRST_STEP:
             return None
@@ -41,10 +45,12 @@ class Transients:
         errors = rendered.color.addcmul(1 - rendered.opacity[:, None], batch.backgrounds)
         errors = errors.sub_(batch.targets).nan_to_num_(0, 0, 0)
         counts = batch.pdf.isfinite()[:, None]
-        self._sums.index_add_(0, regions, torch.cat([errors * counts, counts], dim=1))
+        self._sums.index_add_(
+            0, regions, torch.cat([errors, counts, is_matched[:, None]], dim=1) * counts
+        )
         if step % _STEPS_PER_UPDATE == 0:
             self._update()
-        return errors.square().mean(dim=1) > self._limits.index_select(0, regions)
+        return (errors.square().mean(dim=1) > self._limits.index_select(0, regions)) & ~is_matched
 
     @staticmethod
     def weakened(batch: RayBatch, outliers: Tensor) -> RayBatch:
@@ -63,12 +69,11 @@ class Transients:
         return self._photos.is_own.repeat_interleave(_SIDE**2)[:, None].to(self._sums)
 
     def _update(self) -> None:
-        self._sums *= (_MEMORY / self._sums[:, 3:]).clamp_max(1)
-        sums = self._photos.ranks.all_reduce(self._sums.clone()).view(-1, _SIDE, _SIDE, 4)
-        counts = sums[..., 3].clamp_min(0.0)
-        biases = sums[..., :3].square().mean(dim=-1).sqrt()
-        biases, counts = (avg_pool2d(x, 3, 1, 1) for x in (biases, counts))
+        self._sums *= (_MEMORY / self._sums[:, 3:4]).clamp_max(1)
+        sums = self._photos.ranks.all_reduce(self._sums.clone()).view(-1, _SIDE, _SIDE, 5)
+        layers = sums[..., :3].square().mean(dim=-1).sqrt(), sums[..., 3], sums[..., 4]
+        biases, counts, n_matched = (avg_pool2d(x, 3, 1, 1) for x in layers)
         biases = biases / (counts + 1)
         least = (_BIAS_OVER_USUAL * biases.flatten()[::7].median()).clamp_min(_LEAST_BIAS)
-        is_suspect = max_pool2d(biases, 3, 1, 1) > least
+        is_suspect = max_pool2d(biases * (n_matched < _MOST_MATCHED * counts), 3, 1, 1) > least
         self._limits = torch.where(is_suspect, (_OUTLIER * least).square(), torch.inf).flatten()
