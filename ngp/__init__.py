@@ -9,7 +9,7 @@ The parts are ordinary PyTorch modules, in `ngp.nn`, `ngp.volume` and `ngp.field
 
 from importlib.metadata import PackageNotFoundError, version
 
-from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, volume
+from ngp import compat, fields, geometry, io, mesh, nn, ops, solver, splats, volume
 from ngp.errors import GpuError, InputError, NgpError, NgpWarning, StaleGraphError, TrainingError
 from ngp.geometry import Bounds, Box, Cameras
 from ngp.io.datasets.dataset import Dataset, load_dataset
@@ -83,6 +83,7 @@ __all__ = [
     "single_process",
     "solve_g2o",
     "solver",
+    "splats",
     "train",
     "view",
     "volume",
