@@ -18,6 +18,7 @@ from ngp.pipeline.scene.base import SceneBase
 # Set for a run from before checkpoint format 3. Its field has learned the photos' stored numbers,
 # so it is scored against those, and trains on with them.
 IGNORES_PROFILES = "ignores_color_profiles"
+ONLY_SUBJECT = "only_subject"
 
 # By EXIF orientation, the clockwise quarter turns that put a picture's top at the top.
 _QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
@@ -52,6 +53,11 @@ def note_given_poses(scene: SceneBase) -> None:
 
 def has_refined_poses(scene: SceneBase) -> bool:
     return "given_centers" in scene.provenance
+
+
+def is_only_subject(scene: SceneBase) -> bool:
+    """Whether it leaves out the surroundings that its photos show."""
+    return ONLY_SUBJECT in scene.provenance
 
 
 def given_centers(scene: SceneBase) -> Tensor:

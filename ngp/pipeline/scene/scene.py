@@ -1,6 +1,8 @@
 """A trained scene: its pictures, and its mesh."""
 
 import os
+from dataclasses import replace
+from typing import Self
 
 from ngp.geometry import Box
 from ngp.io.datasets.dataset import Dataset
@@ -8,6 +10,9 @@ from ngp.mesh import Mesh
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.meshing.extraction import Options, extract
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.scene.provenance import ONLY_SUBJECT, is_only_subject
+from ngp.pipeline.scene.subject.cells import restricted, subject_cells
+from ngp.pipeline.scene.subject.segmentation import check_circles, segment
 
 
 class Scene(SceneBase):
@@ -25,6 +30,22 @@ class Scene(SceneBase):
 
     Internal: `backdrop`, `upright_cameras`.
     """
+
+    def subject(self) -> Self:
+        """Only the thing that the photos circle, without what it stands on or in front of.
+
+        The new scene shares this one's weights, and has no sky or backdrop. An object that was
+        trained from cut-out photos is its own subject.
+
+        Raises:
+            InputError: The photos circle nothing, or there is no surface where they look.
+        """
+        if is_only_subject(self) or not (self.bounds.contracted or self.backdrop):
+            return self
+        check_circles(self.upright_cameras)
+        field = restricted(self.field, subject_cells(segment(self), self.field.occupancy))
+        provenance = self.provenance | {ONLY_SUBJECT: True}
+        return replace(self, field=field, backdrop=None, provenance=provenance)
 
     def extract_mesh(
         self,

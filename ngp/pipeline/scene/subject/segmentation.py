@@ -1,0 +1,152 @@
+"""Which of a trained scene's matter is its subject.
+
+The planes that carry it are cut away one by one. Of what then hangs together, the subject is the
+part that most of the photos' middles show.
+"""
+
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ngp.errors import InputError, NgpWarning
+from ngp.geometry import Cameras, from_unit_cube
+from ngp.geometry.coverage import find_coverage
+from ngp.geometry.floor import Plane
+from ngp.geometry.points import nearest_neighbors
+from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.subject.depth_views import DepthViews
+from ngp.pipeline.scene.subject.supports import Support, find_support
+
+_NARROWEST_ARC = math.radians(20)  # between the cameras and their middle, as the subject sees them
+_REACH = 0.7  # from the focus, as a part of the cameras' distance
+_MOST_PLANES = 5
+# Lengths are in pixels of the depth views.
+_TOLERANCE, _VOXEL, _SLACK = 1.5, 1.5, 2.0
+_MOST_VOXELS = 192
+_SOLID_THICKNESS = 0.5  # the optical depth of a pixel's length of matter
+_POINTS_AT_ONCE = 1 << 15
+_FEWEST_VIEWS = 3
+# Labels, crumbs and the lumps of a poorly learned floor are no higher than this. In roughnesses:
+_CLEARANCE, _CUT = 5.0, 2.0
+_LEAST_CLEARANCE = 3.0
+_IN_MARGIN = 0.05  # With so many of its points in the pictures' margins, a plane goes on beyond.
+# What is left above a plane, of what the photos' middles show: if it goes on, and if it does not.
+_LEAST_LEFT, _LEAST_LEFT_ON_A_STAND = 0.03, 0.5
+
+
+class Segmentation(NamedTuple):
+    """In the normalised frame: the points [P, 3] of the subject's surface and of other matter near
+    it, the planes that it is above, and the views that found them.
+    """
+
+    subject: Tensor
+    others: Tensor
+    planes: list[Plane]
+    views: DepthViews
+
+
+def check_circles(cameras: Cameras, is_walk: bool = False) -> None:
+    """Raise `InputError` unless `cameras` look at one thing from several sides."""
+    coverage = find_coverage(cameras)
+    sides = normalize(cameras.centers - coverage.center, dim=1)
+    arc = math.acos(min(1, float((sides @ normalize(sides.mean(dim=0), dim=0)).min())))
+    if is_walk or coverage.kind == "walk":
+        cause = "they are of a walk or a room, and look at no one thing"
+    elif arc < _NARROWEST_ARC:
+        cause = f"they are all from one side, within {math.degrees(arc):.0f} degrees of its middle"
+    else:
+        return
+    raise InputError(f"The photos circle no subject: {cause}. Leave out --subject.")
+
+
+@torch.no_grad()
+def segment(scene: SceneBase) -> Segmentation:
+    with warnings.catch_warnings(action="ignore", category=NgpWarning):  # Training has said it.
+        views = DepthViews(scene)
+    is_near = (views.points - views.focus).norm(dim=-1) < _REACH * views.distance
+    is_near &= views.normals.isfinite().all(dim=-1)
+    hits, normals = views.points[is_near], views.normals[is_near]
+    weights, in_margin = (x.expand_as(is_near)[is_near] for x in (views.centrality, views.in_margin))
+    # A ray that grazes an edge ends between two surfaces, where other views see nothing. Density
+    # makes up for the thin parts that are lost with those.
+    points = torch.cat([hits, _dense_points(scene, views)])
+    n_at, n_before = views.count(points, _SLACK * views.pixel)
+    is_matter = (n_at >= min(_FEWEST_VIEWS, len(views.eyes))) & (n_at > n_before)
+    weights = torch.cat([weights, weights.new_zeros(len(points) - len(hits))])
+    if not weights[is_matter].any():
+        raise InputError(
+            "Found no subject: the scene has no surface where the cameras look. Train for longer."
+        )
+
+    voxel = max(_VOXEL * views.pixel, 2 * _REACH * views.distance / _MOST_VOXELS)
+    part, supports = _main_part(points, weights, is_matter, voxel), []
+    untried = torch.ones(len(hits), dtype=torch.bool)
+    for _ in range(_MOST_PLANES):
+        rows = part[: len(hits)] & untried
+        support = find_support(hits[rows], normals[rows], views.eyes, _TOLERANCE * views.pixel)
+        if support is None:
+            break
+        heights, clearance = support.plane.heights(points), _clearance(support, views)
+        is_on = rows & (heights[: len(hits)].abs() < clearance)
+        above = _main_part(points, weights, part & (heights > clearance), voxel)
+        goes_on = in_margin[is_on].float().mean() > _IN_MARGIN
+        least = _LEAST_LEFT if goes_on else _LEAST_LEFT_ON_A_STAND
+        # The face of a box is a plane too, but next to nothing is before it.
+        is_support = weights[above].sum() > least * weights[part].sum()
+        print("   plane", support, "px", views.pixel, "on", int(is_on.sum()), int(rows.sum()), "margin", float(in_margin[is_on].float().mean()), "left", float(weights[above].sum() / weights[part].sum()), bool(is_support))
+        if is_support:
+            part, supports = above, [*supports, support]
+        untried &= ~is_on
+
+    planes = [Plane(plane.normal, plane.offset + _CUT * rough) for plane, rough in supports]
+    for support in reversed(supports):
+        part = part | (is_matter & _foot(points, part, support, views))
+    return Segmentation(points[part], points[is_matter & ~part], planes, views)
+
+
+def _dense_points(scene: SceneBase, views: DepthViews) -> Tensor:
+    """[P, 3]: the middles of those eighths of the cells near the focus that are dense."""
+    field, grid = scene.field, scene.field.occupancy
+    cells = (grid.occupied.nonzero().cpu() + 0.5) / grid.resolution
+    offsets = from_unit_cube(cells, grid.contracted) - views.focus
+    cells = cells[offsets.norm(dim=1) < _REACH * views.distance]
+    n_across = math.ceil((4 if grid.contracted else 2) / grid.resolution / (_VOXEL * views.pixel))
+    steps = ((torch.arange(n_across) + 0.5) / n_across - 0.5) / grid.resolution
+    probes = (cells[:, None] + torch.cartesian_prod(steps, steps, steps)).flatten(0, 1)
+    parts = probes.to(scene.device).split(_POINTS_AT_ONCE)
+    densities = torch.cat([field.density(part).cpu() for part in parts])
+    return from_unit_cube(probes[densities * views.pixel > _SOLID_THICKNESS], grid.contracted)
+
+
+def _main_part(points: Tensor, weights: Tensor, among: Tensor, voxel: float) -> Tensor:
+    """[P] bool: the connected component with the most weight `among` [P] `points` [P, 3]."""
+    from scipy import ndimage
+
+    if not among.any():
+        return among
+    cells = ((points[among] - points[among].amin(dim=0)) / voxel).long()
+    filled = torch.zeros((cells.amax(dim=0) + 1).tolist(), dtype=torch.bool)
+    filled[cells.unbind(1)] = True
+    labels = torch.from_numpy(ndimage.label(filled.numpy(), np.ones((3, 3, 3)))[0])[cells.unbind(1)]
+    return among.masked_scatter(among, labels == labels.bincount(weights[among]).argmax())
+
+
+def _clearance(support: Support, views: DepthViews) -> float:
+    return max(_CLEARANCE * support.roughness, _LEAST_CLEARANCE * views.pixel)
+
+
+def _foot(points: Tensor, part: Tensor, support: Support, views: DepthViews) -> Tensor:
+    """[P] bool: those within the clearance of `support` that are straight below `part` [P]."""
+    heights, clearance = support.plane.heights(points), _clearance(support, views)
+    shadows = points - heights[:, None] * support.plane.normal
+    is_low = (heights > _CUT * support.roughness) & (heights <= clearance)
+    ankle = shadows[part & (heights < clearance + 2 * _VOXEL * views.pixel)]
+    if not len(ankle):
+        return torch.zeros_like(part)
+    gaps = (ankle[nearest_neighbors(shadows[is_low], ankle)[:, 0]] - shadows[is_low]).norm(dim=1)
+    return is_low.masked_scatter(is_low, gaps < views.pixel)
