@@ -61,6 +61,7 @@ def _train(
     device: _Device = "cpu",
     seed: int | None = None,
     refine_poses: bool = False,
+    subject: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     tensorboard: bool = False,
@@ -79,6 +80,7 @@ def _train(
         device: Where to train. cuda:N picks one of several GPUs.
         seed: For the initial weights and the choice of rays. It is 0 by default.
         refine_poses: Correct the training cameras' poses along with the field.
+        subject: Learn only the thing that the photos circle, without its floor and surroundings.
         resume: Go on with the run in the folder. --seconds and --steps are then its totals.
         overwrite: Replace a run that the folder already holds.
         tensorboard: Write training curves into RUN/logs.
@@ -98,6 +100,7 @@ def _train(
         device=device,
         seed=seed,
         refine_poses=refine_poses,
+        subject=subject,
         resume=resume,
         overwrite=overwrite,
         tensorboard=tensorboard,
@@ -166,6 +169,7 @@ def _render(
     fps: float | None = None,
     background: Literal["scene", "white", "black", "transparent"] = "scene",
     output: Literal["color", "depth", "normal"] = "color",
+    subject: bool = False,
     preview: bool = False,
     device: _Device = "cpu",
 ) -> None:
@@ -179,6 +183,7 @@ def _render(
         fps: A video's frames a second. By default those of the path's file, or else 30.
         background: What shows where nothing is hit. The scene's is its sky or backdrop, or white.
         output: What to show.
+        subject: Only the thing that the photos circle, without its floor and surroundings.
         preview: Render faster, at lower quality.
         device: Where to render.
     """
@@ -186,6 +191,7 @@ def _render(
         check_not_inputs([out], [run, Path(path)])
     scene = load_on_each_rank(run, device)
     cameras = camera_path(scene, path, n_frames=frames)
+    scene = scene.subject() if subject else scene
     write_frames(
         scene, cameras, out, output=output, background=background, preview=preview, fps=fps
     )
@@ -198,6 +204,7 @@ def _export(
     *,
     out: Annotated[Path, arg(metavar="FILE.glb|FILE.obj|FILE.ply")],
     faces: int | None = None,
+    subject: bool = False,
     crop: Annotated[_Corners | None, arg(metavar="X0 Y0 Z0 X1 Y1 Z1")] = None,
     resolution: int | None = None,
     texture_size: int | None = None,
@@ -211,6 +218,7 @@ def _export(
         run: A run folder or a checkpoint.
         out: The mesh file. NAME_compare.png beside it shows photo, field and mesh.
         faces: The most triangles. By default up to 200,000.
+        subject: Only the thing that the photos circle, without its floor and surroundings.
         crop: The lowest and the highest corner of the part to take. By default, the subject.
         resolution: Voxels along that box's longest edge. By default up to 512.
         texture_size: The texture's side. By default up to 3072.
@@ -220,8 +228,9 @@ def _export(
     """
     check_not_inputs([out], [run])
     box = None if crop is None else Box.between(crop[:3], crop[3:])
+    trained = load(run, device=device)
     written = export(
-        load(run, device=device),
+        trained.subject() if subject else trained,
         out,
         faces,
         crop=box,
@@ -304,6 +313,7 @@ def _view(
     config: Annotated[str | None, arg(metavar="FILE|PRESET")] = None,
     seed: int | None = None,
     refine_poses: bool = False,
+    subject: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     tensorboard: bool = False,
@@ -323,6 +333,7 @@ def _view(
         config: As in `ngp train`.
         seed: As in `ngp train`.
         refine_poses: As in `ngp train`.
+        subject: Only the thing that the photos circle, without its floor and surroundings.
         resume: As in `ngp train`.
         overwrite: As in `ngp train`.
         tensorboard: As in `ngp train`.
@@ -340,6 +351,7 @@ def _view(
         config=config,
         seed=seed,
         refine_poses=refine_poses,
+        subject=subject,
         resume=resume,
         overwrite=overwrite,
         tensorboard=tensorboard,

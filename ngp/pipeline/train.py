@@ -58,6 +58,7 @@ def train(
     device: torch.device | str = "cpu",
     seed: int | None = None,
     refine_poses: bool = False,
+    subject: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     tensorboard: bool = False,
@@ -84,6 +85,7 @@ def train(
         device: "cpu", "cuda" or "cuda:N". The scene that is returned is there too.
         seed: For the initial weights and the choice of rays. By default 0.
         refine_poses: Correct the training cameras' poses along with the field.
+        subject: Learn and keep only the thing that the photos circle, as in `Scene.subject`.
         resume: Go on with the run in `out`. `seconds` and `steps` are then its totals, and all that
             is not given stays as it was.
         overwrite: Replace a run that `out` already holds.
@@ -117,6 +119,7 @@ def train(
         "holdout": holdout,
         "seed": seed,
         "refine_poses": refine_poses or None,
+        "subject": subject or None,
     }
 
     with claim_run_folder(folder, source, config_file, resume, overwrite):
@@ -193,6 +196,7 @@ def _make_trainer(
             seed=run.settings["seed"],
             device=device,
             refine_poses=bool(run.settings["refine_poses"]),
+            subject=bool(run.settings["subject"]),
             state=state,
         )
     run.note_trainer(trainer)

@@ -34,6 +34,7 @@ def view(
     config: TrainConfig | str | os.PathLike[str] | None = None,
     seed: int | None = None,
     refine_poses: bool = False,
+    subject: bool = False,
     resume: bool = False,
     overwrite: bool = False,
     tensorboard: bool = False,
@@ -48,6 +49,7 @@ def view(
         port: By default the first free one from 8080. With 0, the system picks one.
         host: The address to listen on. Beyond loopback, the page's address has a secret token.
         device: Where to load or train. A `Scene` stays where it is.
+        subject: Show, or train, only the thing that the photos circle.
 
     The other arguments are for a dataset, as in `train`.
 
@@ -67,6 +69,7 @@ def view(
         "config": config,
         "seed": seed,
         "refine_poses": refine_poses,
+        "subject": subject,
         "resume": resume,
         "overwrite": overwrite,
         "tensorboard": tensorboard,
@@ -81,7 +84,8 @@ def view(
         elif is_run(path):
             source, folder = load(path, device=device), path if path.is_dir() else path.parent
     if isinstance(source, Scene):
-        _check_unused(training)
+        _check_unused(training | {"subject": False})
+        source = source.subject() if subject else source
     if out is not None:
         folder = Path(out).expanduser()
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from ngp.pipeline.distributed.replicas import Replicas
 from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.provenance import note_given_poses
 from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.subject.segmentation import check_circles
 from ngp.pipeline.training.backdrop_fit import BackdropFit
 from ngp.pipeline.training.capture import Capture, examine
 from ngp.pipeline.training.config import TrainConfig
@@ -35,6 +36,7 @@ from ngp.pipeline.training.plan import budget_of, fit_to_device, make_plan
 from ngp.pipeline.training.pose_refiner import PoseRefiner
 from ngp.pipeline.training.priors import PriorMaps
 from ngp.pipeline.training.running_errors import Readback
+from ngp.pipeline.training.subject_fit import SubjectFit
 from ngp.pipeline.training.train_state import TrainState
 from ngp.pipeline.training.transients import Transients
 from ngp.volume import Composited
@@ -53,6 +55,8 @@ class Trainer:
         steps: The step budget. Given both, the first one reached ends the run.
         device: "cpu", "cuda" or "cuda:N". A GPU takes open settings from the preset "gpu".
         refine_poses: Move the cameras too. `scene.cameras` follows them.
+        subject: Learn only what the photos circle. `scene` holds only that once it is found, a
+            third of the way through the budget.
         state: From `state_dict` of a trainer of the same photos, to go on where that one stood.
             Its settings stay, and the budget counts what it has spent.
 
@@ -72,6 +76,7 @@ class Trainer:
         seed: int = 0,
         device: torch.device | str = "cpu",
         refine_poses: bool = False,
+        subject: bool = False,
         state: dict[str, Any] | None = None,
     ) -> None:
         device, photos = checked_device(device), PhotoShare.of(photos)
@@ -98,7 +103,7 @@ class Trainer:
         bounds, self._n_pixels = capture.framing.bounds, n_covered_pixels(covered)
         self._plan = make_plan(config, self._state.budget, capture.detail, capture.kind)
         self.config, self._capture = self._plan.as_config(), capture
-        self.scene = self._new_scene(capture, cameras, seed, device)
+        self.scene = self._whole = self._new_scene(capture, cameras, seed, device)
         self._optimizer = self._new_optimizer()
 
         self._error_map = ErrorMap(photos, covered, bounds, seed, device)
@@ -107,12 +112,17 @@ class Trainer:
             PriorMaps(**capture.priors, cameras=cameras, device=device) if capture.priors else None
         )
         self._transients = Transients(photos, device) if capture.priors else None
-        backdrop = self.scene.backdrop
+        backdrop = self._whole.backdrop
         self._backdrop = BackdropFit(backdrop, cameras, bounds) if backdrop else None
         self._refiner = PoseRefiner(self._error_map.pool, photos, bounds) if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
         self._exposure = ExposureFit(photos, device) if self._plan.fit_exposure else None
+        self._subject = None
+        if subject and capture.kind != "object":
+            check_circles(cameras, is_walk=capture.kind == "walk")
+            self.scene = replace(self._whole)
+            self._subject = SubjectFit(self._whole, self.scene, photos, self._error_map.pool)
         self._seed = seed
         if state:
             self._restore(state)
@@ -157,7 +167,7 @@ class Trainer:
                 long no ray has met anything.
         """
         began = time.perf_counter()
-        field, plan, state = self.scene.field, self._plan, self._state
+        field, plan, state = self._whole.field, self._plan, self._state
         self._follow_plan()
         n_tiles = (
             plan.batch_size_at(state.peak_progress) / max(2, state.samples_per_ray) / TAPE_TILE
@@ -176,7 +186,11 @@ class Trainer:
         self.scene.step += 1
         if self.n_steps == state.next_update:
             self._update_occupancy()
+        if self._subject:
+            self._subject.observe(batch)
         self._replicas.spend(time.perf_counter() - began)
+        if self._subject:
+            self._replicas.spend(self._subject.follow(self.progress))
         self._publish()
 
     def state_dict(self) -> dict[str, Any]:
@@ -225,7 +239,7 @@ class Trainer:
         return SparseAdam(groups)
 
     def _models(self) -> list[RadianceField | Backdrop]:
-        return [self.scene.field, *filter(None, [self.scene.backdrop])]
+        return [self._whole.field, *filter(None, [self._whole.backdrop])]
 
     def _weights(self) -> list[Tensor]:
         return [tensor for model in self._models() for tensor in model.weights()]
@@ -236,6 +250,8 @@ class Trainer:
         terms, outliers = [], None
         if self._priors:
             priors = self._priors.at(batch)
+            if self._subject and self._backdrop:
+                priors = priors._replace(labels=self._subject.labels(batch, priors.labels))
             if weight := plan.nearness_weight_at(progress):
                 terms.append(weight * priors.depth_loss(batch, rendered))
             if self._backdrop:
@@ -255,7 +271,7 @@ class Trainer:
 
     def _descend(self, loss: Tensor, n_rays: int) -> bool:
         """Update the weights by all ranks' losses, unless one is not finite. Says if it did."""
-        field, replicas, running = self.scene.field, self._replicas, self._error_map.running
+        field, replicas, running = self._whole.field, self._replicas, self._error_map.running
         loss_value, weights = Readback(loss), self._weights()
         gradients = torch.autograd.grad(replicas.weighted(loss), weights)
         n_samples = n_points(gradients[0])
@@ -268,7 +284,7 @@ class Trainer:
             self._state.count_samples(totals.n_samples, n_rays * replicas.count)
             self._state.check_not_empty(self.n_steps)
         summed = [*replicas.sum_gradients(field.grid, gradients[:3])]
-        if backdrop := self.scene.backdrop:
+        if backdrop := self._whole.backdrop:
             summed += replicas.sum_gradients(backdrop.grid, gradients[3:], n_rays)
         for tensor, gradient in zip(weights, summed, strict=True):
             tensor.grad = gradient
@@ -286,12 +302,13 @@ class Trainer:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
 
     def _parts(self) -> dict[str, Any]:
-        parts = {"field": self.scene.field, "sampler": self._error_map}
+        parts = {"field": self._whole.field, "sampler": self._error_map}
         optional = {
             "refiner": self._refiner,
             "exposure": self._exposure,
             "transients": self._transients,
-            "backdrop": self.scene.backdrop,
+            "subject": self._subject,
+            "backdrop": self._whole.backdrop,
         }
         return parts | {name: part for name, part in optional.items() if part is not None}
 
@@ -303,7 +320,7 @@ class Trainer:
             self.scene.gains = self._exposure.gains
 
     def _follow_plan(self) -> None:
-        field, step, progress = self.scene.field, self.n_steps, self.progress
+        field, step, progress = self._whole.field, self.n_steps, self.progress
         peak = self._state.peak_progress = max(self._state.peak_progress, progress)
         field.step = self._plan.march_step_at(step, peak)
         field.grid.n_active_levels = self._plan.n_levels_at(peak)
@@ -312,7 +329,7 @@ class Trainer:
             group["lr"] = share * rate
 
     def _update_occupancy(self) -> None:
-        field, grid = self.scene.field, self.scene.field.occupancy
+        field, grid = self._whole.field, self._whole.field.occupancy
         peak = max(self._state.peak_progress, self.progress)
         if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, peak):
             grid.subdivide()

@@ -22,6 +22,7 @@ from ngp.pipeline.scene.meshing.region import Region, subject_box
 from ngp.pipeline.scene.meshing.surface import FieldProbe, surface
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.meshing.undistorted_views import pixel_size
+from ngp.pipeline.scene.provenance import is_only_subject
 
 _T = TypeVar("_T")
 
@@ -92,7 +93,8 @@ def _extract(
     across = max(_PIXELS_ACROSS, 2 * views.region.resolution, (options.texture_size or 0) // 2)
     finest = float(views.region.box.size.max()) / across
     # Where the mesh is all of the scene, the photos' own outlines hold.
-    is_part = scene.bounds.contracted or bool(scene.backdrop) or options.crop is not None
+    is_part = scene.bounds.contracted or bool(scene.backdrop) or is_only_subject(scene)
+    is_part |= options.crop is not None
     targets = [
         views.target(i, finest, photos.load(i), fusion.depth(k) if is_part else None)
         for k, i in enumerate(_counted(f"Reading {photos}", views.indices, progress))

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError
-from ngp.geometry import Box, Cameras
+from ngp.geometry import Box, Cameras, from_unit_cube
 from ngp.geometry.cameras import facing
 from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.provenance import is_only_subject
+from ngp.volume import OccupancyGrid
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,9 @@ def subject_box(scene: SceneBase, crop: Box | None, margin: float = 0.0) -> Box:
     gets `margin` all round, for its surface to close in.
     """
     bounds = scene.bounds
-    if bounds.contracted:
+    if bounds.contracted and not is_only_subject(scene):
         return crop or Box(bounds.center, [2 * bounds.radius] * 3, _upright_axes(scene))
-    low, high = bounds.denormalize(scene.field.occupancy.box.cpu())
+    low, high = bounds.denormalize(_occupied_box(scene.field.occupancy))
     whole = Box((low + high) / 2, high - low + 2 * margin)
     if crop is None:
         return whole
@@ -67,6 +69,15 @@ def subject_box(scene: SceneBase, crop: Box | None, margin: float = 0.0) -> Box:
     if not (low < high).all():
         raise InputError(f"The crop box, {crop}, misses the scene, which is in {whole}.")
     return Box(crop.center + crop.axes @ (low + high) / 2, high - low, crop.axes)
+
+
+def _occupied_box(grid: OccupancyGrid) -> Tensor:
+    """[2, 3] in the normalised frame. A contracted grid does not keep it."""
+    if not grid.contracted:
+        return grid.box.cpu()
+    cells = grid.occupied.nonzero().cpu()
+    corners = from_unit_cube(torch.cat([cells, cells + 1]) / grid.resolution, contracted=True)
+    return torch.stack(corners.aminmax(dim=0))
 
 
 def _upright_axes(scene: SceneBase) -> Tensor:

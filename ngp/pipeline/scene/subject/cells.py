@@ -57,6 +57,7 @@ def subject_cells(found: Segmentation, grid: OccupancyGrid) -> Cells:
     points = from_unit_cube((cells + 0.5) / resolution, grid.contracted)
     for plane in found.planes:
         is_kept &= plane.heights(points) > 0.5 * found.views.pixel / pixel
+    is_kept &= found.views.count_in(points, found.views.plain) <= _MOST_VIEWS_THROUGH
     is_deep = is_kept & (distances[mask] >= margin)
     is_kept[is_deep] = found.views.count(points[is_deep], 0.0)[1] <= _MOST_VIEWS_THROUGH
     return Cells(mask.masked_scatter(mask, is_kept), corner.tolist(), resolution)

@@ -20,6 +20,7 @@ from ngp.geometry.floor import Plane
 from ngp.geometry.points import nearest_neighbors
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.subject.depth_views import DepthViews
+from ngp.pipeline.scene.subject.outlines import grown
 from ngp.pipeline.scene.subject.supports import Support, find_support
 
 _NARROWEST_ARC = math.radians(20)  # between the cameras and their middle, as the subject sees them
@@ -34,9 +35,11 @@ _FEWEST_VIEWS = 3
 # Labels, crumbs and the lumps of a poorly learned floor are no higher than this. In roughnesses:
 _CLEARANCE, _CUT = 5.0, 2.0
 _LEAST_CLEARANCE = 3.0
+_LEAST_BESIDE = 0.35  # of a support's points
 _IN_MARGIN = 0.05  # With so many of its points in the pictures' margins, a plane goes on beyond.
 # What is left above a plane, of what the photos' middles show: if it goes on, and if it does not.
 _LEAST_LEFT, _LEAST_LEFT_ON_A_STAND = 0.03, 0.5
+_WIDEST_RIM = 0.08  # that a backdrop has learned, as a part of the subject's size
 
 
 class Segmentation(NamedTuple):
@@ -77,6 +80,7 @@ def segment(scene: SceneBase) -> Segmentation:
     points = torch.cat([hits, _dense_points(scene, views)])
     n_at, n_before = views.count(points, _SLACK * views.pixel)
     is_matter = (n_at >= min(_FEWEST_VIEWS, len(views.eyes))) & (n_at > n_before)
+    is_matter &= views.count_in(points, views.plain) < _FEWEST_VIEWS
     weights = torch.cat([weights, weights.new_zeros(len(points) - len(hits))])
     if not weights[is_matter].any():
         raise InputError(
@@ -98,7 +102,10 @@ def segment(scene: SceneBase) -> Segmentation:
         least = _LEAST_LEFT if goes_on else _LEAST_LEFT_ON_A_STAND
         # The face of a box is a plane too, but next to nothing is before it.
         is_support = weights[above].sum() > least * weights[part].sum()
-        print("   plane", support, "px", views.pixel, "on", int(is_on.sum()), int(rows.sum()), "margin", float(in_margin[is_on].float().mean()), "left", float(weights[above].sum() / weights[part].sum()), bool(is_support))
+        # Nor does a slab through a round body reach out beyond what is before it.
+        beside = _gaps(hits[is_on][::8], points[above], support.plane) > clearance
+        is_support &= beside.float().mean() > _LEAST_BESIDE
+        print("   plane", float(beside.float().mean()), support, "px", views.pixel, "on", int(is_on.sum()), int(rows.sum()), "margin", float(in_margin[is_on].float().mean()), "left", float(weights[above].sum() / weights[part].sum()), bool(is_support))
         if is_support:
             part, supports = above, [*supports, support]
         untried &= ~is_on
@@ -109,8 +116,20 @@ def segment(scene: SceneBase) -> Segmentation:
     return Segmentation(points[part], points[is_matter & ~part], planes, views)
 
 
+def solid_points(found: Segmentation) -> Tensor:
+    """[P, 3]: a grid through the visual hull of the subject's outlines by colour."""
+    views, (low, high) = found.views, found.subject.aminmax(dim=0)
+    rim = _WIDEST_RIM * float((high - low).max())
+    outlines = grown(views.outlines(found.subject), views.colors, math.ceil(rim / views.pixel))
+    ends = zip((low - rim).tolist(), (high + rim).tolist(), strict=True)
+    points = torch.cartesian_prod(*(torch.arange(a, b, _VOXEL * views.pixel) for a, b in ends))
+    for plane in found.planes:
+        points = points[plane.heights(points) > 0]
+    return points[views.count_in(points, ~outlines) <= 1]
+
+
 def _dense_points(scene: SceneBase, views: DepthViews) -> Tensor:
-    """[P, 3]: the middles of those eighths of the cells near the focus that are dense."""
+    """[P, 3]: where probes of the occupied cells near the focus find the field dense."""
     field, grid = scene.field, scene.field.occupancy
     cells = (grid.occupied.nonzero().cpu() + 0.5) / grid.resolution
     offsets = from_unit_cube(cells, grid.contracted) - views.focus
@@ -143,10 +162,14 @@ def _clearance(support: Support, views: DepthViews) -> float:
 def _foot(points: Tensor, part: Tensor, support: Support, views: DepthViews) -> Tensor:
     """[P] bool: those within the clearance of `support` that are straight below `part` [P]."""
     heights, clearance = support.plane.heights(points), _clearance(support, views)
-    shadows = points - heights[:, None] * support.plane.normal
     is_low = (heights > _CUT * support.roughness) & (heights <= clearance)
-    ankle = shadows[part & (heights < clearance + 2 * _VOXEL * views.pixel)]
-    if not len(ankle):
-        return torch.zeros_like(part)
-    gaps = (ankle[nearest_neighbors(shadows[is_low], ankle)[:, 0]] - shadows[is_low]).norm(dim=1)
-    return is_low.masked_scatter(is_low, gaps < views.pixel)
+    ankle = points[part & (heights < clearance + 2 * _VOXEL * views.pixel)]
+    return is_low.masked_scatter(is_low, _gaps(points[is_low], ankle, support.plane) < views.pixel)
+
+
+def _gaps(points: Tensor, others: Tensor, plane: Plane) -> Tensor:
+    """[P]: how far each of `points` [P, 3] is from the nearest of `others`, along `plane`."""
+    if not len(others):
+        return torch.full((len(points),), math.inf)
+    points, others = (x - plane.heights(x)[:, None] * plane.normal for x in (points, others))
+    return (others[nearest_neighbors(points, others)[:, 0]] - points).norm(dim=1)

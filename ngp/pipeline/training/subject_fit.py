@@ -1,0 +1,124 @@
+"""Training for the subject alone.
+
+The whole scene is trained until the subject can be found in it. From then on nearly all rays go
+where that shows. What they meet around it is still trained, or the subject would grow a fringe in
+the colours of its surroundings, but only the subject is published.
+"""
+
+import time
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d
+
+from ngp.errors import InputError, NgpWarning
+from ngp.geometry import Cameras
+from ngp.native.inputs import PixelPool, RayBatch
+from ngp.pipeline.distributed.photo_share import PhotoShare
+from ngp.pipeline.scene.provenance import ONLY_SUBJECT
+from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.subject.cells import Cells, restricted, subject_cells
+from ngp.pipeline.scene.subject.segmentation import segment, solid_points
+from ngp.pipeline.stereo.morphology import dilated, eroded
+from ngp.pipeline.training.priors import EITHER, SURFACE
+
+# When the subject is looked for: once the fog has cleared, and when its shape is final.
+_FIRST_SEARCH, _LAST_SEARCH = 0.35, 0.95
+_SIDE = 128  # of a photo's map
+_AWAY, _NEAR, _INSIDE = 0, 1, 2  # its values
+_NEAR_WIDTH = 4
+_MOST_POINTS = 30_000
+
+
+class SubjectFit:
+    """Steers the rays of `pool` to the subject of `whole`, and keeps `published` to that subject."""
+
+    def __init__(self, whole: Scene, published: Scene, photos: PhotoShare, pool: PixelPool) -> None:
+        self._whole, self._published, self._photos, self._pool = whole, published, photos, pool
+        self._scales = (_SIDE / photos.all_cameras.sizes).float().to(whole.device)
+        self._progress = 0.0
+        self._cells: Cells | None = None
+        self._maps: Tensor | None = None
+        self._is_wanted: Tensor | None = None  # for each of the pool's slots
+
+    def labels(self, batch: RayBatch, labels: Tensor) -> Tensor:
+        """The rays' `labels` [R], by which the backdrop may not show inside the outline."""
+        if self._maps is None:
+            return labels
+        columns, rows = (batch.places * self._scales[batch.images]).long().unbind(1)
+        is_inside = self._maps[batch.images, rows, columns] == _INSIDE
+        return labels.masked_fill(is_inside & (labels == EITHER), SURFACE)
+
+    def observe(self, batch: RayBatch) -> None:
+        """A patch away from the subject keeps no error, and so draws few rays."""
+        if self._is_wanted is not None:
+            self._pool.errors[batch.slots] *= self._is_wanted[batch.slots]
+
+    def follow(self, progress: float) -> float:
+        """Bring the published scene up to date after a step. Returns the seconds that it took."""
+        began, before, self._progress = time.perf_counter(), self._progress, progress
+        if before < _LAST_SEARCH <= progress or before < _FIRST_SEARCH <= progress:
+            self._search(is_last=progress >= _LAST_SEARCH)
+        self._published.field.step = self._whole.field.step
+        return time.perf_counter() - began
+
+    def state_dict(self) -> dict[str, Any]:
+        cells = self._cells and self._cells._asdict()
+        return {"progress": self._progress, "cells": cells, "maps": self._maps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._progress = state["progress"]
+        if state["cells"]:
+            self._publish(Cells(**state["cells"]))
+        if state["maps"] is not None:
+            self._steer(state["maps"])
+
+    def _search(self, is_last: bool) -> None:
+        whole = replace(self._whole, cameras=self._published.cameras)
+
+        def search() -> tuple[Cells, Tensor | None] | str:
+            try:
+                found = segment(whole)
+            except InputError as error:
+                return str(error)
+            cells = subject_cells(found, whole.field.occupancy)
+            if is_last:
+                return cells, None
+            points = solid_points(found) if whole.backdrop else found.subject
+            return cells, _outline_maps(whole.cameras, whole.bounds.denormalize(points))
+
+        result = self._photos.ranks.broadcast(search)
+        if not isinstance(result, str):
+            self._publish(result[0])
+            if result[1] is not None:
+                self._pool.errors.mul_(self._steer(result[1]))
+        elif is_last and self._cells is None:
+            warnings.warn(f"The run holds the whole scene. {result}", NgpWarning, stacklevel=2)
+
+    def _publish(self, cells: Cells) -> None:
+        self._cells, scene = cells, self._published
+        scene.field, scene.backdrop = restricted(self._whole.field, cells), None
+        scene.provenance[ONLY_SUBJECT] = True
+
+    def _steer(self, maps: Tensor) -> Tensor:
+        pool, photos = self._pool, self._photos
+        shapes = (-(-photos.cameras.sizes // pool.patch_size)).flip(1).tolist()
+        own = zip(maps.cpu()[photos.is_own, None].float(), shapes, strict=True)
+        patches = torch.cat([adaptive_max_pool2d(*pair).flatten() for pair in own]) != _AWAY
+        by_slot = patches[torch.arange(len(patches)) * pool.patch_stride % len(patches)]
+        self._maps, self._is_wanted = maps.to(pool.errors.device), by_slot.to(pool.errors.device)
+        return self._is_wanted
+
+
+def _outline_maps(cameras: Cameras, points: Tensor) -> Tensor:
+    """[N, _SIDE, _SIDE] uint8, from `points` [P, 3] that cover the subject."""
+    chosen = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:_MOST_POINTS]
+    shows = torch.zeros(len(cameras), _SIDE, _SIDE, dtype=torch.bool)
+    for flags, camera in zip(shows, cameras.resized(_SIDE, _SIDE), strict=True):
+        pixels, depths = camera.project(points[chosen])
+        in_view = ((pixels >= 0) & (pixels < _SIDE)).all(dim=2) & (depths > 0)
+        flags[pixels[in_view].long().unbind(1)[::-1]] = True
+    return _NEAR * dilated(shows, _NEAR_WIDTH).byte() + eroded(dilated(shows, 1), 2)
