@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
+from ngp.cli.box_flags import Crop, Turn, UprightCrop, chosen_box
 from ngp.errors import InputError
-from ngp.geometry import Box
 from ngp.io.files.outputs import check_not_inputs
 from ngp.io.paths import absolute_path
 from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
@@ -31,7 +31,6 @@ from ngp.viewer.viewing import LOOPBACK, view
 _Run = Annotated[Path, arg(metavar="RUN")]
 _Device = Annotated[str, arg(metavar="cpu|cuda")]
 _Scene = Annotated[Path, arg(metavar="SCENE")]
-_Corners = tuple[float, float, float, float, float, float]
 
 
 def _demo(
@@ -205,7 +204,9 @@ def _export(
     out: Annotated[Path, arg(metavar="FILE.glb|FILE.obj|FILE.ply")],
     faces: int | None = None,
     subject: bool = False,
-    crop: Annotated[_Corners | None, arg(metavar="X0 Y0 Z0 X1 Y1 Z1")] = None,
+    crop: Crop = None,
+    upright_crop: UprightCrop = None,
+    turn: Turn = None,
     resolution: int | None = None,
     texture_size: int | None = None,
     refine_steps: int | None = None,
@@ -219,21 +220,19 @@ def _export(
         out: The mesh file. NAME_compare.png beside it shows photo, field and mesh.
         faces: The most triangles. By default up to 200,000.
         subject: Only the thing that the photos circle, without its floor and surroundings.
-        crop: The lowest and the highest corner of the part to take. By default, the subject.
-        resolution: Voxels along that box's longest edge. By default up to 512.
+        resolution: Voxels along the box's longest edge. By default up to 512.
         texture_size: The texture's side. By default up to 3072.
         refine_steps: How many pictures vertices and texture are fitted to. By default 150.
         scene: Where the run's dataset is, if it has moved.
         device: Where to render and refine.
     """
     check_not_inputs([out], [run])
-    box = None if crop is None else Box.between(crop[:3], crop[3:])
     trained = load(run, device=device)
     written = export(
         trained.subject() if subject else trained,
         out,
         faces,
-        crop=box,
+        crop=chosen_box(trained, crop, upright_crop, turn),
         resolution=resolution,
         texture_size=texture_size,
         refine_steps=refine_steps,

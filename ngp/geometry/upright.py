@@ -1,5 +1,6 @@
 """Which way is up, for a scene and for its photos."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,6 +29,17 @@ def level_frame(cameras: Cameras) -> Tensor:
     least_aligned = torch.eye(3, dtype=torch.float64)[up.abs().argmin()]
     x = normalize(torch.linalg.cross(least_aligned, up), dim=0)
     return torch.stack([x, torch.linalg.cross(up, x), up], dim=-1)
+
+
+def upright_axes(up: Tensor, turn: float = 0.0) -> Tensor:
+    """A rotation [3, 3] whose last column is `up` [3], turned about that by `turn` radians.
+
+    Unturned, the dataset's x axis stays x where it can, so that a crop box lines up with a model.
+    """
+    across = torch.eye(3, dtype=up.dtype)[0 if abs(up[0]) < 0.7 else 1]
+    x = normalize(across - (across @ up) * up, dim=0)
+    x = math.cos(turn) * x + math.sin(turn) * torch.linalg.cross(up, x)
+    return torch.stack([x, torch.linalg.cross(up, x), up], dim=1)
 
 
 def rolled(cameras: Cameras, quarter_turns: int | Sequence[int]) -> Cameras:

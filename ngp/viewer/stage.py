@@ -15,6 +15,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
 from ngp.geometry import Box, Cameras
+from ngp.geometry.upright import upright_axes
 from ngp.pipeline.scene.scene import Scene
 
 _NEAREST_PIVOT = 0.25
@@ -54,12 +55,7 @@ class Stage:
 
     def __init__(self, scene: Scene) -> None:
         self._center, self._radius = scene.bounds.center.numpy(), scene.bounds.radius
-        # The dataset's x axis stays x where it can, so that a crop box lines up with a model.
-        up = scene.up.numpy()
-        across = np.eye(3)[0 if abs(up[0]) < 0.7 else 1]
-        x = across - (across @ up) * up
-        x /= np.linalg.norm(x)
-        self._world_from_stage = np.stack([x, np.cross(up, x), up], axis=1)
+        self._world_from_stage = upright_axes(scene.up).numpy()
 
     def cameras(self, viewpoints: Sequence[Viewpoint], width: int, height: int) -> Cameras:
         """`viewpoints` in the dataset's frame."""

@@ -153,7 +153,7 @@ def test_an_unbounded_scene_gives_its_subject_through_any_lens_and_exposure(tmp_
 def test_of_an_unbounded_scene_only_what_the_mesh_covers_is_scored(exported, scene):
     scene.bounds = ngp.Bounds(scene.bounds.center, scene.bounds.radius, contracted=True)
     scores = ngp.evaluate(scene, mesh=exported.mesh, progress=False)
-    assert 0.25 < scores.covered < 0.42 and "that the mesh covers" in str(scores)
+    assert 0.25 < scores.covered < 0.42 and "that the subject covers" in str(scores)
     elsewhere = exported.mesh.replace(vertices=exported.mesh.vertices + torch.tensor([0, 0, 50]))
     with pytest.raises(InputError, match="Is the mesh one of this scene"):
         ngp.evaluate(scene, mesh=elsewhere, progress=False)

@@ -23,11 +23,12 @@ from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.scene.exposure import match_exposure
 from ngp.pipeline.scene.pictures import Background, photo_picture
 from ngp.pipeline.scene.placement import place_photo
-from ngp.pipeline.scene.provenance import has_refined_poses
+from ngp.pipeline.scene.provenance import has_refined_poses, is_only_subject
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import views_to_score
 
 _ALIGNMENT_DEGREES = 4.0  # Held-out poses may be as rough as those that were refined.
+_OPAQUE_MESH, _OPAQUE_FIELD = 0.99, 0.9  # Rays through a field stop short of full opacity.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class Scores:
         aligned: Whether each view's camera was first placed by its photo.
         psnr_matched: With each half of a render at the exposure and white balance that fit the
             other half of its photo. It equals `psnr` for a scene that learned no exposures.
-        covered: The share of the pixels that count. It is 1, except for an unbounded scene's mesh.
+        covered: The share of the pixels that count. It is 1, except for a subject without its
+            surroundings, and for an unbounded scene's mesh.
 
     Internal: the constructor.
     """
@@ -57,7 +59,7 @@ class Scores:
 
     def __str__(self) -> str:
         aligned = ", cameras aligned to their photos" if self.aligned else ""
-        part = f", on the {self.covered:.0%} that the mesh covers" if self.covered < 1 else ""
+        part = f", on the {self.covered:.0%} that the subject covers" if self.covered < 1 else ""
         differs = self.psnr_matched not in (None, self.psnr)
         matched = f" ({self.psnr_matched:.2f} dB with exposures matched)" if differs else ""
         return (
@@ -92,7 +94,7 @@ def evaluate(
     Under torchrun the ranks share the views, and each returns the scores of all.
 
     Args:
-        scene: A trained scene.
+        scene: A trained scene. If it holds only a subject, the pixels that this covers count.
         dataset: A `Dataset`, whose test views are scored; or the path of the scene's dataset,
             which is scaled as in training. By default, the scene's own. With the `holdout` of
             training, the same views are scored, whatever photos have come or gone since.
@@ -166,14 +168,15 @@ def _score(
     if mesh is None:
         # An opaque photo shows the sky or the backdrop, whatever is put behind transparent ones.
         behind = "scene" if scene.backdrop and photo.image(0)[..., 3].min() == 255 else background
+        behind = "transparent" if is_only_subject(scene) else behind
         (rendered,) = scene.render(camera, background=behind, preview=preview).cpu()
     else:
         (rendered,) = render(mesh, camera, background=background, antialias=True).detach().cpu()
     duration = time.perf_counter() - began
     image, target = rendered[..., :3].clamp(0, 1), photo_picture(photo.image(0), background)
     usable, covered = None if photo.usable is None else photo.part(photo.usable, 0), 1.0
-    if mesh is not None and (scene.bounds.contracted or scene.backdrop):
-        shown = rendered[..., 3] > 0.99
+    if is_only_subject(scene) or (mesh is not None and (scene.bounds.contracted or scene.backdrop)):
+        shown = rendered[..., 3] > (_OPAQUE_FIELD if mesh is None else _OPAQUE_MESH)
         usable, covered = shown if usable is None else shown & usable, float(shown.float().mean())
         if not usable.any():
             return None

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, pad
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Cameras
@@ -27,9 +27,15 @@ from ngp.pipeline.evaluation.metrics import psnr
 from ngp.pipeline.evaluation.scoring import aligned_camera
 from ngp.pipeline.scene.exposure import gains_at
 from ngp.pipeline.scene.pictures import photo_picture
-from ngp.pipeline.scene.provenance import has_refined_poses, held_out_cameras, load_as_trained
+from ngp.pipeline.scene.provenance import (
+    has_refined_poses,
+    held_out_cameras,
+    is_only_subject,
+    load_as_trained,
+)
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import find_views, view_names
+from ngp.pipeline.stereo.morphology import eroded
 
 _SHARPNESS_SIDE = 800  # Finer detail than this is mostly the sensor's noise.
 _MISMATCH_SIDE = 40  # A field that is merely soft still matches its photos at this size.
@@ -103,6 +109,10 @@ def compare(scene: Scene, view: View, longest_side: int) -> Comparison:
     stride = min(math.ceil(max(width, height) / longest_side), width, height)
     grid = (slice(stride // 2, None, stride),) * 2
     render = scene.render(_on_grid(camera, stride))[0].cpu().clamp(0, 1)
+    if is_only_subject(scene):
+        shows = scene.render(_on_grid(camera, stride), output="depth")[0, ..., 0].cpu() > 0
+        shows = eroded(shows[None], 1)[0].repeat_interleave(stride, 0).repeat_interleave(stride, 1)
+        usable = usable & pad(shows, (0, width - shows.shape[1], 0, height - shows.shape[0]))
 
     def thumbnail(picture: Tensor) -> bytes:
         image = Image.fromarray(quantize(picture)).resize((render.shape[1], render.shape[0]))

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from ngp.geometry import Bounds, Cameras
-from ngp.geometry.cameras import facing
 from ngp.nn import FusedMLP, HashGrid
+from ngp.pipeline.stereo.background import backdrop_frames
 
 _N_LEVELS, _N_FEATURES, _N_CODES = 6, 4, 5
 _N_KNOTS = 33  # along each side of a picture, between which its places are interpolated
@@ -36,16 +36,6 @@ class BackdropConfig:
     resolution: int
     code_means: list[float]
     code_spreads: list[float]
-
-
-def backdrop_frames(fixed_to: str, poses: Tensor, focus: Tensor, up: Tensor) -> Tensor:
-    """Rotations [N, 3, 3] from the backdrop's frame to the world, at `poses` [N, 3, 4]."""
-    if fixed_to == "camera":
-        return poses[..., :3]
-    ups = up.expand(len(poses), 3)
-    # A camera on the very focus faces nothing, and keeps its own axis.
-    toward = focus - poses[..., 3] + 1e-9 * poses[..., 2]
-    return facing(ups if fixed_to == "world" else toward, ups)
 
 
 def camera_codes(poses: Tensor, focus: Tensor, up: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A field, where it stands in the dataset's frame, and how to look at it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ngp.errors import InputError
 from ngp.fields import RadianceField
-from ngp.geometry import Bounds, Cameras
-from ngp.geometry.upright import rolled, up_direction
+from ngp.geometry import Bounds, Box, Cameras, to_unit_cube
+from ngp.geometry.arrays import TensorLike
+from ngp.geometry.upright import rolled, up_direction, upright_axes
 from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.exposure import gains_at
 from ngp.pipeline.scene.rendering import check_cameras, render
@@ -43,6 +46,29 @@ class SceneBase:
     def up(self) -> Tensor:
         """The unit vector [3] that points up, in the dataset's frame."""
         return up_direction(self.upright_cameras)
+
+    def upright_box(self, low: TensorLike, high: TensorLike, *, turn: float = 0.0) -> Box:
+        """The viewer's crop box, from the corner `low` [3] to the corner `high` [3].
+
+        They are measured from `bounds.center` in units of `bounds.radius`. Their z axis is `up`,
+        and their other two are turned about it, counter-clockwise, by `turn` degrees.
+        """
+        if not math.isfinite(turn):
+            raise InputError(f"turn must be a finite number of degrees, got {turn}")
+        box, axes = Box.between(low, high), upright_axes(self.up, math.radians(turn))
+        return Box(self.bounds.denormalize(axes @ box.center), self.bounds.radius * box.size, axes)
+
+    def occupies(self, points: Tensor) -> Tensor:
+        """[...] bool: which of `points` [..., 3], in the dataset's frame, may have matter.
+
+        That is to within a cell of the occupancy grid. Rays take no samples anywhere else.
+        """
+        clearance, contracted = self.field.occupancy.clearance, self.bounds.contracted
+        normalised = self.bounds.normalize(points.detach()).float().to(self.device)
+        places = to_unit_cube(normalised.nan_to_num(), contracted) * len(clearance)
+        is_occupied = clearance[places.long().clamp_(0, len(clearance) - 1).unbind(-1)] == 0
+        is_inside = normalised.abs().amax(dim=-1) < (math.inf if contracted else 1)
+        return (is_occupied & is_inside).to(points.device)
 
     def render(
         self,

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from ngp.errors import InputError
-from ngp.fields import RadianceField
 from ngp.geometry import Cameras
 from ngp.geometry.gauge import pixel_flow
 from ngp.geometry.lie import SE3
+from ngp.pipeline.scene.provenance import is_only_subject
 from ngp.pipeline.scene.rendering import render_rays
 from ngp.pipeline.scene.scene import Scene
 from ngp.solver import Cauchy, Cost, LevenbergMarquardt, Variables, solve
@@ -56,7 +56,7 @@ def place_photo(
     pose = scene.bounds.normalize_poses(guess.world_from_camera.cpu())
     for level, image in reversed(list(enumerate(pyramid))):
         unknown = Variables("the camera", SE3, pose[None])
-        cost = _PhotoError(unknown, scene.field, guess, image, shrink=2**level)
+        cost = _PhotoError(unknown, scene, guess, image, shrink=2**level)
         if level == len(pyramid) - 1 and not cost.render(pose[0])[:, 3].any():
             raise InputError("The guess sees nothing of the scene. Aim it at the subject.")
         pose = solve([cost], _OPTIMIZER)[unknown][0]
@@ -72,7 +72,7 @@ class _PhotoError(Cost):
     is_double = False
 
     def __init__(
-        self, pose: Variables, field: RadianceField, camera: Cameras, image: Tensor, shrink: int
+        self, pose: Variables, scene: Scene, camera: Cameras, image: Tensor, shrink: int
     ) -> None:
         super().__init__([pose[0]], {}, loss=Cauchy(_OUTLIER_ERROR, per_component=True))
         padded = pad(image, (1, 1, 1, 1), mode="replicate")
@@ -82,7 +82,8 @@ class _PhotoError(Cost):
         steepness = (across.square() + down.square()).sum(dim=0).sqrt()
         rows, columns = _spread_over(steepness, _N_RAYS // n_across**2)
 
-        self.field, self.focal = field, camera.intrinsics[0, :2].to(image)
+        self.is_part = is_only_subject(scene)
+        self.field, self.focal = scene.field, camera.intrinsics[0, :2].to(image)
         self.targets = image[:, rows, columns].T  # [P, 4]
         slopes = torch.stack([across[:, rows, columns].T, down[:, rows, columns].T], dim=-1)
         self.slopes = slopes / (2 * shrink)  # [P, 4, 2], for each pixel of the full photo
@@ -110,7 +111,10 @@ class _PhotoError(Cost):
         to_center = max(1.0, float(pose[:, 3].norm()))
         distances = (depth[:, 0] + _EMPTY_WEIGHT * to_center) / (rgba[:, 3] + _EMPTY_WEIGHT)
         jacobian = self.slopes @ pixel_flow(self.directions.mean(dim=1), distances, self.focal)
-        return (rgba - self.targets).view(1, 1, -1).to(pose), jacobian.view(1, 1, -1, 6).to(pose)
+        # The photo of a subject shows its surroundings too, which have no say.
+        share = rgba[:, 3:] if self.is_part else torch.ones_like(depth)
+        errors, jacobian = rgba - share * self.targets, share[..., None] * jacobian
+        return errors.view(1, 1, -1).to(pose), jacobian.view(1, 1, -1, 6).to(pose)
 
 
 def _spread_over(weights: Tensor, n: int) -> tuple[Tensor, Tensor]:

@@ -35,7 +35,8 @@ class Scene(SceneBase):
         """Only the thing that the photos circle, without what it stands on or in front of.
 
         The new scene shares this one's weights, and has no sky or backdrop. An object that was
-        trained from cut-out photos is its own subject.
+        trained from cut-out photos is its own subject. `occupies` tells which points are the
+        subject's.
 
         Raises:
             InputError: The photos circle nothing, or there is no surface where they look.

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
 from ngp.geometry.bounds import find_focus
-from ngp.pipeline.scene.backdrop import backdrop_frames
+from ngp.geometry.cameras import facing
 from ngp.pipeline.stereo.morphology import components, dilated, eroded, on_border
 from ngp.pipeline.stereo.patch_match import MATCH, STRIDE, DepthMaps
 from ngp.pipeline.stereo.thumbnails import Thumbnails
@@ -46,6 +46,16 @@ class Background(NamedTuple):
     surely: Tensor
     maybe: Tensor
     depth_maps: DepthMaps
+
+
+def backdrop_frames(fixed_to: str, poses: Tensor, focus: Tensor, up: Tensor) -> Tensor:
+    """Rotations [N, 3, 3] from the backdrop's frame to the world, at `poses` [N, 3, 4]."""
+    if fixed_to == "camera":
+        return poses[..., :3]
+    ups = up.expand(len(poses), 3)
+    # A camera on the very focus faces nothing, and keeps its own axis.
+    toward = focus - poses[..., 3] + 1e-9 * poses[..., 2]
+    return facing(ups if fixed_to == "world" else toward, ups)
 
 
 def find_background(thumbnails: Thumbnails, maps: DepthMaps, up: Tensor) -> Background | None:

@@ -34,7 +34,7 @@ _MOST_POINTS = 30_000
 
 
 class SubjectFit:
-    """Steers the rays of `pool` to the subject of `whole`, and keeps `published` to that subject."""
+    """Steers the rays of `pool` to the subject of `whole`, and keeps `published` to it."""
 
     def __init__(self, whole: Scene, published: Scene, photos: PhotoShare, pool: PixelPool) -> None:
         self._whole, self._published, self._photos, self._pool = whole, published, photos, pool

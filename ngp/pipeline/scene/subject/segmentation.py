@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ngp.errors import InputError, NgpWarning
-from ngp.geometry import Cameras, from_unit_cube
+from ngp.geometry import Cameras, from_unit_cube, to_unit_cube
 from ngp.geometry.coverage import find_coverage
 from ngp.geometry.floor import Plane
 from ngp.geometry.points import nearest_neighbors
@@ -30,6 +30,7 @@ _MOST_PLANES = 5
 _TOLERANCE, _VOXEL, _SLACK = 1.5, 1.5, 2.0
 _MOST_VOXELS = 192
 _SOLID_THICKNESS = 0.5  # the optical depth of a pixel's length of matter
+_THINNEST = 0.2  # of the usual density where rays end
 _POINTS_AT_ONCE = 1 << 15
 _FEWEST_VIEWS = 3
 # Labels, crumbs and the lumps of a poorly learned floor are no higher than this. In roughnesses:
@@ -37,8 +38,9 @@ _CLEARANCE, _CUT = 5.0, 2.0
 _LEAST_CLEARANCE = 3.0
 _LEAST_BESIDE = 0.35  # of a support's points
 _IN_MARGIN = 0.05  # With so many of its points in the pictures' margins, a plane goes on beyond.
-# What is left above a plane, of what the photos' middles show: if it goes on, and if it does not.
-_LEAST_LEFT, _LEAST_LEFT_ON_A_STAND = 0.03, 0.5
+# How much of what the photos' middles show must be left above a plane: the first and any further
+# one that goes on, and one that does not.
+_LEAST_LEFT, _LEAST_LEFT_ON_A_STAND = (0.02, 0.25), 0.5
 _WIDEST_RIM = 0.08  # that a backdrop has learned, as a part of the subject's size
 
 
@@ -73,13 +75,18 @@ def segment(scene: SceneBase) -> Segmentation:
         views = DepthViews(scene)
     is_near = (views.points - views.focus).norm(dim=-1) < _REACH * views.distance
     is_near &= views.normals.isfinite().all(dim=-1)
+    hits = views.points[is_near]
+    if len(hits):  # A ray that grazes an edge ends between two surfaces, where nothing is.
+        densities = _densities(scene, to_unit_cube(hits, scene.bounds.contracted))
+        is_near = is_near.masked_scatter(is_near, densities > _THINNEST * densities.median())
     hits, normals = views.points[is_near], views.normals[is_near]
-    weights, in_margin = (x.expand_as(is_near)[is_near] for x in (views.centrality, views.in_margin))
-    # A ray that grazes an edge ends between two surfaces, where other views see nothing. Density
-    # makes up for the thin parts that are lost with those.
+    weights, in_margin = (
+        x.expand_as(is_near)[is_near] for x in (views.centrality, views.in_margin)
+    )
+    # Rays find surfaces that are too soft to be dense, and density finds parts too thin for rays.
     points = torch.cat([hits, _dense_points(scene, views)])
     n_at, n_before = views.count(points, _SLACK * views.pixel)
-    is_matter = (n_at >= min(_FEWEST_VIEWS, len(views.eyes))) & (n_at > n_before)
+    is_matter = (n_at >= min(_FEWEST_VIEWS, len(views.eyes))) & (n_at > 2 * n_before)
     is_matter &= views.count_in(points, views.plain) < _FEWEST_VIEWS
     weights = torch.cat([weights, weights.new_zeros(len(points) - len(hits))])
     if not weights[is_matter].any():
@@ -88,7 +95,8 @@ def segment(scene: SceneBase) -> Segmentation:
         )
 
     voxel = max(_VOXEL * views.pixel, 2 * _REACH * views.distance / _MOST_VOXELS)
-    part, supports = _main_part(points, weights, is_matter, voxel), []
+    part = _main_part(points, weights, is_matter, voxel)
+    supports: list[Support] = []
     untried = torch.ones(len(hits), dtype=torch.bool)
     for _ in range(_MOST_PLANES):
         rows = part[: len(hits)] & untried
@@ -97,18 +105,17 @@ def segment(scene: SceneBase) -> Segmentation:
             break
         heights, clearance = support.plane.heights(points), _clearance(support, views)
         is_on = rows & (heights[: len(hits)].abs() < clearance)
-        above = _main_part(points, weights, part & (heights > clearance), voxel)
-        goes_on = in_margin[is_on].float().mean() > _IN_MARGIN
-        least = _LEAST_LEFT if goes_on else _LEAST_LEFT_ON_A_STAND
-        # The face of a box is a plane too, but next to nothing is before it.
-        is_support = weights[above].sum() > least * weights[part].sum()
-        # Nor does a slab through a round body reach out beyond what is before it.
-        beside = _gaps(hits[is_on][::8], points[above], support.plane) > clearance
-        is_support &= beside.float().mean() > _LEAST_BESIDE
-        print("   plane", float(beside.float().mean()), support, "px", views.pixel, "on", int(is_on.sum()), int(rows.sum()), "margin", float(in_margin[is_on].float().mean()), "left", float(weights[above].sum() / weights[part].sum()), bool(is_support))
-        if is_support:
-            part, supports = above, [*supports, support]
         untried &= ~is_on
+        above = _main_part(points, weights, part & (heights > clearance), voxel)
+        left, below = weights[above].sum(), weights[part & (heights < -clearance)].sum()
+        goes_on = in_margin[is_on].float().mean() > _IN_MARGIN and below < left
+        least = _LEAST_LEFT_ON_A_STAND if not goes_on else _LEAST_LEFT[bool(supports)]
+        # The face of a box is a plane too, but next to nothing is before it. And a slab through a
+        # round body does not reach out beyond what is.
+        if left > least * weights[part].sum():
+            beside = _gaps(hits[is_on][::8], points[above], support.plane) > clearance
+            if beside.float().mean() > _LEAST_BESIDE:
+                part, supports = above, [*supports, support]
 
     planes = [Plane(plane.normal, plane.offset + _CUT * rough) for plane, rough in supports]
     for support in reversed(supports):
@@ -130,16 +137,21 @@ def solid_points(found: Segmentation) -> Tensor:
 
 def _dense_points(scene: SceneBase, views: DepthViews) -> Tensor:
     """[P, 3]: where probes of the occupied cells near the focus find the field dense."""
-    field, grid = scene.field, scene.field.occupancy
+    grid = scene.field.occupancy
     cells = (grid.occupied.nonzero().cpu() + 0.5) / grid.resolution
     offsets = from_unit_cube(cells, grid.contracted) - views.focus
     cells = cells[offsets.norm(dim=1) < _REACH * views.distance]
     n_across = math.ceil((4 if grid.contracted else 2) / grid.resolution / (_VOXEL * views.pixel))
     steps = ((torch.arange(n_across) + 0.5) / n_across - 0.5) / grid.resolution
     probes = (cells[:, None] + torch.cartesian_prod(steps, steps, steps)).flatten(0, 1)
-    parts = probes.to(scene.device).split(_POINTS_AT_ONCE)
-    densities = torch.cat([field.density(part).cpu() for part in parts])
-    return from_unit_cube(probes[densities * views.pixel > _SOLID_THICKNESS], grid.contracted)
+    is_dense = _densities(scene, probes) * views.pixel > _SOLID_THICKNESS
+    return from_unit_cube(probes[is_dense], grid.contracted)
+
+
+def _densities(scene: SceneBase, points: Tensor) -> Tensor:
+    """[P], at `points` [P, 3] of the unit cube."""
+    parts = points.to(scene.device).split(_POINTS_AT_ONCE)
+    return torch.cat([scene.field.density(part).cpu() for part in parts])
 
 
 def _main_part(points: Tensor, weights: Tensor, among: Tensor, voxel: float) -> Tensor:
