@@ -1,4 +1,4 @@
-"""Datasets, camera paths, images, video, meshes and pose graphs. Files are written atomically."""
+"""Datasets, camera paths, images, video, meshes, splats and pose graphs. Writes are atomic."""
 
 from ngp.io.camera_path import read_camera_path
 from ngp.io.datasets.dataset import Dataset, load_dataset
@@ -8,6 +8,7 @@ from ngp.io.g2o import read_g2o, write_g2o
 from ngp.io.graph_plot import plot_pose_graph
 from ngp.io.images.codec import read_image, write_image
 from ngp.io.meshes.mesh_file import read_mesh, write_mesh
+from ngp.io.splats.splat_file import read_splats, write_splats
 from ngp.io.video.writer import VideoWriter
 
 __all__ = [
@@ -21,7 +22,9 @@ __all__ = [
     "read_g2o",
     "read_image",
     "read_mesh",
+    "read_splats",
     "write_g2o",
     "write_image",
     "write_mesh",
+    "write_splats",
 ]

@@ -10,6 +10,7 @@ from ngp.errors import InputError
 MAX_FRAMES = 100_000  # of a camera path, since frame numbers have five digits
 MAX_IMAGES = 100_000
 MAX_POINTS = 100_000_000
+MAX_SPLATS = 50_000_000
 N_POINTS_KEPT = 50_000  # Points only tell where the scene is, so more would add nothing.
 
 _VARIABLE = "NGP_MEMORY_GB"
@@ -36,6 +37,15 @@ def check_fits(what: str, n_bytes: int, downscale: int) -> None:
         raise InputError(
             f"{what} need {n_bytes / 1e9:.3g} GB of memory, over the budget of {budget / 1e9:.3g} "
             f"GB. Use --downscale {enough}, or set a larger budget in {_VARIABLE}."
+        )
+
+
+def check_file_size(path: Path) -> None:
+    """Refuse a file that is read whole, if it does not fit the budget with what is made of it."""
+    if 3 * (n_bytes := os.path.getsize(path)) > (budget := _budget()):
+        raise InputError(
+            f"{path} has {n_bytes / 1e9:.3g} GB, and reading it takes three times that, over the "
+            f"budget of {budget / 1e9:.3g} GB. Reduce it, or set a larger budget in {_VARIABLE}."
         )
 
 
