@@ -25,7 +25,7 @@ from ngp.pipeline.sfm.pose_estimation import estimate_poses
 from ngp.pipeline.solve import solve_g2o
 from ngp.pipeline.train import train
 from ngp.pipeline.video.camera_paths import camera_path
-from ngp.pipeline.video.frames import write_fly_through, write_frames
+from ngp.pipeline.video.frames import is_picture, write_fly_through, write_frames
 from ngp.viewer.viewing import LOOPBACK, view
 
 _Run = Annotated[Path, arg(metavar="RUN")]
@@ -162,24 +162,33 @@ def _render(
     run: _Run,
     /,
     *,
-    out: Annotated[Path, arg(metavar="FOLDER|FILE.mp4")],
+    out: Annotated[Path, arg(metavar="FOLDER|FILE.mp4|FILE.png")],
     path: Annotated[str, arg(metavar="orbit|interpolate|test|FILE.json")] = "orbit",
     frames: int | None = None,
     fps: float | None = None,
+    size: Annotated[tuple[int, int] | None, arg(metavar="W H")] = None,
+    orbit_height: Annotated[float | None, arg(metavar="DEGREES")] = None,
+    orbit_distance: Annotated[float | None, arg(metavar="FACTOR")] = None,
     background: Literal["scene", "white", "black", "transparent"] = "scene",
     output: Literal["color", "depth", "normal"] = "color",
     subject: bool = False,
+    crop: Crop = None,
+    upright_crop: UprightCrop = None,
+    turn: Turn = None,
     preview: bool = False,
     device: _Device = "cpu",
 ) -> None:
-    """Render new views of a run, as PNG frames or a video.
+    """Render new views of a run, as PNG frames, a video or one picture.
 
     Args:
         run: A run folder or a checkpoint.
-        out: A folder for 00000.png, 00001.png, ... or an MP4 file.
+        out: A folder for 00000.png, 00001.png, ..., an MP4 file, or a PNG of the first frame.
         path: Around the subject, along the photos, the held-out views, or a file of cameras.
         frames: The length of a trajectory, also through keyframes. Of others, how many to keep.
         fps: A video's frames a second. By default those of the path's file, or else 30.
+        size: The frames' width and height. By default the photos' as trained, or the path file's.
+        orbit_height: The orbit's angle above the horizon. By default the photos'.
+        orbit_distance: The orbit's distance, as a factor on the photos'.
         background: What shows where nothing is hit. The scene's is its sky or backdrop, or white.
         output: What to show.
         subject: Only the thing that the photos circle, without its floor and surroundings.
@@ -189,12 +198,21 @@ def _render(
     if not out.is_dir():
         check_not_inputs([out], [run, Path(path)])
     scene = load_on_each_rank(run, device)
-    cameras = camera_path(scene, path, n_frames=frames)
+    box = chosen_box(scene, crop, upright_crop, turn)
+    cameras = camera_path(
+        scene,
+        path,
+        n_frames=1 if frames is None and is_picture(out) else frames,
+        size=size,
+        orbit_height=orbit_height,
+        orbit_distance=orbit_distance,
+    )
     scene = scene.subject() if subject else scene
+    scene = scene.cropped(box) if box else scene
     write_frames(
         scene, cameras, out, output=output, background=background, preview=preview, fps=fps
     )
-    print(f"Wrote {len(cameras)} frames to {out}", flush=True)
+    print(f"Wrote {'' if is_picture(out) else f'{len(cameras)} frames to '}{out}", flush=True)
 
 
 def _export(

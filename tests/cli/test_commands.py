@@ -87,6 +87,18 @@ def test_a_run_renders_after_its_dataset_is_deleted(ngp, sphere_copy, sphere_dat
     assert ngp(f"eval run --scene '{sphere_dataset}'").code == 0
 
 
+def test_one_cropped_picture_of_any_size(ngp, run, sphere_copy, tmp_path):
+    line = "render run --out a.png --size 60 40 --orbit-height 0 --background transparent"
+    for box in ("--crop -2 -2 0 2 2 2", "--upright-crop -2 -2 0 2 2 2 --turn -30"):
+        assert ngp(f"{line} {box}").out == "Wrote a.png\n"
+        alpha = np.asarray(Image.open(tmp_path / "a.png"))[..., 3]
+        assert alpha.shape == (40, 60) and alpha[14, 30] > 250 and not alpha[26:].any()
+    assert "2 frames to a.png" in ngp(f"{line} --frames 2").err
+
+    ngp("train sphere --out own --steps 1")
+    assert "an input" in ngp("render own --out sphere/train/r_00.png").err
+
+
 def test_a_path_file_needs_no_images(ngp, run, sphere_dataset, tmp_path):
     transforms = json.loads((sphere_dataset / "transforms_test.json").read_text())
     transforms |= {"w": 40, "h": 32, "frames": transforms["frames"][::-1]}

@@ -15,6 +15,7 @@ from ngp.geometry import Bounds, Cameras
 from ngp.nn import FusedMLP, HashGrid
 from ngp.ops.core.backend import checked_device
 from ngp.pipeline.distributed.ranks import current_ranks
+from ngp.pipeline.run.erasures import read_erased
 from ngp.pipeline.run.input_paths import PATH_KEYS, find_inputs, write_inputs
 from ngp.pipeline.run.tensor_file import REPLACE_IT, TensorFormat
 from ngp.pipeline.scene.backdrop import Backdrop, BackdropConfig
@@ -42,7 +43,7 @@ def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
         TrainingError: Its weights are not finite. An earlier file stays as it is.
     """
     check_finite(scene, path)
-    file = _checkpoint_file(path)
+    file = checkpoint_file(path)
     tensors, header = to_state(scene)
     header["provenance"] = {k: v for k, v in scene.provenance.items() if k not in PATH_KEYS}
     _FORMAT.write(file, tensors, header)
@@ -61,12 +62,14 @@ def check_finite(scene: Scene, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], *, device: torch.device | str = "cpu") -> Scene:
     """Read a scene from a run folder or a checkpoint file. The dataset is not needed.
 
-    `device` is where it will render, wherever it was trained.
+    `device` is where it will render, wherever it was trained. What was erased from the run in the
+    viewer is left out.
 
     Raises:
         InputError: There is no checkpoint, or it is damaged, foreign or of a newer format.
     """
-    return load_with_version(path, checked_device(device))[0]
+    scene = load_with_version(path, checked_device(device))[0]
+    return scene.erased(*read_erased(checkpoint_file(path), scene))
 
 
 def load_on_each_rank(run: Path, device: str) -> Scene:
@@ -83,7 +86,7 @@ def load_on_each_rank(run: Path, device: str) -> Scene:
 
 
 def load_with_version(path: str | os.PathLike[str], device: torch.device) -> tuple[Scene, int]:
-    file = _checkpoint_file(path)
+    file = checkpoint_file(path)
     if not os.path.isfile(file):
         raise InputError(
             f"{path} is not a run: {file} does not exist. Give the --out folder of `ngp train`."
@@ -103,7 +106,7 @@ def load_with_version(path: str | os.PathLike[str], device: torch.device) -> tup
 
 def is_run(path: str | os.PathLike[str]) -> bool:
     """Whether `path` is an existing checkpoint, or a folder that holds one."""
-    file = _checkpoint_file(path)
+    file = checkpoint_file(path)
     return file.suffix == ".safetensors" and os.path.isfile(file)
 
 
@@ -222,7 +225,7 @@ def _mlp(shape: dict[str, Any], dtype: torch.dtype) -> FusedMLP:
     return FusedMLP(**options, dtype=dtype, generator=torch.Generator())
 
 
-def _checkpoint_file(path: str | os.PathLike[str]) -> Path:
+def checkpoint_file(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     is_file = os.path.isfile(path) or (path.suffix == ".safetensors" and not os.path.isdir(path))
     return path if is_file else path / CHECKPOINT_NAME

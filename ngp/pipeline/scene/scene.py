@@ -8,6 +8,7 @@ from ngp.geometry import Box
 from ngp.io.datasets.dataset import Dataset
 from ngp.mesh import Mesh
 from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.editing import edited
 from ngp.pipeline.scene.meshing.extraction import Options, extract
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.provenance import ONLY_SUBJECT, is_only_subject
@@ -47,6 +48,17 @@ class Scene(SceneBase):
         field = restricted(self.field, subject_cells(segment(self), self.field.occupancy))
         provenance = self.provenance | {ONLY_SUBJECT: True}
         return replace(self, field=field, backdrop=None, provenance=provenance)
+
+    def cropped(self, box: Box) -> Self:
+        """Only what is inside `box`, to within a cell of the occupancy grid.
+
+        The new scene shares this one's weights, and has no sky or backdrop.
+        """
+        return edited(self, crop=box)
+
+    def erased(self, *boxes: Box) -> Self:
+        """The same without what is inside `boxes`, such as floaters."""
+        return edited(self, erased=boxes)
 
     def extract_mesh(
         self,

@@ -1,10 +1,11 @@
-"""Rendering a camera path to an MP4 video, or a folder of PNG files that never mixes two."""
+"""Rendering a camera path to an MP4 video, one PNG file, or a folder that never mixes two paths."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal
@@ -66,12 +67,12 @@ def write_frames(
     Args:
         scene: A trained scene.
         cameras: In the dataset's frame, for example from `camera_path`.
-        out: An .mp4 file, or a folder for 00000.png, 00001.png, ... The frames of an earlier
-            render in that folder are replaced once all new ones are done; other files are
-            left alone. It must not be one of the scene's inputs.
+        out: An .mp4 file, a .png file for one camera, or a folder for 00000.png, 00001.png, ...
+            The frames of an earlier render in that folder are replaced once all new ones are
+            done; other files are left alone. It must not be one of the scene's inputs.
         output: Depth runs from yellow (near) to dark blue (far) over one range for all frames.
             Normals are in the dataset's frame and shown as (normal + 1) / 2.
-        background: As in `Scene.render`. "transparent" needs a folder.
+        background: As in `Scene.render`. "transparent" needs PNG files.
         preview: Render faster, at lower quality.
         fps: A video's frames a second. By default those of the cameras' file, or else 30.
         progress: Report progress on stderr.
@@ -126,6 +127,10 @@ def write_fly_through(
     return video
 
 
+def is_picture(out: Path) -> bool:
+    return out.suffix.lower() == ".png" and not out.expanduser().is_dir()
+
+
 def _is_video(out: Path) -> bool:
     return out.suffix.lower() == ".mp4"
 
@@ -139,6 +144,9 @@ def _open(
     if _is_video(out):
         with claim_file(out, scene_inputs(scene, out)), VideoWriter(out, fps=fps) as video:
             yield video.write
+    elif is_picture(out):
+        with claim_file(out, scene_inputs(scene, out)):
+            yield partial(write_atomically, out)
     else:
         with _frame_folder(out, scene_inputs(scene, out)) as write:
             yield write
@@ -157,8 +165,12 @@ def _check(out: Path, cameras: Cameras, background: Background) -> None:
             f"Cannot write {out}: frame {largest} is {width}x{height}, and a picture may have up "
             f"to {MAX_SIDE} pixels a side. Make it smaller."
         )
-    if out.suffix.lower() in _OTHER_MEDIA and not out.is_dir():
-        raise InputError(f"Cannot write {out}: give a folder for PNG frames, or an .mp4 file.")
+    if is_picture(out) and len(cameras) > 1:
+        raise InputError(
+            f"Cannot write {len(cameras)} frames to {out}: give a folder, or an .mp4 file."
+        )
+    if out.suffix.lower() in _OTHER_MEDIA and not (out.is_dir() or is_picture(out)):
+        raise InputError(f"Cannot write {out}: give a folder, an .mp4 file or a .png file.")
     if _is_video(out) and background == "transparent":
         raise InputError(f"Cannot write {out}: MP4 has no transparency. Give a folder instead.")
     if _is_video(out) and (cameras.sizes != cameras.sizes[0]).any():

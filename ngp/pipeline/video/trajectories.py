@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ngp.errors import NgpWarning
+from ngp.errors import InputError, NgpWarning
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.coverage import bearings, largest_gap
 from ngp.geometry.upright import level_frame
@@ -28,15 +28,27 @@ _MOST_KEYFRAMES = 1000
 _N_SMOOTHING_SAMPLES = 4096
 
 
-def orbit(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Cameras:
+def orbit(
+    cameras: Cameras,
+    center: Tensor,
+    n_frames: int | None = None,
+    height: float | None = None,
+    distance: float | None = None,
+) -> Cameras:
     """A loop around `center` [3] at the height and distance of the nearby `cameras`.
 
     If those cover only an arc, the loop swings to and fro within it. The default is 120 frames.
+    `height` is in degrees above the horizon, and `distance` is a factor on the cameras'.
     """
     check_n_frames(n_frames)
     n_frames = n_frames or _ORBIT_FRAMES
     toward = normalize(center - cameras.centers, dim=-1)
     if (toward * cameras.world_from_camera[:, :3, 2]).sum(-1).median() < 0.5:
+        if (height, distance) != (None, None):
+            raise InputError(
+                "The photos face no common subject, so there is no orbit to give a height or a "
+                "distance. Make a path in `ngp view`."
+            )
         warnings.warn(
             "The photos face no common subject to orbit, so the path follows the photos instead.",
             NgpWarning,
@@ -58,7 +70,9 @@ def orbit(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Came
 
     # Von Mises weights, about a sixth of the arc wide.
     weights = ((yaw[:, None] - yaws).cos() / max(arc / 6, 1e-3) ** 2).softmax(-1)
-    return _place(cameras, world_from_level, center, weights @ distances, yaw, weights @ pitches)
+    pitch = weights @ pitches if height is None else torch.full_like(yaw, -math.radians(height))
+    distances = (distance or 1.0) * weights @ distances
+    return _place(cameras, world_from_level, center, distances, yaw, pitch)
 
 
 def interpolate(cameras: Cameras, center: Tensor, n_frames: int | None = None) -> Cameras:
