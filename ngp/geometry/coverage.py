@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 from ngp.errors import NgpWarning
 from ngp.geometry.bounds import find_focus, find_strays
 from ngp.geometry.cameras import Cameras
-from ngp.geometry.upright import level_frame, rolled
+from ngp.geometry.upright import level_frame, set_upright
 
 # A wider gap between the photos' yaws leaves a side of the subject that none has seen.
 _WIDEST_GAP = math.radians(100)
@@ -25,7 +25,6 @@ _SHORTEST_ORBIT = math.radians(135)
 # There is a subject if this share of the cameras aim within this angle of it.
 _AIMING_SHARE, _WIDEST_AIM = 0.75, math.radians(40)
 _STEEPEST_PITCH = math.radians(75)  # A view from the top shows no side, whatever its yaw.
-_MOST_ROLL = math.radians(10)  # of a camera that is held level
 
 
 class Gap(NamedTuple):
@@ -80,16 +79,7 @@ def find_coverage(cameras: Cameras) -> Coverage:
     cameras = cameras[~find_strays(cameras.centers)]
     with warnings.catch_warnings(action="ignore", category=NgpWarning):  # Training has said it.
         center, _ = find_focus(cameras)
-    upright = _coverage(cameras, center, level_frame(cameras))
-    if upright.unseen_side is None:
-        return upright
-    # Photos that are stored sideways, with no tag to say so, seem to circle over the subject.
-    frames = (level_frame(rolled(cameras, turns)) for turns in (1, 3))
-    options = (_coverage(cameras, center, frame) for frame in frames)
-    sideways = min(options, key=lambda option: float(option.pitches.mean()))
-    rolls = cameras.world_from_camera[:, :3, 1] @ sideways.world_from_level[:, 2]
-    is_level = rolls.abs().quantile(0.9) < math.sin(_MOST_ROLL)
-    return sideways if is_level and sideways.gap and not sideways.gap.is_wide else upright
+    return _coverage(cameras, center, level_frame(set_upright(cameras)))
 
 
 def warn_of_gap(cameras: Cameras) -> None:

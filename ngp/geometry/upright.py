@@ -10,6 +10,11 @@ from torch.nn.functional import normalize
 
 from ngp.geometry.cameras import Cameras
 
+_MOST_ROLL = math.radians(10)  # of a camera that is held level
+# By so much the cosine between the pictures' tops and up must gain, for them to be sideways. A
+# level arc of 120 degrees gains that.
+_LEAST_GAIN = 0.17
+
 
 def up_direction(cameras: Cameras) -> Tensor:
     """The unit vector [3] that points up, from the habit of holding a camera level.
@@ -21,6 +26,26 @@ def up_direction(cameras: Cameras) -> Tensor:
     prior = up.mean(0) + 1e-3 * up[0]  # The first camera breaks the tie if the mean vanishes.
     scatter = right.T @ right / len(cameras) + 3e-3 * torch.eye(3, dtype=torch.float64)
     return normalize(torch.linalg.solve(scatter, prior), dim=0)
+
+
+def set_upright(cameras: Cameras, quarter_turns: int | Sequence[int] = 0) -> Cameras:
+    """`rolled` as the photos' tags say, and by a quarter more if they are still sideways.
+
+    Those seem to go over their subject and under it. Turned, they are level, agree on what is up,
+    and look down more than up.
+    """
+
+    def cosines(views: Cameras) -> tuple[Tensor, ...]:
+        """[N] each: of their right, down and forward axes with up."""
+        return (up_direction(views) @ views.world_from_camera[:, :3, :3]).detach().unbind(1)
+
+    tagged = rolled(cameras, quarter_turns)
+    turned = rolled(tagged, 1)
+    rolls, downs, forwards = cosines(turned)
+    is_level = rolls.abs().quantile(0.9) < math.sin(_MOST_ROLL)
+    if not is_level or cosines(tagged)[1].mean() - downs.mean() < _LEAST_GAIN:
+        return tagged
+    return turned if forwards.mean() < 0 else rolled(tagged, 3)
 
 
 def level_frame(cameras: Cameras) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 import ngp
 from ngp.geometry.coverage import find_coverage, warn_of_gap
 from ngp.geometry.lie import SO3
-from ngp.geometry.upright import rolled
+from ngp.geometry.upright import rolled, set_upright, up_direction
 from ngp.pipeline.demo import DEMO_SCENE
 from tests import room
 
@@ -78,6 +78,19 @@ def test_other_captures_are_not_warned_of(make, kinds):
     assert find_coverage(make()).kind in kinds
     with warnings.catch_warnings(action="error"):
         warn_of_gap(make())
+
+
+@pytest.mark.parametrize("turns", [0, 1, 3])
+@pytest.mark.parametrize("degrees", [200, 345])
+def test_photos_that_are_stored_sideways_without_a_tag_are_set_upright(degrees, turns):
+    assert up_direction(set_upright(rolled(arc(degrees), turns)))[2] > 0.999
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: arc(40), lambda: street([0, 1, 0]), round_a_corner, outwards, from_the_air]
+)
+def test_other_photos_are_left_as_they_are(make):
+    assert torch.equal(set_upright(make()).world_from_camera, make().world_from_camera)
 
 
 @pytest.mark.parametrize(

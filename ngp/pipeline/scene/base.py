@@ -12,7 +12,7 @@ from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry import Bounds, Box, Cameras, to_unit_cube
 from ngp.geometry.arrays import TensorLike
-from ngp.geometry.upright import rolled, up_direction, upright_axes
+from ngp.geometry.upright import set_upright, up_direction, upright_axes
 from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.exposure import gains_at
 from ngp.pipeline.scene.rendering import check_cameras, render
@@ -40,7 +40,7 @@ class SceneBase:
     @property
     def upright_cameras(self) -> Cameras:
         """`cameras`, rolled so that photos which are stored sideways would be upright."""
-        return rolled(self.cameras, self.provenance.get("quarter_turns", 0))
+        return set_upright(self.cameras, self.provenance.get("quarter_turns", 0))
 
     @property
     def up(self) -> Tensor:
