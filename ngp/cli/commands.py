@@ -219,9 +219,10 @@ def _export(
     run: _Run,
     /,
     *,
-    out: Annotated[Path, arg(metavar="FILE.glb|FILE.obj|FILE.ply")],
+    out: Annotated[Path, arg(metavar="FILE.glb|.obj|.ply|.stl|.usdz")],
     faces: int | None = None,
     subject: bool = False,
+    height: Annotated[float | None, arg(metavar="METRES")] = None,
     crop: Crop = None,
     upright_crop: UprightCrop = None,
     turn: Turn = None,
@@ -238,6 +239,7 @@ def _export(
         out: The mesh file. NAME_compare.png beside it shows photo, field and mesh.
         faces: The most triangles. By default up to 200,000.
         subject: Only the thing that the photos circle, without its floor and surroundings.
+        height: Stand the mesh upright on the origin, this tall. An STL is in millimetres.
         resolution: Voxels along the box's longest edge. By default up to 512.
         texture_size: The texture's side. By default up to 3072.
         refine_steps: How many pictures vertices and texture are fitted to. By default 150.
@@ -250,6 +252,7 @@ def _export(
         trained.subject() if subject else trained,
         out,
         faces,
+        height=height,
         crop=chosen_box(trained, crop, upright_crop, turn),
         resolution=resolution,
         texture_size=texture_size,

@@ -23,9 +23,13 @@ from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.scene.provenance import has_refined_poses
 from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.scene.subject.stance import placed, standing_up
 
 _PICTURE_SIDE = 800
 _PICTURE_ROLE = "comparison"
+_Y_UP = (".glb", ".usdz")
+_UNITS_PER_METRE = {".stl": 1000.0}  # as slicers take it
+_LOWEST, _HIGHEST = 1e-6, 1e6  # metres
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +37,7 @@ class Export:
     """What `ngp.export` wrote.
 
     Attributes:
-        mesh: As from `Scene.extract_mesh`.
+        mesh: As from `Scene.extract_mesh`, but in the file's frame and units if it has a height.
         path: The mesh file.
         side_paths: An OBJ's texture and MTL file.
         picture_path: A PNG file of a photo, the field's render and the file's, side by side.
@@ -64,6 +68,7 @@ def export(
     out: str | os.PathLike[str],
     faces: int | None = None,
     *,
+    height: float | None = None,
     crop: Box | None = None,
     resolution: int | None = None,
     texture_size: int | None = None,
@@ -71,21 +76,36 @@ def export(
     dataset: Dataset | str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Export:
-    """Write the scene's mesh to `out`, a GLB, OBJ or PLY file, and NAME_compare.png beside it.
+    """Write the scene's mesh to `out`, a GLB, OBJ, PLY, STL or USDZ, with a NAME_compare.png.
 
     If that name is another file's, the picture becomes NAME_compare-2.png. `out` must not be one of
-    the scene's inputs. The other arguments are those of `Scene.extract_mesh`.
+    the scene's inputs.
+
+    Args:
+        height: In metres. With it the mesh leaves the dataset's frame, and stands upright on the
+            origin: with y up in a GLB or USDZ and z up in the others, and in millimetres in an STL.
+
+    The other arguments are those of `Scene.extract_mesh`.
     """
     options = Options(faces, crop, resolution, texture_size, refine_steps)
     path = Path(out).expanduser()
-    check_mesh_name(path)
+    suffix = check_mesh_name(path)
+    if height is not None and not _LOWEST <= height <= _HIGHEST:
+        raise InputError(f"height must be from {_LOWEST:g} to {_HIGHEST:g} metres, got {height}")
     with claim_file(path, scene_inputs(scene, path, dataset)):
         check_writable(_picture_path(path))
         photos = TrainingPhotos(scene, dataset)
         mesh, n_unseen = extract(scene, options, photos, progress)
         comparison = _comparison(scene, as_stored(path, mesh), *_example(scene, photos))
+        up = standing_up(scene)
+        if height is not None:
+            mesh = placed(mesh, up, height * _UNITS_PER_METRE.get(suffix, 1), suffix in _Y_UP)
+        stored = mesh.replace(normals=mesh.vertex_normals()) if suffix == ".glb" else mesh
         with all_or_none() as written:
-            write_mesh(path, mesh, cameras=scene.upright_cameras, up=scene.up, unlit=True)
+            if height is None:
+                write_mesh(path, stored, cameras=scene.upright_cameras, up=up, unlit=True)
+            else:
+                write_mesh(path, stored, unlit=True)
             sides = tuple(path.with_name(file.target.name) for file in written[:-1])
             picture = _picture_path(path)
             write_side_file(picture, encode_png(comparison), _PICTURE_ROLE)

@@ -70,6 +70,7 @@ def test_the_glb_is_unlit_upright_and_has_the_cameras(exported, scene):
         "KHR_materials_unlit" in tree["materials"][0]["extensions"]
         and "bufferView" in tree["images"][0]
     )
+    assert "NORMAL" in tree["meshes"][0]["primitives"][0]["attributes"]
     (part,) = stored.geometry.values()
     assert np.allclose(part.bounds[1], exported.mesh.vertices.amax(0))  # in the dataset's frame
     assert np.allclose(stored.graph["part_0"][0][:3, :3] @ [0, 0, 1], [0, 1, 0], atol=0.01)
@@ -84,6 +85,37 @@ def test_the_glb_is_unlit_upright_and_has_the_cameras(exported, scene):
     assert tree["cameras"][0]["perspective"]["yfov"] == pytest.approx(
         2 * math.atan(0.8 * math.tan(math.pi / 8))
     )
+
+
+@pytest.mark.parametrize(
+    ("suffix", "axis", "height"), [("glb", 1, 0.12), ("stl", 2, 120), ("obj", 2, 0.12)]
+)
+def test_a_height_stands_the_mesh_on_the_origin_in_the_formats_units(
+    exported, scene, tmp_path, monkeypatch, suffix, axis, height
+):
+    turn = torch.tensor(trimesh.transformations.euler_matrix(0.4, 1.9, -0.7))
+    scene.cameras = replace(scene.cameras, world_from_camera=turn @ scene.cameras.world_from_camera)
+    tall = exported.mesh.vertices * torch.tensor([1, 1, 3]) + 0.5
+    mesh = exported.mesh.replace(vertices=tall @ turn[:3, :3].T.float())
+    monkeypatch.setattr("ngp.pipeline.export.extract", lambda *_: extraction.Extraction(mesh, 0))
+    monkeypatch.setattr("ngp.pipeline.export.TrainingPhotos", lambda *_: None)
+    monkeypatch.setattr("ngp.pipeline.export._example", lambda *_: (scene.cameras[0], None))
+    stored = trimesh.load_scene(ngp.export(scene, tmp_path / f"a.{suffix}", height=0.12).path)
+    low, high = stored.bounds / height
+    assert (low[axis], high[axis]) == pytest.approx((0, 1), abs=1e-6)
+    assert np.delete(low + high, axis) == pytest.approx(0, abs=1e-6)
+    assert np.delete(high - low, axis).max() < 0.45 and stored.to_mesh().volume > 0
+    assert suffix != "glb" or "cameras" not in tree_of(tmp_path / "a.glb")
+
+
+def test_the_viewers_box_is_upright_whatever_the_datasets_axes(scene):
+    turn = torch.tensor(trimesh.transformations.euler_matrix(0.4, 1.9, -0.7))
+    scene.cameras = replace(scene.cameras, world_from_camera=turn @ scene.cameras.world_from_camera)
+    box, turned = (scene.upright_box([0, -1, 0], [2, 1, 1], turn=x) for x in (0, 90))
+    assert torch.allclose(box.axes[:, 2], turn[:3, 2], atol=0.01)
+    assert torch.allclose(turned.axes[:, 0], box.axes[:, 1])
+    offset = turned.local(scene.bounds.center) / scene.bounds.radius
+    assert offset.tolist() == pytest.approx([-1, 0, -0.5])
 
 
 def test_a_turned_tiny_and_far_off_scene_keeps_its_frame_in_every_format(sphere_copy, tmp_path):
@@ -293,7 +325,11 @@ def test_the_commands_export_and_score(sphere_run, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("export RUN --out ball.stl", "end in .obj, .ply, .glb"),
+        ("export RUN --out ball.fbx", "end in .obj, .ply, .glb, .stl, .usdz"),
+        ("export RUN --out ball.stl --height 0", "height must be from"),
+        ("export RUN --out ball.stl --height nan", "height must be from"),
+        ("export RUN --out ball.glb --turn 30", "--upright-crop. Give that too"),
+        ("export RUN --out ball.glb --crop 0 0 0 1 1 1 --upright-crop 0 0 0 1 1 1", "not both"),
         ("export RUN --out ball.glb --faces 3", "faces must be an integer from 20"),
         ("export RUN --out ball.glb --resolution 4096", "resolution must be"),
         ("export RUN --out ball.glb --crop 1 1 1 0 2 2", "positive size"),

@@ -10,6 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ngp.errors import InputError
+from ngp.geometry.arrays import TensorLike, as_float64
+from ngp.io.images.color_profiles import linear_from_srgb
 from ngp.mesh.materials import Material
 from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.mesh.per_image import numbers, triples
@@ -25,6 +28,26 @@ def as_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
 
 def as_array(values: Tensor) -> NDArray[Any]:
     return (values.double() if values.is_floating_point() else values.long()).detach().cpu().numpy()
+
+
+def to_linear(shown: Tensor) -> Tensor:
+    return torch.from_numpy(linear_from_srgb(as_array(shown).clip(0, 1)))
+
+
+def far_origin(mesh: Mesh) -> Tensor:
+    """[3], from where a file of float32 measures: the middle of a float64 mesh, or else 0."""
+    low, high = mesh.vertices.double().aminmax(dim=0)
+    return (low + high) / 2 * (mesh.vertices.dtype == torch.float64)
+
+
+def onto_y(up: TensorLike) -> Tensor:
+    """The least rotation [3, 3] that takes `up` to the up of glTF and USD, which is y."""
+    from scipy.spatial.transform import Rotation
+
+    up = as_float64("up", up).detach().cpu()
+    if up.shape != (3,) or not 0 < up.norm() < math.inf:
+        raise InputError(f"up must be three finite numbers, not all 0, got {up.tolist()}")
+    return torch.from_numpy(Rotation.align_vectors([[0, 1, 0]], [up.tolist()])[0].as_matrix())
 
 
 def plain_values(material: Material) -> tuple[Tensor, Tensor, float]:
@@ -54,14 +77,16 @@ def leaves_texture(uvs: Tensor) -> bool:
 
 def welded(mesh: Mesh) -> Mesh:
     """Joins vertices that were split only for their UVs, so that shading has no seams."""
-    if mesh.uvs is None or any(x is not None for x in (mesh.uv_faces, mesh.colors, mesh.normals)):
+    if mesh.uvs is None or mesh.uv_faces is not None or mesh.colors is not None:
         return mesh
-    _, firsts, places = np.unique(
-        mesh.vertices.numpy(), axis=0, return_index=True, return_inverse=True
-    )
-    rows = torch.from_numpy(firsts.argsort().argsort()[places.ravel()])
+    keys = mesh.vertices if mesh.normals is None else torch.cat([mesh.vertices, mesh.normals], 1)
+    _, firsts, places = np.unique(keys.numpy(), axis=0, return_index=True, return_inverse=True)
+    rows, kept = torch.from_numpy(firsts.argsort().argsort()[places.ravel()]), np.sort(firsts)
     return mesh.replace(
-        vertices=mesh.vertices[np.sort(firsts)], faces=rows[mesh.faces], uv_faces=mesh.faces
+        vertices=mesh.vertices[kept],
+        faces=rows[mesh.faces],
+        normals=None if mesh.normals is None else mesh.normals[kept],
+        uv_faces=mesh.faces,
     )
 
 

@@ -17,13 +17,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ngp.errors import InputError
-from ngp.geometry.arrays import TensorLike, as_float64
+from ngp.geometry.arrays import TensorLike
 from ngp.geometry.cameras import Cameras
 from ngp.io.files.atomic import write_atomically
 from ngp.io.images.codec import encode_png
-from ngp.io.images.color_profiles import linear_from_srgb
-from ngp.io.meshes.conversions import as_array, face_materials_of, plain_values, with_plain_textures
+from ngp.io.meshes.conversions import (
+    as_array,
+    face_materials_of,
+    far_origin,
+    onto_y,
+    plain_values,
+    to_linear,
+    with_plain_textures,
+)
 from ngp.io.meshes.gltf_container import FILTER_CODES, UPRIGHT_NODE, WRAP_CODES, WRAPS, Json
 from ngp.mesh.materials import Material
 from ngp.mesh.mesh import Mesh, uv_faces_of
@@ -37,7 +43,7 @@ def write(
     path: Path, mesh: Mesh, cameras: Cameras | None, up: TensorLike | None, unlit: bool
 ) -> None:
     low, high = mesh.vertices.double().aminmax(dim=0)
-    origin = (low + high) / 2 * (mesh.vertices.dtype == torch.float64)
+    origin = far_origin(mesh)
     mesh = with_plain_textures(mesh, list(WRAPS.values()))
     mesh = mesh.replace(vertices=mesh.vertices.double() - origin)
     file, numbers = _Glb(), face_materials_of(mesh)
@@ -104,12 +110,14 @@ def _stored_faces(file: _Glb, mesh: Mesh, chosen: Tensor) -> Json:
     rows = pairs % n
     values = {"POSITION": mesh.vertices[rows]}
     if mesh.normals is not None:
-        values["NORMAL"] = torch.nn.functional.normalize(mesh.normals[rows].double())
+        normals = torch.nn.functional.normalize(mesh.normals[rows].double())
+        normals[normals.norm(dim=1) < 0.5] = normals.new_tensor([0, 0, 1])  # glTF allows no 0.
+        values["NORMAL"] = normals
     if mesh.uvs is not None:
         u, v = mesh.uvs[pairs // n].double().unbind(1)
         values["TEXCOORD_0"] = torch.stack([u, 1 - v], dim=1)
     if mesh.colors is not None:  # as floats: a byte of linear light is too coarse in the dark
-        values["COLOR_0"] = _to_linear(mesh.colors[rows])
+        values["COLOR_0"] = to_linear(mesh.colors[rows])
     return {
         "attributes": {name: file.add_accessor(as_array(x)) for name, x in values.items()},
         "indices": file.add_accessor(as_array(faces.flatten())),
@@ -117,7 +125,7 @@ def _stored_faces(file: _Glb, mesh: Mesh, chosen: Tensor) -> Json:
 
 
 def _stored_material(file: _Glb, add_image: Callable[[Tensor], int], material: Material) -> Json:
-    color = _to_linear(plain_values(material)[0]).tolist()
+    color = to_linear(plain_values(material)[0]).tolist()
     surface: Json = {"baseColorFactor": [*color, 1.0], "metallicFactor": 0.0}
     if texture := material.texture:
         wrap, (near, far) = WRAP_CODES[texture.wrap], FILTER_CODES[texture.filter]
@@ -125,10 +133,6 @@ def _stored_material(file: _Glb, add_image: Callable[[Tensor], int], material: M
         stored = {"sampler": file.add("samplers", sampler), "source": add_image(texture.image)}
         surface["baseColorTexture"] = {"index": file.add("textures", stored)}
     return {"pbrMetallicRoughness": surface}
-
-
-def _to_linear(shown: Tensor) -> Tensor:
-    return torch.from_numpy(linear_from_srgb(as_array(shown).clip(0, 1)))
 
 
 def _add_nodes(
@@ -153,7 +157,7 @@ def _add_nodes(
         {"name": "origin", "translation": origin.tolist(), "children": list(range(len(nodes)))}
     )
     if up is not None:
-        turn = _onto_y(up)
+        turn = onto_y(up)
         nodes.append(
             {"name": UPRIGHT_NODE, "children": [len(nodes) - 1], **_pose(turn, -turn @ origin)}
         )
@@ -177,13 +181,3 @@ def _pose(rotation: Tensor, translation: Tensor) -> dict[str, list[float]]:
 
     quaternion = Rotation.from_matrix(rotation.numpy()).as_quat()
     return {"rotation": quaternion.tolist(), "translation": translation.tolist()}
-
-
-def _onto_y(up: TensorLike) -> Tensor:
-    """The least rotation [3, 3] that takes `up` to glTF's up, which is y."""
-    from scipy.spatial.transform import Rotation
-
-    up = as_float64("up", up).detach().cpu()
-    if up.shape != (3,) or not 0 < up.norm() < math.inf:
-        raise InputError(f"up must be three finite numbers, not all 0, got {up.tolist()}")
-    return torch.from_numpy(Rotation.align_vectors([[0, 1, 0]], [up.tolist()])[0].as_matrix())

@@ -8,24 +8,28 @@ import torch
 from ngp.errors import InputError
 from ngp.geometry.arrays import TensorLike
 from ngp.geometry.cameras import Cameras
-from ngp.io.meshes import glb_writer, gltf_reader, obj, ply
+from ngp.io.meshes import glb_writer, gltf_reader, obj, ply, stl, usdz
 from ngp.io.meshes.source import Source, read_bytes
 from ngp.io.paths import absolute_path
 from ngp.mesh.mesh import Mesh, in_fitting_precision
 
-MESH_SUFFIXES = (".obj", ".ply", ".glb")
+MESH_SUFFIXES = (".obj", ".ply", ".glb")  # which are read back with their colours
+WRITTEN_SUFFIXES = (*MESH_SUFFIXES, ".stl", ".usdz")
 
-_READERS = {".glb": gltf_reader.read, ".obj": obj.read, ".ply": ply.read}
+_READERS = {".glb": gltf_reader.read, ".obj": obj.read, ".ply": ply.read, ".stl": stl.read}
+_WRITERS = {".obj": obj.write, ".ply": ply.write, ".stl": stl.write}
 
 
 def read_mesh(path: str | os.PathLike[str]) -> Mesh:
-    """The triangles of an OBJ, PLY, GLB or glTF file as one mesh on the CPU, with materials.
+    """The triangles of an OBJ, PLY, GLB, glTF or STL file as one mesh on the CPU, with materials.
 
     Vertices are float32, or float64 if they are far from the origin. A missing texture or material
     file gives an `NgpWarning`.
     """
     path = absolute_path(path)
-    read = _READERS[".glb" if path.suffix.lower() == ".gltf" else check_mesh_name(path)]
+    read = _READERS.get(".glb" if path.suffix.lower() == ".gltf" else check_mesh_name(path))
+    if read is None:
+        raise InputError(f"{path} cannot be read, as USDZ is only written. Use a GLB of the mesh.")
     data = read_bytes(path)
     source = Source(path, len(data))
     mesh = read(data, source)
@@ -43,15 +47,17 @@ def write_mesh(
     up: TensorLike | None = None,
     unlit: bool = False,
 ) -> None:
-    """Write an OBJ (with an MTL and PNGs beside it), a PLY or a GLB, atomically.
+    """Write an OBJ (with an MTL and PNGs beside it), a PLY, GLB, STL or USDZ, atomically.
 
     If other files have the names of an OBJ's MTL or PNGs, these become NAME-2.mtl and so on.
-    A PLY keeps no materials, but has their colours at its vertices. Only a GLB holds the rest.
+    A PLY keeps no materials, but has their colours at its vertices. An STL has no colours.
 
     Args:
-        cameras: Cameras in the mesh's frame.
-        up: [3], a direction that a root node turns upwards. `read_mesh` leaves that node out.
-        unlit: The colours have their light in them, so viewers should add none.
+        cameras: For a GLB, cameras in the mesh's frame.
+        up: For a GLB or a USDZ, a direction [3] that a root node turns upwards. `read_mesh` leaves
+            that node out.
+        unlit: The colours have their light in them, so viewers of a GLB should add none. Both
+            sides of a face then show, also in a USDZ.
     """
     suffix = check_mesh_name(path)
     if not isinstance(mesh, Mesh):
@@ -63,12 +69,14 @@ def write_mesh(
         file, mesh = Path(path).expanduser(), mesh.to("cpu")
         if suffix == ".glb":
             glb_writer.write(file, mesh, cameras, up, unlit)
+        elif suffix == ".usdz":
+            usdz.write(file, mesh, up, unlit)
         else:
-            (obj if suffix == ".obj" else ply).write(file, mesh)
+            _WRITERS[suffix](file, mesh)
 
 
 def as_stored(path: str | os.PathLike[str], mesh: Mesh) -> Mesh:
-    """A mesh that looks as this one will, in a file of that name."""
+    """A mesh with the colours that this one will have in a file of that name, if it has any."""
     return ply.with_vertex_colors(mesh) if check_mesh_name(path) == ".ply" else mesh
 
 
@@ -81,8 +89,8 @@ def check_storable(file: object, mesh: Mesh) -> None:
 
 def check_mesh_name(path: str | os.PathLike[str]) -> str:
     """The suffix of a mesh file's name, in lower case."""
-    if (suffix := Path(path).suffix.lower()) not in MESH_SUFFIXES:
+    if (suffix := Path(path).suffix.lower()) not in WRITTEN_SUFFIXES:
         raise InputError(
-            f"{path} is not the name of a mesh file: those end in {', '.join(MESH_SUFFIXES)}."
+            f"{path} is not the name of a mesh file: those end in {', '.join(WRITTEN_SUFFIXES)}."
         )
     return suffix

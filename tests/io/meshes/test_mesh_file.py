@@ -150,7 +150,10 @@ def test_a_fault_in_the_materials_is_reported_and_the_shape_kept(tmp_path, libra
         ("a.ply", "solid", "Invalid file header"),
         ("a.obj", "v;1;0;0", "line 1: .* only spaces"),
         ("a.glb", "", "a.glb cannot be read as a mesh"),
-        ("a.stl", "", "end in .obj, .ply, .glb"),
+        ("a.fbx", "", "end in .obj, .ply, .glb"),
+        ("a.usdz", "", "USDZ is only written"),
+        ("a.stl", "solid a\nvertex 0 0 0", "cut off"),
+        ("a.stl", "vertex 0,5 0 0\n" * 3 + "endsolid", "not three numbers"),
         ("a.ply", None, "No such file"),
     ],
 )
@@ -162,7 +165,7 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, name, text
 
 
 @given(
-    suffix=st.sampled_from([".obj", ".ply", ".glb"]),
+    suffix=st.sampled_from([".obj", ".ply", ".glb", ".stl"]),
     where=st.floats(0, 1),
     junk=st.binary(max_size=4),
     cut=st.booleans(),
