@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ngp.errors import InputError
@@ -27,6 +27,12 @@ def as_float64(name: str, values: Any) -> Tensor:
         return torch.from_numpy(np.array(values, dtype=np.float64))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers: {error}") from error
+
+
+def from_array(array: NDArray[Any], device: torch.device | None = None) -> Tensor:
+    """A copy of `array`, however it is laid out, with integers of every kind as int64."""
+    dtype = np.int64 if array.dtype.kind in "iu" else array.dtype.newbyteorder("=")
+    return torch.from_numpy(np.array(array, dtype, order="C")).to(device)
 
 
 def holds_tensor(values: Any) -> bool:

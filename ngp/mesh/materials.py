@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ngp.errors import InputError
+from ngp.geometry.arrays import from_array
 from ngp.mesh.per_image import PerImage, numbers, side_by_side, triples
 from ngp.native.inputs import WRAPS
 from ngp.ops.checks import check_choice, check_floats
@@ -17,7 +19,7 @@ class Texture:
     """A picture that UV coordinates point into: (0, 0) is its bottom left corner, (1, 1) top right.
 
     Attributes:
-        image: [H, W, 3] floats, top row first. It gets gradients.
+        image: [H, W, 3] floats, top row first. A tensor gets gradients, and an array is copied.
         wrap: What lies outside the picture: its border, copies, mirrored copies, or black.
         filter: "mipmap" is trilinear, in copies of half the size each that every render makes anew.
         align_corners: Put (0, 0) and (1, 1) at the centres of the corner texels.
@@ -29,6 +31,8 @@ class Texture:
     align_corners: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.image, np.ndarray):
+            object.__setattr__(self, "image", from_array(self.image))
         check_floats("a texture's image", self.image, (None, None, 3))
         if not self.image.numel():
             raise InputError(f"a texture's image must not be empty, got {list(self.image.shape)}")

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ngp.errors import InputError
+from ngp.geometry.arrays import from_array
 from ngp.mesh.materials import Material
 from ngp.mesh.topology import Topology
 from ngp.ops.checks import check_device, check_floats, check_indices, compute_dtype
@@ -21,8 +23,9 @@ _FLOAT32_REACH = 64
 class Mesh:
     """Tensors on one device. It holds them as they are given, and never writes into them.
 
-    Gradients reach all the floats. A face whose corners run counter-clockwise in a picture shows
-    its front. Faces without area, or with a vertex that is not finite, are not drawn.
+    NumPy arrays are copied into tensors. Gradients reach all the floats. A face whose corners run
+    counter-clockwise in a picture shows its front. Faces without area, or with a vertex that is not
+    finite, are not drawn.
 
     Attributes:
         vertices: [V, 3]. Keep them float64 if they are far from the origin.
@@ -45,6 +48,7 @@ class Mesh:
     face_materials: Tensor | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
+        self._take_arrays()
         check_floats("vertices", self.vertices, (None, 3))
         check_indices("faces", self.faces, (None, 3))
         self._check_materials()
@@ -88,6 +92,15 @@ class Mesh:
             return self.normals
         corners = Topology.of(self.faces, len(self.vertices)).corners
         return vertex_normals(self.vertices.to(compute_dtype(self.vertices)), corners)
+
+    def _take_arrays(self) -> None:
+        members = {member.name: getattr(self, member.name) for member in fields(self)}
+        device = next((x.device for x in members.values() if isinstance(x, Tensor)), None)
+        for name, array in members.items():
+            if isinstance(array, np.ndarray):
+                whole = name == "vertices" and array.dtype.kind in "iu"
+                tensor = from_array(array.astype(np.float64) if whole else array, device)
+                object.__setattr__(self, name, tensor)
 
     def _check_materials(self) -> None:
         given = self.materials

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -29,8 +30,9 @@ def test_an_icosphere_is_round_closed_and_faces_outwards(level):
         ({"faces": FACES - 1}, ngp.InputError, "row 0 holds -1"),
         ({"faces": FACES + 2**32}, ngp.InputError, "row 1 holds 4294967299"),
         ({"faces": FACES.float()}, TypeError, "faces must be a tensor of int64 or int32"),
-        ({"vertices": VERTICES.numpy()}, TypeError, "vertices must be a floating-point tensor"),
+        ({"vertices": VERTICES.tolist()}, TypeError, "vertices must be a floating-point tensor"),
         ({"colors": torch.ones(4, 4)}, ngp.InputError, r"colors must have shape \[4, 3\]"),
+        ({"colors": np.ones((4, 3), np.uint8)}, TypeError, "colors must be a floating-point"),
         ({"colors": VERTICES.to("meta")}, ngp.InputError, "colors must be on the device 'cpu'"),
         (
             {"uvs": torch.ones(2, 2), "uv_faces": FACES},
@@ -49,6 +51,18 @@ def test_an_icosphere_is_round_closed_and_faces_outwards(level):
 def test_a_faulty_mesh_is_refused_when_it_is_made(members, error, message):
     with pytest.raises(error, match=message):
         Mesh(**{"vertices": VERTICES, "faces": FACES} | members)
+
+
+def test_arrays_are_copied_whatever_their_layout(camera, square):
+    mesh = square(0, 4)
+    vertices, faces = mesh.vertices.numpy().astype(">f4"), mesh.faces.numpy().astype(np.uint16)
+    vertices.flags.writeable = False
+    red = Material(texture=Texture(np.array([[[0.0, 0, 1]]])[..., ::-1]))
+    taken = Mesh(vertices, faces[::-1], uvs=np.zeros((4, 2)), materials=[red])
+    faces[:] = 0
+    assert taken.vertices.equal(mesh.vertices) and taken.faces.equal(mesh.faces.flip(0))
+    assert render(taken, camera(4, 4, flat=True)).sum((0, 1, 2)).tolist() == [16, 0, 0, 16]
+    assert Mesh(np.eye(3, dtype=int), np.array([[0, 1, 2]])).vertices.is_floating_point()
 
 
 def test_faces_that_are_edited_in_place_are_checked_and_drawn_anew(camera, square):
