@@ -7,7 +7,7 @@ looked up in a field are in the unit cube, with any contraction already applied.
 
 from ngp.native.inputs import RayBatch, Sampling
 from ngp.volume.cascade import OccupancyCascade
-from ngp.volume.composite import Composited, composite, render
+from ngp.volume.composite import Composited, composite, composite_alphas, render
 from ngp.volume.march import Samples, march
 from ngp.volume.occupancy import OccupancyGrid
 from ngp.volume.resample import proposal_loss, resample
@@ -24,6 +24,7 @@ __all__ = [
     "Sampling",
     "attenuate",
     "composite",
+    "composite_alphas",
     "intersect_boxes",
     "march",
     "offsets_of",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ngp.native import inputs
@@ -10,7 +11,7 @@ from ngp.ops.checks import as_input
 from ngp.ops.volume import composite as ops
 from ngp.volume.march import Samples, march
 from ngp.volume.occupancy import OccupancyGrid
-from ngp.volume.scan import check_offsets
+from ngp.volume.scan import check_offsets, product_before, sum_before
 
 
 class Composited(NamedTuple):
@@ -42,19 +43,36 @@ def composite(
     than `min_transmittance` is left.
     """
     densities = as_input("densities", densities, samples.distances.shape, samples.distances)
-    n, offsets = len(densities), samples.offsets
-    colors = as_input("colors", colors, (n, None), densities)
-    distances, arcs, lengths = (
-        as_input(f"samples.{name}", getattr(samples, name), (n,), densities)
-        for name in ("distances", "arcs", "lengths")
-    )
-    check_offsets("samples.offsets", offsets, densities)
+    colors = as_input("colors", colors, (len(densities), None), densities)
+    offsets, _, distances, arcs, lengths = _checked(samples, densities)
     color, opacity, depth, distortion = ops.composite(
         inputs.Samples(
             min_transmittance, densities * lengths, colors, distances, offsets, arcs, lengths
         )
     )
     return Composited(color, opacity, depth / opacity.clamp_min(inputs.MIN_WEIGHT), distortion)
+
+
+def composite_alphas(samples: Samples, alphas: Tensor, colors: Tensor) -> Composited:
+    """Like `composite`, for samples that each stop the share `alphas` [S] of the light, 0 to 1.
+
+    No ray stops early, so the gradient is right at an alpha of 1 too. It has derivatives of every
+    order.
+    """
+    alphas = as_input("alphas", alphas, samples.distances.shape, samples.distances)
+    colors = as_input("colors", colors, (len(alphas), None), alphas)
+    offsets, _, distances, arcs, lengths = _checked(samples, alphas)
+    weights = alphas * product_before(1 - alphas, offsets)
+    gaps = arcs * sum_before(weights, offsets) - sum_before(weights * arcs, offsets)
+    terms = torch.column_stack(
+        [colors, torch.ones_like(weights), distances, 2 * gaps + weights * lengths / 3]
+    )
+    sums = terms.new_zeros(len(offsets) - 1, terms.shape[1])
+    sums = sums.index_add(0, samples.ray_indices, weights[:, None] * terms)
+    opacity, depth, distortion = sums[:, -3:].unbind(1)
+    return Composited(
+        sums[:, :-3], opacity, depth / opacity.clamp_min(inputs.MIN_WEIGHT), distortion
+    )
 
 
 def render(
@@ -75,3 +93,12 @@ def render(
     samples = march(origins, directions, grid, step=step, near=near, jitter=jitter)
     densities, colors = field(samples.points, directions[samples.ray_indices])
     return composite(samples, densities.squeeze(1) if densities.ndim == 2 else densities, colors)
+
+
+def _checked(samples: Samples, like: Tensor) -> Samples:
+    distances, arcs, lengths = (
+        as_input(f"samples.{name}", getattr(samples, name), like.shape, like)
+        for name in ("distances", "arcs", "lengths")
+    )
+    check_offsets("samples.offsets", samples.offsets, like)
+    return Samples(samples.offsets, samples.points, distances, arcs, lengths)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import ngp
-from ngp.volume import Samples, composite
+from ngp.volume import Samples, composite, composite_alphas
 
 
 def even_samples(counts, dtype=torch.float32):
@@ -56,6 +56,20 @@ def test_distortion_is_the_double_sum(backend):
     result = composite(samples, densities, torch.eye(12))
     w, s = result.color[0], samples.arcs
     assert_close(result.distortion[0], w @ (s[:, None] - s).abs() @ w + w @ w * 0.1 / 3)
+
+
+def test_alphas_give_what_their_densities_give(backend):
+    samples, densities, colors = even_samples([7, 0, 12]), 9 * torch.rand(19), torch.rand(19, 4)
+    found = composite_alphas(samples, 1 - torch.exp(-densities * samples.lengths), colors)
+    assert_close(found, composite(samples, densities, colors, min_transmittance=0))
+    assert composite_alphas(even_samples([0]), densities[:0], colors[:0]).over(1).sum() == 4
+
+
+def test_an_opaque_samples_alpha_gets_the_gradient_of_what_it_hides(backend):
+    alphas = torch.tensor([0.5, 1, 0.25], requires_grad=True)
+    result = composite_alphas(even_samples([3]), alphas, torch.tensor([[1.0], [2], [4]]))
+    result.color.sum().backward()
+    assert_close(alphas.grad, torch.tensor([1 - 2, 0.5 * (2 - 0.25 * 4), 0]))
 
 
 def test_the_reference_passes_gradcheck():
