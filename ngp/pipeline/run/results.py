@@ -28,7 +28,8 @@ _HEADER = {"format": "fused-ngp-results", "format_version": 2}
 
 def write_results(folder: Path, trainer: Trainer, budget: tuple[float | None, int | None]) -> None:
     """Describe the run as it stands. Scores of other weights are dropped."""
-    scene, earlier = trainer.scene, read_results(folder)
+    scene, earlier = trainer.scene, read_results(folder) or {}
+    is_same = _describes(earlier, scene)
     results = {
         **_HEADER,
         **{key: scene.provenance[key] for key in ("dataset", "downscale", "holdout", "seed")},
@@ -44,7 +45,7 @@ def write_results(folder: Path, trainer: Trainer, budget: tuple[float | None, in
         "seconds": scene.seconds,
         "n_samples": trainer.n_samples,
         "training_psnr": trainer.psnr,
-        "scores": earlier["scores"] if earlier and _describes(earlier, scene) else [],
+        "scores": _with_dataset(earlier, scene)["scores"] if is_same else [],
     }
     _write(folder, results)
 
@@ -85,6 +86,7 @@ def record_scores(
     try:
         with claim_folder(folder):
             if (results := read_results(folder)) and _describes(results, scene):
+                results = _with_dataset(results, scene)
                 others = [old for old in results["scores"] if old["conditions"] != conditions]
                 scored = [*others, {"conditions": conditions, **figures}]
                 _write(folder, results | {"scores": scored})
@@ -120,6 +122,19 @@ def read_results(folder: Path) -> dict[str, Any] | None:
 
 def _describes(results: dict[str, Any], scene: Scene) -> bool:
     return (results.get("step"), results.get("seconds")) == (scene.step, scene.seconds)
+
+
+def _with_dataset(results: dict[str, Any], scene: Scene) -> dict[str, Any]:
+    """The `results`, with their dataset where it is now."""
+    former = results.get("dataset")
+    moved = {"dataset": scene.provenance.get("dataset", former)}
+    scores = [
+        x | {"conditions": x["conditions"] | moved}
+        if x["conditions"].get("dataset") == former
+        else x
+        for x in results["scores"]
+    ]
+    return results | moved | {"scores": scores}
 
 
 def _is_stale(entry: dict[str, Any]) -> bool:

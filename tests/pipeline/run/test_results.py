@@ -40,6 +40,16 @@ def test_eval_keeps_one_score_for_each_condition_until_training_goes_on(
     assert results_of(run)["scores"] == []
 
 
+def test_a_score_is_replaced_after_the_run_has_moved_with_its_dataset(sphere_dataset, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    ngp.train(shutil.copytree(sphere_dataset, old / "data"), old / "run", steps=1, progress=False)
+    assert main(["eval", str(old / "run")]) == 0
+    assert main(["eval", str(old.rename(new) / "run")]) == 0
+    results = results_of(new / "run")
+    (score,) = results["scores"]
+    assert results["dataset"] == score["conditions"]["dataset"] == str(new / "data")
+
+
 def test_a_mesh_that_was_replaced_loses_its_score(run, scene):
     def scored():
         return [entry["conditions"].get("mesh") for entry in results_of(run)["scores"]]
