@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,22 @@ class Layer(NamedTuple):
     turn: int = 1
 
 
+class Skew(NamedTuple):
+    """Rows that are shifted sideways, by `slope` pixels for each row below the principal point.
+
+    Cameras have no skew, so it is taken out of the pictures.
+    """
+
+    slope: float
+    level: float  # of the principal point, as a share of the height
+
+    def undo(self, values: NDArray[Any], resample: Image.Resampling) -> NDArray[Any]:
+        """`values` [H, W] or [H, W, 4], with zeros where nothing shifts in."""
+        image, offset = Image.fromarray(values), -self.slope * self.level * len(values)
+        shear = 1, self.slope, offset, 0, 1, 0
+        return np.asarray(image.transform(image.size, Image.Transform.AFFINE, shear, resample))
+
+
 class Decoded(NamedTuple):
     pixels: NDArray[np.uint8]  # [H, W, 4] sRGB with straight alpha, read-only
     usable: NDArray[np.bool_] | None  # [H, W]; None stands for all
@@ -52,6 +68,7 @@ class ImageFile:
         depth: Distances along the viewing axis.
         depth_unit: What a stored 1 is in the dataset's units. By default an integer is a
             thousandth and a float is one.
+        skew: Undone in the image and in all that lies over it.
         ignores_profile: Take the stored numbers for sRGB.
     """
 
@@ -67,6 +84,7 @@ class ImageFile:
     color_keys: tuple[int, ...] = ()
     depth: Layer | None = None
     depth_unit: float | None = None
+    skew: Skew | None = None
     ignores_profile: bool = False
 
     @property
@@ -77,7 +95,7 @@ class ImageFile:
 
     @property
     def has_mask(self) -> bool:
-        return bool(self.mask or self.inverted_mask or self.circle)
+        return bool(self.mask or self.inverted_mask or self.circle or self.skew)
 
     def decode(self) -> Decoded:
         if self.ignores_profile:
@@ -104,6 +122,12 @@ class ImageFile:
             (height, width, _), k = pixels.shape, self.downscale
             blocks = np.logical_and.reduce(masks)[: height * k, : width * k]
             usable = blocks.reshape(height, k, width, k).all(axis=(1, 3))
+        if self.skew:
+            whole = np.ones(pixels.shape[:2], np.bool_)
+            usable = self.skew.undo(whole if usable is None else usable, Image.Resampling.NEAREST)
+            shifted = self.skew.undo(pixels, Image.Resampling.BICUBIC)
+            is_filled = self.skew.undo(whole, Image.Resampling.NEAREST)
+            pixels = np.where(is_filled[..., None], shifted, pixels)
         return Decoded(pixels, usable, image.info.get("clipped", False))
 
     def decode_depth(self, size: tuple[int, int]) -> NDArray[np.float32] | None:
@@ -118,7 +142,8 @@ class ImageFile:
             depths = np.where(is_sky, 0, np.nan_to_num(depths, posinf=0).clip(0))
         full = turned(Image.fromarray(depths), self.depth.turn)
         # A mean of depths across an edge would lie on neither surface.
-        return np.asarray(full.resize(size, Image.Resampling.NEAREST))
+        depths = np.asarray(full.resize(size, Image.Resampling.NEAREST))
+        return self.skew.undo(depths, Image.Resampling.NEAREST) if self.skew else depths
 
 
 def layer_size(path: Path) -> tuple[int, int]:

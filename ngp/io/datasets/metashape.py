@@ -16,7 +16,6 @@ from ngp.io.files.repairs import Repairs
 from ngp.io.files.text import read_text
 
 _MODELS = {"frame": "OPENCV", "fisheye": "OPENCV_FISHEYE"}
-_VISIBLE_SHIFT = 0.5  # in pixels
 
 
 def read_metashape(file: Path, repairs: Repairs) -> Transforms:
@@ -46,7 +45,7 @@ def read_metashape(file: Path, repairs: Repairs) -> Transforms:
                 frames.append(frame)
             elif camera.get("component_id") == largest:
                 frame["transform_matrix"] = _pose(camera, *similarity)
-                frames.append(frame | _lens(sensors.get(camera.get("sensor_id")), repairs))
+                frames.append(frame | _lens(sensors.get(camera.get("sensor_id"))))
     return Transforms(file, {"pose_convention": "opencv", "frames": frames}, repairs)
 
 
@@ -79,7 +78,7 @@ def _pose(
     return pose.tolist()
 
 
-def _lens(sensor: Element | None, repairs: Repairs) -> dict[str, Any]:
+def _lens(sensor: Element | None) -> dict[str, Any]:
     """Metashape's u is w / 2 + cx + (f + b1) x + b2 y, and its p1 and p2 are OpenCV's p2 and p1."""
     found = [] if sensor is None else sensor.findall("calibration")
     calibration = min(found, key=lambda x: x.get("class") != "adjusted", default=None)
@@ -99,12 +98,6 @@ def _lens(sensor: Element | None, repairs: Repairs) -> dict[str, Any]:
     else:
         fx, fy, skew = value("f") + value("b1"), value("f"), value("b2")
         cx, cy = width / 2 + value("cx"), height / 2 + value("cy")
-    if fy > 0 and (shift := abs(skew) * height / 2 / fy) > _VISIBLE_SHIFT:
-        repairs.note(
-            "left out the skew b2, which no real camera has. For a sharper scene, optimize the "
-            "cameras without it. It shifts the pictures' edges",
-            f"by {shift:.1f} pixels",
-        )
     kind = sensor.get("type", "frame")
     return {
         "camera_model": _MODELS.get(kind, kind),
@@ -114,5 +107,6 @@ def _lens(sensor: Element | None, repairs: Repairs) -> dict[str, Any]:
         "fl_y": fy,
         "cx": cx,
         "cy": cy,
+        "skew": skew,
         "distortion_params": [value(tag) for tag in ("k1", "k2", "k3", "k4", "p2", "p1")],
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ngp.errors import InputError
 from ngp.io.datasets.calibration import Calibration, Keys, is_on, same_shape
-from ngp.io.datasets.image_file import ImageFile, Layer, layer_size
+from ngp.io.datasets.image_file import ImageFile, Layer, Skew, layer_size
 from ngp.io.datasets.masks import MaskFinder
 from ngp.io.files.json_file import as_number
 from ngp.io.files.repairs import Repairs
@@ -15,6 +15,7 @@ from ngp.io.paths import PathResolver, exists
 
 SIDE_FILE_KEYS = ("mask_path", "depth_path", "depth_file_path")
 _COLOR_KEYS = {"black_transparent": 0, "white_transparent": 255}
+_VISIBLE_SHIFT = 0.25  # in pixels. A smaller skew is not worth the blur of resampling.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class SideFiles:
             color_keys=tuple(level for k, level in _COLOR_KEYS.items() if is_on(self.keys.get(k))),
             depth=self._depth(),
             depth_unit=self._depth_unit(),
+            skew=self._skew(),
         )
 
     def _mask(self, image: Path) -> Layer | None:
@@ -61,6 +63,16 @@ class SideFiles:
         radius = as_number(self.keys.get("fisheye_crop_radius", 0), "fisheye_crop_radius")
         is_cropped = self.calibration.fisheye and radius > 0
         return radius / self.calibration.declared_size[0] if is_cropped else None
+
+    def _skew(self) -> Skew | None:
+        (_, fy, _, cy), (_, height) = self.calibration.intrinsics, self.calibration.size
+        scale = height / self.calibration.declared_size[1]
+        slope = as_number(self.keys.get("skew", 0), "skew") * scale / fy
+        if abs(slope) > 1:
+            raise InputError(
+                "the skew is larger than the focal length. Calibrate the camera again."
+            )
+        return Skew(slope, cy / height) if abs(slope) * height / 2 > _VISIBLE_SHIFT else None
 
     def _depth(self) -> Layer | None:
         if not is_on(self.keys.get("enable_depth_loading", True)):

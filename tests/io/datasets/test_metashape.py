@@ -1,9 +1,11 @@
+import re
 import warnings
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from ngp.errors import InputError, NgpWarning
 from ngp.io import load_dataset
@@ -65,6 +67,7 @@ def test_a_point_lands_where_metashapes_formulas_put_it(load, kind):
         ('"frame"', '"spherical"', "SPHERICAL .* not supported"),
         ("<f>10</f>", "<f>10</f><p3>1</p3>", "p3 and p4"),
         ("<f>10</f>", "<f>10,5</f>", '"f" must be a finite number'),
+        ("<f>10</f>", "<f>10</f><b2>1e9</b2>", "skew is larger"),
         (" 0 0 0 1<", "<", "16 numbers, not 12"),
         ('id="4" type', 'id="5" type', "no calibration"),
     ],
@@ -74,9 +77,23 @@ def test_what_cannot_be_read_is_named(load, old, new, message):
         load(XML.replace(old, new))
 
 
-def test_a_skew_is_not_dropped_silently(load):
-    with pytest.warns(NgpWarning, match="skew b2.*by 0.9 pixels"):
-        load(XML.replace("<f>10</f>", "<f>10</f><b2>3</b2>"))
+@pytest.mark.parametrize("downscale", [1, 2])
+def test_a_skew_is_taken_out_of_the_photo(load, tmp_path, downscale):
+    f, b2, cy = 50, 9, 24 + 5
+    lens = f'width="64" height="48"/><f>{f}</f><b2>{b2}</b2><cy>5</cy></calibration>'
+    u, v = np.meshgrid(np.arange(64) + 0.5, np.arange(48) + 0.5)
+    x = (u - 32 - b2 * (v - cy) / f) / f
+    Image.fromarray(np.uint8(128.5 + 150 * x)).save(tmp_path / "photos/a.JPG", "PNG")
+    photos = load(re.sub(r'(?s)width="8".*</calibration>', lens, XML)).downscaled(downscale).load()
+
+    width, height = photos.cameras.sizes[0].tolist()
+    fx, _, cx, _ = photos.cameras.intrinsics[0].tolist()
+    errors = photos.image(0)[..., 0].numpy() - (128 + 150 * (np.arange(width) + 0.5 - cx) / fx)
+    usable = photos.usable.view(height, width).numpy()
+    assert (
+        np.abs(errors[usable]).max() < 1 + 1.5 * downscale and np.abs(errors[usable]).mean() < 0.7
+    )
+    assert not usable[0, 0] and not usable[-1, -1] and usable[:, 3:-3].mean() > 0.98
 
 
 @given(at=st.integers(0, len(XML)), n_cut=st.integers(0, 9), junk=st.text("01-e. a", max_size=3))
