@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +30,7 @@ _REPORT_NAME, _WORK_NAME = "poses.json", ".poses.partial"
 _RESULTS = ("images", "sparse")  # They are moved into place in this order, after the report.
 _MODEL_FILES = ("cameras", "images", "points3D", "rigs", "frames")
 _CLUTTER = (".DS_Store", "Thumbs.db")  # which file managers add to the folders that they show
-_FORMAT, _FORMAT_VERSION = "fused-ngp-poses", 2
+_FORMAT, _FORMAT_VERSION = "fused-ngp-poses", 3
 _FEWEST_PLACED = 3
 _N_MARKED_BYTES = 1 << 16
 _ADVICE = (
@@ -173,7 +172,7 @@ def _stored_report(folder: Path, marks: dict[str, str], overwrite: bool) -> Pose
     present = [name for name in _RESULTS if exists(folder / name)]
     if not present:
         return None
-    if (version := stored.get("format_version")) not in (1, _FORMAT_VERSION):
+    if (version := stored.get("format_version")) not in (1, 2, _FORMAT_VERSION):
         contents = f"poses in format {version!r}, which this release cannot read"
     elif stored.get("files") != marks["files"]:
         contents = "the poses of other pictures"
@@ -198,21 +197,29 @@ def _check_nothing_is_lost(folder: Path, source: Path, files: list[Path]) -> Non
     images, sparse = results = [folder.resolve() / name for name in _RESULTS]
     if any(file.resolve().is_relative_to(result) for file in files for result in results):
         raise InputError(f"The result would replace {source}. Choose another folder.")
-    model = sparse / "0"
-    own = {model / f"{name}.bin" for name in _MODEL_FILES}
-    found = list(sparse.rglob("*"))
-    with suppress(InputError):  # Without a model that can be read, no image can be told apart.
-        names = [image.name for image in read_images(model / "images.bin")]
-        own |= {images / name for name in names}
-        if read_json(folder / _REPORT_NAME).get("masks") not in (None, _mark([])):
-            own |= {images / f"{name}.mask.png" for name in names}
-        found += images.rglob("*")
-    for file in found:
+    own = {sparse / "0" / f"{name}.bin" for name in _MODEL_FILES}
+    names = _stored_images(folder)
+    own |= {images / name for name in names}
+    for file in (*sparse.rglob("*"), *images.rglob("*")):
         if file not in own and not file.is_dir() and file.name not in _CLUTTER:
             raise InputError(
-                f"{file} is not from `ngp poses`, and would go with the earlier result. Move it "
-                "away, or choose another folder."
+                f"{file} {'is not' if names else 'may not be'} from `ngp poses`, and would go with "
+                "the earlier result. Move it away, or choose another folder."
             )
+
+
+def _stored_images(folder: Path) -> list[str]:
+    """The files that an earlier result put in `images`, as far as they can be told."""
+    try:
+        stored = read_json(folder / _REPORT_NAME)
+        if isinstance(listed := stored.get("images"), list):
+            return list(map(str, listed))
+        # Up to format 2, only the model names them.
+        names = [image.name for image in read_images(folder / "sparse" / "0" / "images.bin")]
+    except InputError:
+        return []
+    has_masks = stored.get("masks") not in (None, _mark([]))
+    return names + [f"{name}.mask.png" for name in names if has_masks]
 
 
 def _estimate(
@@ -279,6 +286,9 @@ def _install(work: Path, report: PoseReport, marks: dict[str, str], sources: lis
     document: dict[str, object] = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **marks}
     document |= {"n_placed": report.n_placed, "unplaced": report.unplaced}
     document["sources"] = [_mark([source]) for source in sources]
+    images = work / "images"
+    files = filter(Path.is_file, images.rglob("*"))
+    document["images"] = sorted(file.relative_to(images).as_posix() for file in files)
     with deferred_interrupts() as interrupts:
         with all_or_none():
             write_atomically(report.folder / _REPORT_NAME, json.dumps(document, indent=1).encode())

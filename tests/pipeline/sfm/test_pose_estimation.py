@@ -48,7 +48,7 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     with pytest.warns(ngp.NgpWarning, match="not placed"):
         assert ngp.estimate_poses(photos, out) == report
     first_format = json.loads((out / "poses.json").read_text()) | {"format_version": 1}
-    del first_format["masks"], first_format["sources"]
+    del first_format["masks"], first_format["sources"], first_format["images"]
     (out / "poses.json").write_text(json.dumps(first_format))
     with pytest.warns(ngp.NgpWarning, match="not placed"):
         assert ngp.estimate_poses(photos, out) == report
@@ -61,6 +61,8 @@ def test_photos_as_a_phone_leaves_them_are_placed_once(pictures, tmp_path, monke
     (photos / "empty.jpg").unlink()
     with pytest.raises(ngp.InputError, match="poses of other pictures"):
         ngp.estimate_poses(photos, out)
+    with pytest.raises(ngp.InputError, match="may not be from `ngp poses`"):
+        ngp.estimate_poses(photos, out, overwrite=True)
     monkeypatch.undo()
     (out / "mine").rename(out / "sparse")
     (out / "images" / "notes.txt").touch()
