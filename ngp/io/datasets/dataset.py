@@ -17,6 +17,7 @@ from ngp.io.datasets.masks import unused_side_files
 from ngp.io.datasets.transforms import Transforms
 from ngp.io.datasets.views import Views
 from ngp.io.files.repairs import Repairs
+from ngp.io.images.exposure import metered_stops
 from ngp.io.paths import absolute_path
 
 _LONGEST_SIDE = 2048  # More pixels than this only take memory: no budget trains that detail.
@@ -86,6 +87,9 @@ def load_dataset(
     train, test, val = _read_splits(files, strict)
 
     train = train.sorted()
+    if stops := metered_stops([file.path for file in train.files]):
+        train, test, val = (views.darkened(stops) for views in (train, test, val))
+        repairs.note("the photos' light goes far above 1, so all are darkened", f"by {stops} EV")
     if holdout is not None:
         held_out = sorted(set(train.names))[::holdout]
         val = Views.concatenate([_without(val, test.names), test])

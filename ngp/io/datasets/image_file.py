@@ -69,6 +69,7 @@ class ImageFile:
         depth_unit: What a stored 1 is in the dataset's units. By default an integer is a
             thousandth and a float is one.
         skew: Undone in the image and in all that lies over it.
+        stops: By how many an OpenEXR image is darkened.
         ignores_profile: Take the stored numbers for sRGB.
     """
 
@@ -85,6 +86,7 @@ class ImageFile:
     depth: Layer | None = None
     depth_unit: float | None = None
     skew: Skew | None = None
+    stops: int = 0
     ignores_profile: bool = False
 
     @property
@@ -101,7 +103,7 @@ class ImageFile:
         if self.ignores_profile:
             photo = StoredPhoto(decode_image(self.path, upright=self.upright))
         else:
-            photo = decode_photo(self.path, upright=self.upright)
+            photo = decode_photo(self.path, upright=self.upright, stops=self.stops)
         image = photo.image
         masks = [image.info["finite"]] if "finite" in image.info else []
         if self.mask:

@@ -28,7 +28,7 @@ _MAX_THREADS = 8
 _DAMAGED = "skipped damaged images"
 _BLANK = "skipped images whose mask leaves no pixel"
 _NO_DEPTH = "did without depth maps that cannot be used"
-_CLIPPED = "clipped light above 1 to white"
+_CLIPPED = "clipped highlights to white"
 
 
 def map_on_threads(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
@@ -41,7 +41,7 @@ def map_on_threads(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
 class Views:
     """N image files, and the cameras that describe them as they are loaded.
 
-    Internal: the constructor, `files`, `concatenate`, `sorted`, `downscaled`.
+    Internal: the constructor, `files`, `concatenate`, `sorted`, `downscaled`, `darkened`.
     """
 
     files: tuple[ImageFile, ...]
@@ -87,6 +87,9 @@ class Views:
         intrinsics, sizes = self.cameras.intrinsics / factor, self.cameras.sizes // factor
         files = tuple(replace(file, downscale=file.downscale * factor) for file in self.files)
         return Views(files, replace(self.cameras, intrinsics=intrinsics, sizes=sizes))
+
+    def darkened(self, stops: int) -> "Views":
+        return replace(self, files=tuple(replace(file, stops=stops) for file in self.files))
 
     def image(self, index: int) -> Tensor:
         """Decode one image to uint8 [H, W, 4] RGBA with straight alpha."""

@@ -83,9 +83,10 @@ def decode_image(path: Path, *, upright: bool = False) -> Image.Image:
         return _oriented(_to_8_bit(source), source, orientation, upright)
 
 
-def decode_photo(path: Path, *, upright: bool = False) -> StoredPhoto:
-    """Like `decode_image`, for numbers that are colours."""
+def decode_photo(path: Path, *, upright: bool = False, stops: int = 0) -> StoredPhoto:
+    """Like `decode_image`, for numbers that are colours. OpenEXR is darkened by `stops`."""
     with open_image(path) as (source, _):
+        source.info["stops"] = stops
         orientation, conversion = _orientation(source), conversion_of(source)
         source.load()
         image = _to_8_bit(source)

@@ -13,8 +13,8 @@ from ngp.io.images.color_profiles import srgb_from_linear, to_srgb_primaries
 class ExrImage(ImageFile.ImageFile):
     """Linear, premultiplied floats as 8-bit sRGB with straight alpha.
 
-    Once loaded, `info["finite"]` is [H, W] bool if some pixels are not, and `info["clipped"]` says
-    whether any were brighter than white.
+    Loading halves the light `info["stops"]` times, if that is set. Then `info["finite"]` is [H, W]
+    bool if some pixels are not, and `info["clipped"]` says whether any were brighter than white.
     """
 
     format = "EXR"
@@ -28,7 +28,7 @@ class ExrImage(ImageFile.ImageFile):
 
     def load(self) -> Any:
         if not self._decoded:
-            self.im = Image.fromarray(self._to_srgb(self._planes())).im
+            self.im = Image.fromarray(self._to_srgb()).im
             self._decoded = True
         return Image.Image.load(self)
 
@@ -43,6 +43,12 @@ class ExrImage(ImageFile.ImageFile):
             raise OSError(f"none of its channels {', '.join(planes)} is clearly a depth")
         return first
 
+    def levels(self) -> NDArray[np.float32]:
+        """[N], the brightest channel of each pixel that is mostly opaque and not black."""
+        light, alpha = self._light()
+        levels = light.max(axis=-1)[alpha[..., 0] > 0.5]
+        return np.asarray(levels[levels > 0])
+
     def _planes(self) -> dict[str, NDArray[Any]]:
         channels = self._read(separate_channels=True).channels()
         return {name: channel.pixels for name, channel in channels.items()}
@@ -55,7 +61,9 @@ class ExrImage(ImageFile.ImageFile):
             raise OSError("its pixels are damaged")
         return file
 
-    def _to_srgb(self, planes: dict[str, NDArray[Any]]) -> NDArray[np.uint8]:
+    def _light(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Linear sRGB [H, W, 3] that is not premultiplied, and alpha [H, W, 1]."""
+        planes = self._planes()
         if layer := next((k[:-1] for k in planes if k.endswith("Combined.R")), ""):  # Blender's
             planes = {k.removeprefix(layer): v for k, v in planes.items() if k.startswith(layer)}
         names = "RGB" if "R" in planes else "YYY"
@@ -69,7 +77,11 @@ class ExrImage(ImageFile.ImageFile):
         if xy := self._primaries:
             rgba[..., :3] = to_srgb_primaries(rgba[..., :3], xy[6:] + xy[:6])
         alpha = rgba[..., 3:].clip(0, 1)
-        linear = np.where(alpha > 0, rgba[..., :3].clip(0, 1e6) / alpha.clip(min=1e-6), 0)
+        return np.where(alpha > 0, rgba[..., :3].clip(0, 1e20) / alpha.clip(min=1e-6), 0), alpha
+
+    def _to_srgb(self) -> NDArray[np.uint8]:
+        linear, alpha = self._light()
+        linear *= 0.5 ** self.info.get("stops", 0)
         self.info["clipped"] = bool(linear.max() > 1.01)
         srgb = srgb_from_linear(linear.clip(max=1))
         return (255 * np.concatenate([srgb, alpha], axis=-1)).round().astype(np.uint8)

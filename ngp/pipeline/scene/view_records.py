@@ -226,7 +226,7 @@ def _lens(camera: Cameras, scale: float) -> torch.Tensor:
 
 def _file_checksum(file: ImageFile) -> str:
     """Of the image and its masks. Scores and meshes do not depend on depth maps."""
-    crc = 0
+    crc = file.stops  # It depends on the other photos, and changes the pixels.
     for path in replace(file, depth=None).paths:
         with suppress(OSError):
             crc = zlib.crc32(path.read_bytes(), crc)

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from ngp.errors import InputError
 from ngp.io.images.codec import decode_photo
+from ngp.io.images.exposure import metered_stops
 from ngp.io.images.formats import BrokenImageError, open_image
 from ngp.io.images.jpeg_metadata import without_metadata
 from ngp.io.video.reader import choose_frames, read_frames
@@ -45,6 +46,7 @@ def frames_from_video(video: Path, folder: Path) -> Iterator[Frame]:
 
 def frames_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterator[Frame]:
     taken: set[str] = set()
+    stops = metered_stops(photos)
     for photo in photos:
         origin = photo.relative_to(source)
         # COLMAP's lists of pairs are split at spaces, and take "#" for a comment.
@@ -53,15 +55,15 @@ def frames_from_photos(photos: list[Path], source: Path, folder: Path) -> Iterat
             stem += "_"
         taken.add(stem.casefold())
         try:
-            yield _convert(photo, origin.as_posix(), folder / f"{stem}.jpg")
+            yield _convert(photo, origin.as_posix(), folder / f"{stem}.jpg", stops)
         except BrokenImageError as error:
             yield Frame(origin.as_posix(), damage=error.cause)
         except InputError as error:  # such as one raw file among JPEGs
             yield Frame(origin.as_posix(), damage=str(error).replace(str(photo), photo.name))
 
 
-def _convert(photo: Path, origin: str, target: Path) -> Frame:
-    decoded = decode_photo(photo, upright=True)
+def _convert(photo: Path, origin: str, target: Path, stops: int) -> Frame:
+    decoded = decode_photo(photo, upright=True, stops=stops)
     image = decoded.image
     with open_image(photo) as (stored, _):
         orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
