@@ -1,12 +1,17 @@
 """Kinds of capture that defeat structure from motion with its usual settings."""
 
+import json
+import subprocess
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
 from PIL import Image
 
 import ngp
+from ngp.pipeline.sfm.structure_from_motion import _worker_command
 from tests import room
 
 pytestmark = pytest.mark.skipif(not find_spec("pycolmap"), reason="needs pycolmap")
@@ -63,3 +68,10 @@ def test_a_walk_holds_together_whatever_the_order_of_its_photos(tmp_path):
     eyes = eyes[torch.randperm(len(eyes), generator=torch.Generator().manual_seed(0))]
     cameras = look(eyes, [0, 0, 0.6], fov=65)
     assert_placed(cameras, room.photograph(cameras, detail=40)[0], tmp_path)
+
+
+def test_a_loop_that_has_drifted_is_closed_and_a_false_one_is_not():
+    command = [sys.executable, Path(__file__).with_name("drifted_loop.py")]
+    errors = json.loads(subprocess.check_output(command, env=_worker_command()[1]))
+    assert errors["before"] > 10 * errors["without_drift"]
+    assert max(errors["after"], errors["with_false_matches"]) < 1.01 * errors["without_drift"]

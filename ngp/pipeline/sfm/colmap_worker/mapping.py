@@ -9,6 +9,7 @@ import pycolmap
 
 from . import DATABASE, IMAGES, send
 from .features import FEW_MATCHES
+from .loop_closure import close_loops
 from .view_graph import Pair, ViewGraph
 
 _N_SEED_CANDIDATES = 80
@@ -39,6 +40,7 @@ def place_cameras(graph: ViewGraph) -> pycolmap.Reconstruction:
     if 2 * model.num_reg_images() <= len(graph.features):
         other = _place_rest(graph, _map(graph, "Trying other starts", _options(graph)))
         model = max(model, other, key=pycolmap.Reconstruction.num_reg_images)
+    model = close_loops(model, graph)
     # Distant points have done their work, and their depths are too unsure to hand on.
     pycolmap.ObservationManager(model).filter_points3D_with_small_triangulation_angle(
         _LEAST_KEPT_POINT_DEGREES, model.point3D_ids()
