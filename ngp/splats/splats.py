@@ -20,7 +20,8 @@ DC = 0.5 / math.sqrt(math.pi)
 class Splats:
     """N Gaussians, as tensors on one device. It holds them as given, and never writes into them.
 
-    Gradients reach all five. A splat with a value that is not finite is not drawn.
+    Gradients reach all five. A splat with a value that is not finite is not drawn, but for a log
+    scale of minus infinity, which makes it flat.
 
     Attributes:
         positions: [N, 3] centres. Keep them float64 if they are far from the origin.
