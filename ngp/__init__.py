@@ -26,6 +26,7 @@ from ngp.pipeline.scene.placement import place_photo
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.sfm.pose_estimation import PoseReport, estimate_poses
 from ngp.pipeline.solve import solve_g2o
+from ngp.pipeline.splatting.export import SplatExport, splat
 from ngp.pipeline.train import train
 from ngp.pipeline.training.config import ModelConfig, TrainConfig
 from ngp.pipeline.training.ray_sampler import RaySampler
@@ -55,6 +56,7 @@ __all__ = [
     "Report",
     "Scene",
     "Scores",
+    "SplatExport",
     "StaleGraphError",
     "TrainConfig",
     "Trainer",
@@ -83,6 +85,7 @@ __all__ = [
     "single_process",
     "solve_g2o",
     "solver",
+    "splat",
     "splats",
     "train",
     "view",

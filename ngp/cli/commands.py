@@ -19,10 +19,12 @@ from ngp.pipeline.info import describe, summarize
 from ngp.pipeline.report.page import report
 from ngp.pipeline.run.checkpoint import is_run, load, load_on_each_rank
 from ngp.pipeline.run.folder import POSED_NAME, VIDEO_NAME
-from ngp.pipeline.run.results import forget_mesh_scores, record_scores
+from ngp.pipeline.run.results import forget_file_scores, record_scores
 from ngp.pipeline.run.resume import DEFAULT_SECONDS
 from ngp.pipeline.sfm.pose_estimation import estimate_poses
 from ngp.pipeline.solve import solve_g2o
+from ngp.pipeline.splatting.export import splat
+from ngp.pipeline.splatting.fitting import DEFAULT_COUNT
 from ngp.pipeline.train import train
 from ngp.pipeline.video.camera_paths import camera_path
 from ngp.pipeline.video.frames import is_picture, write_fly_through, write_frames
@@ -131,6 +133,7 @@ def _eval(
     /,
     *,
     mesh: Annotated[Path | None, arg(metavar="FILE")] = None,
+    splats: Annotated[Path | None, arg(metavar="FILE")] = None,
     scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
     background: Literal["white", "black"] = "white",
     preview: bool = False,
@@ -143,6 +146,7 @@ def _eval(
     Args:
         run: A run folder or a checkpoint.
         mesh: A GLB, OBJ or PLY file to score in place of the field.
+        splats: A PLY or SPZ file of Gaussian splats to score in place of the field.
         scene: Where the run's dataset is, if it has moved.
         background: What shows through transparent parts, of photo and render alike.
         preview: Score the fast preview quality.
@@ -152,9 +156,24 @@ def _eval(
     """
     trained = load_on_each_rank(run, device)
     scores = evaluate(
-        trained, scene, mesh=mesh, background=background, preview=preview, align=align
+        trained,
+        scene,
+        mesh=mesh,
+        splats=splats,
+        background=background,
+        preview=preview,
+        align=align,
     )
-    record_scores(run, trained, scores, scene, mesh=mesh, background=background, preview=preview)
+    record_scores(
+        run,
+        trained,
+        scores,
+        scene,
+        mesh=mesh,
+        splats=splats,
+        background=background,
+        preview=preview,
+    )
     print(dumps(asdict(scores)) if json else scores, flush=True)
 
 
@@ -259,7 +278,44 @@ def _export(
         refine_steps=refine_steps,
         dataset=scene,
     )
-    forget_mesh_scores(run, written.path)
+    forget_file_scores(run, written.path)
+    print(written, flush=True)
+
+
+def _splat(
+    run: _Run,
+    /,
+    *,
+    out: Annotated[Path, arg(metavar="FILE.ply|FILE.spz")],
+    seconds: float | None = None,
+    steps: int | None = None,
+    count: int = DEFAULT_COUNT,
+    subject: bool = False,
+    crop: Crop = None,
+    upright_crop: UprightCrop = None,
+    turn: Turn = None,
+    scene: Annotated[Path | None, arg(metavar="SCENE")] = None,
+    device: _Device = "cpu",
+) -> None:
+    """Fit Gaussian splats to a run's photos, in the dataset's frame and units.
+
+    Args:
+        run: A run folder or a checkpoint.
+        out: The splat file. Ctrl-C writes the splats as they are.
+        seconds: Time for seeding and fitting, without loading. It is 120 unless --steps is given.
+        steps: Pictures to fit to. Without --seconds, a CPU always gives the same splats.
+        count: The most splats. A short budget makes fewer.
+        subject: Only the thing that the photos circle, without its floor, surroundings and sky.
+        scene: Where the run's dataset is, if it has moved.
+        device: Where to fit.
+    """
+    check_not_inputs([out], [run])
+    trained = load(run, device=device)
+    box = chosen_box(trained, crop, upright_crop, turn)
+    trained = trained.subject() if subject else trained
+    trained = trained.cropped(box) if box else trained
+    written = splat(trained, out, seconds=seconds, steps=steps, count=count, dataset=scene)
+    forget_file_scores(run, written.path)
     print(written, flush=True)
 
 
@@ -384,6 +440,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": _eval,
     "render": _render,
     "export": _export,
+    "splat": _splat,
     "report": _report,
     "info": _info,
     "poses": _poses,

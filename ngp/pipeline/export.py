@@ -17,7 +17,7 @@ from ngp.io.images.codec import encode_png
 from ngp.io.meshes.mesh_file import as_stored, check_mesh_name, write_mesh
 from ngp.mesh import Mesh, render
 from ngp.pipeline.run.inputs import scene_inputs
-from ngp.pipeline.run.results import forget_mesh_scores
+from ngp.pipeline.run.results import forget_file_scores
 from ngp.pipeline.scene.meshing.extraction import Options, extract
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
@@ -109,7 +109,7 @@ def export(
             sides = tuple(path.with_name(file.target.name) for file in written[:-1])
             picture = _picture_path(path)
             write_side_file(picture, encode_png(comparison), _PICTURE_ROLE)
-    forget_mesh_scores(path.parent, path)
+    forget_file_scores(path.parent, path)
     return Export(
         mesh=mesh, path=path, side_paths=sides, picture_path=picture, n_unseen_texels=n_unseen
     )

@@ -15,6 +15,7 @@ from ngp.io.datasets.dataset import Dataset
 from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import Views
 from ngp.io.meshes.mesh_file import read_mesh
+from ngp.io.splats.splat_file import read_splats
 from ngp.mesh import Mesh, render
 from ngp.pipeline.distributed.ranks import current_ranks, together
 from ngp.pipeline.distributed.replicas import SAME_DATASET, check_alike
@@ -26,6 +27,8 @@ from ngp.pipeline.scene.placement import place_photo
 from ngp.pipeline.scene.provenance import has_refined_poses, is_only_subject
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.view_records import views_to_score
+from ngp.splats import Splats
+from ngp.splats import render as render_splats
 
 _ALIGNMENT_DEGREES = 4.0  # Held-out poses may be as rough as those that were refined.
 _OPAQUE_MESH, _OPAQUE_FIELD = 0.99, 0.9  # Rays through a field stop short of full opacity.
@@ -84,6 +87,7 @@ def evaluate(
     dataset: Dataset | str | os.PathLike[str] | None = None,
     *,
     mesh: Mesh | str | os.PathLike[str] | None = None,
+    splats: Splats | str | os.PathLike[str] | None = None,
     background: Literal["white", "black"] = "white",
     preview: bool = False,
     align: bool = False,
@@ -100,6 +104,8 @@ def evaluate(
             training, the same views are scored, whatever photos have come or gone since.
         mesh: A mesh or its file, to score in place of the field: unlit, with antialiased outlines.
             In an unbounded scene, of which it is only a part, only the pixels that it covers count.
+        splats: Splats or their file, to score in place of the field. They alone give the picture:
+            the scene adds no sky and no exposure.
         background: What shows through transparent parts, of photo and render alike.
         preview: Score the fast preview quality.
         align: First place each camera by its photo. That is always done for a scene whose poses
@@ -108,10 +114,7 @@ def evaluate(
     """
     if background not in ("white", "black"):
         raise InputError(f"background must be 'white' or 'black', not {background!r}.")
-    if mesh is not None:
-        if preview:
-            raise InputError("Only a field has a preview quality. Give either mesh or preview.")
-        mesh = (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(scene.device)
+    model = _model(scene, mesh, splats, preview)
     dataset = views_to_score(scene, dataset)
     views = dataset.test
     if not len(views):
@@ -132,7 +135,7 @@ def evaluate(
         camera = views.cameras[index]
         if align:
             camera = aligned_camera(scene, photos.image(0), camera, views.names[index])
-        return _score(scene, mesh, camera, photos, background, preview)
+        return _score(scene, model, camera, photos, background, preview)
 
     ranks = current_ranks()
     check_alike({"number of held-out views": len(views)}, SAME_DATASET)
@@ -148,6 +151,25 @@ def evaluate(
     return Scores(views=len(rows), aligned=align, **mean._asdict())
 
 
+def _model(
+    scene: Scene,
+    mesh: Mesh | str | os.PathLike[str] | None,
+    splats: Splats | str | os.PathLike[str] | None,
+    preview: bool,
+) -> Mesh | Splats | None:
+    """What is scored in place of the field."""
+    if mesh is not None and splats is not None:
+        raise InputError("Give either mesh or splats.")
+    if preview and (mesh is not None or splats is not None):
+        other = "splats" if mesh is None else "mesh"
+        raise InputError(f"Only a field has a preview quality. Give either {other} or preview.")
+    if mesh is not None:
+        return (mesh if isinstance(mesh, Mesh) else read_mesh(mesh)).to(scene.device)
+    if splats is not None:
+        return (splats if isinstance(splats, Splats) else read_splats(splats)).to(scene.device)
+    return None
+
+
 def _load_one(views: Views, index: int) -> Photos | None:
     try:
         return views.select([index]).load()
@@ -158,25 +180,29 @@ def _load_one(views: Views, index: int) -> Photos | None:
 
 def _score(
     scene: Scene,
-    mesh: Mesh | None,
+    model: Mesh | Splats | None,
     camera: Cameras,
     photo: Photos,
     background: Background,
     preview: bool,
 ) -> _Row | None:
     began = time.perf_counter()
-    if mesh is None:
+    if model is None:
         # An opaque photo shows the sky or the backdrop, whatever is put behind transparent ones.
         behind = "scene" if scene.backdrop and photo.image(0)[..., 3].min() == 255 else background
         behind = "transparent" if is_only_subject(scene) else behind
         (rendered,) = scene.render(camera, background=behind, preview=preview).cpu()
+    elif isinstance(model, Splats):
+        over = "transparent" if is_only_subject(scene) else background
+        (rendered,) = render_splats(model, camera, background=over).detach().cpu()
     else:
-        (rendered,) = render(mesh, camera, background=background, antialias=True).detach().cpu()
+        (rendered,) = render(model, camera, background=background, antialias=True).detach().cpu()
     duration = time.perf_counter() - began
     image, target = rendered[..., :3].clamp(0, 1), photo_picture(photo.image(0), background)
     usable, covered = None if photo.usable is None else photo.part(photo.usable, 0), 1.0
-    if is_only_subject(scene) or (mesh is not None and (scene.bounds.contracted or scene.backdrop)):
-        shown = rendered[..., 3] > (_OPAQUE_FIELD if mesh is None else _OPAQUE_MESH)
+    is_mesh = isinstance(model, Mesh)
+    if is_only_subject(scene) or (is_mesh and (scene.bounds.contracted or scene.backdrop)):
+        shown = rendered[..., 3] > (_OPAQUE_MESH if is_mesh else _OPAQUE_FIELD)
         usable, covered = shown if usable is None else shown & usable, float(shown.float().mean())
         if not usable.any():
             return None

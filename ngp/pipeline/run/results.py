@@ -24,6 +24,7 @@ from ngp.pipeline.training.trainer import Trainer
 RESULTS_NAME = "results.json"
 
 _HEADER = {"format": "fused-ngp-results", "format_version": 2}
+_SCORED_FILES = "mesh", "splats"  # the conditions that name a file in place of the field
 
 
 def write_results(folder: Path, trainer: Trainer, budget: tuple[float | None, int | None]) -> None:
@@ -57,6 +58,7 @@ def record_scores(
     dataset: str | os.PathLike[str] | None = None,
     *,
     mesh: str | os.PathLike[str] | None = None,
+    splats: str | os.PathLike[str] | None = None,
     background: str = "white",
     preview: bool = False,
 ) -> None:
@@ -69,11 +71,13 @@ def record_scores(
     folder = Path(run).expanduser()
     if own_rank() or not read_results(folder):
         return
+    given = zip(_SCORED_FILES, (mesh, splats), strict=True)
+    files = {kind: absolute_path(file) for kind, file in given if file}
     conditions = {
         "dataset": str(absolute_path(dataset)) if dataset else scene.provenance.get("dataset"),
         "background": background,
         "preview": preview,
-        **({"mesh": str(absolute_path(mesh))} if mesh else {}),
+        **{kind: str(file) for kind, file in files.items()},
         "aligned": scores.aligned,
     }
     figures = {
@@ -81,8 +85,7 @@ def record_scores(
         for key, value in asdict(scores).items()
         if key not in conditions
     }
-    if mesh:
-        figures["mesh_crc32"] = _mesh_checksum(absolute_path(mesh))
+    figures |= {f"{kind}_crc32": _checksum(file) for kind, file in files.items()}
     try:
         with claim_folder(folder):
             if (results := read_results(folder)) and _describes(results, scene):
@@ -94,13 +97,12 @@ def record_scores(
         warnings.warn(f"The scores are not kept in {RESULTS_NAME}. {error}", NgpWarning, 2)
 
 
-def forget_mesh_scores(run: str | os.PathLike[str], mesh: Path) -> None:
-    """Drop from the results of `run`, if it is one, the scores of a `mesh` that was replaced."""
-    folder, replaced = Path(run).expanduser(), os.path.realpath(mesh)
+def forget_file_scores(run: str | os.PathLike[str], file: Path) -> None:
+    """Drop from the results of `run`, if it is one, the scores of a `file` that was replaced."""
+    folder, replaced = Path(run).expanduser(), os.path.realpath(file)
 
     def is_kept(entry: dict[str, Any]) -> bool:
-        scored = entry["conditions"].get("mesh")
-        return not scored or os.path.realpath(scored) != replaced
+        return all(os.path.realpath(scored) != replaced for scored in _files_of(entry).values())
 
     if (results := read_results(folder)) and not all(map(is_kept, results["scores"])):
         # A run that is being trained drops them itself, and a read-only one has their checksums.
@@ -137,17 +139,22 @@ def _with_dataset(results: dict[str, Any], scene: Scene) -> dict[str, Any]:
     return results | moved | {"scores": scores}
 
 
+def _files_of(entry: dict[str, Any]) -> dict[str, Path]:
+    return {kind: Path(x) for kind in _SCORED_FILES if (x := entry["conditions"].get(kind))}
+
+
 def _is_stale(entry: dict[str, Any]) -> bool:
-    """Whether it is the score of a mesh whose place another has taken."""
-    if "mesh_crc32" not in entry or not exists(mesh := Path(entry["conditions"]["mesh"])):
-        return False
-    return bool(entry["mesh_crc32"] != _mesh_checksum(mesh))
+    """Whether it is the score of a file whose place another has taken."""
+    return any(
+        f"{kind}_crc32" in entry and exists(file) and entry[f"{kind}_crc32"] != _checksum(file)
+        for kind, file in _files_of(entry).items()
+    )
 
 
-def _mesh_checksum(mesh: Path) -> str:
-    beside = (".mtl", ".png") if mesh.suffix.lower() == ".obj" else ()
+def _checksum(path: Path) -> str:
+    beside = (".mtl", ".png") if path.suffix.lower() == ".obj" else ()
     crc = 0
-    for file in (mesh, *map(mesh.with_suffix, beside)):
+    for file in (path, *map(path.with_suffix, beside)):
         with suppress(OSError):
             crc = zlib.crc32(file.read_bytes(), crc)
     return f"{crc:08x}"

@@ -32,7 +32,7 @@ class TrainingPhotos:
         except InputError as error:
             if dataset is not None:
                 raise
-            _warn(f"The mesh takes after the field's renders, for lack of photos. {error}")
+            _warn(f"The field's renders stand in for the photos. {error}")
 
     def _find(self, scene: SceneBase, dataset: Dataset, is_given: bool) -> None:
         trained, held_out = find_views(scene, dataset)
@@ -58,8 +58,11 @@ class TrainingPhotos:
     def __str__(self) -> str:
         return "photos" if self.dataset and self._rows else "the field's renders"
 
+    def __contains__(self, index: int) -> bool:
+        return self.dataset is not None and index in self._rows
+
     def load(self, index: int) -> Photos | None:
-        if self.dataset is None or index not in self._rows:
+        if index not in self:
             return None
         try:
             return self._views.select([self._rows[index]]).load()
@@ -68,7 +71,7 @@ class TrainingPhotos:
             return None
 
     def load_if_masked(self, index: int) -> Photos | None:
-        if self.dataset is None or index not in self._rows:
+        if index not in self:
             return None
         file = self._views.files[self._rows[index]]
         return self.load(index) if file.has_mask else None

@@ -1,0 +1,1 @@
+"""From a trained field and its photos to Gaussian splats."""

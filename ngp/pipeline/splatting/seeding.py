@@ -1,0 +1,107 @@
+"""The first splats: where the field stops the pictures' rays, and a far shell for the sky."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from ngp.errors import InputError
+from ngp.geometry.bounds import normalized_cameras
+from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.splatting.targets import Target, has_sky
+from ngp.splats import Splats
+from ngp.volume import Sampling
+
+SKY_RADIUS = 80.0  # in the normalised frame, where a field ends at 64
+
+_MOST_VIEWS = 100
+# A ray stops at its median depth. Its mean depth would be in mid-air at every edge.
+_TO_MEDIAN = Sampling(min_transmittance=0.45, min_alpha=0.01)
+_HIT = 0.3  # the opacity from which a ray has met something
+_FLAT_SHARE = 0.5  # of the rays, which ignore where a picture has detail
+_N_NEIGHBOURS = 3
+_SIZE, _MOST_SIZE = 0.55, 3.0  # of the distance to those, and of the usual size in pixels
+_OPACITY = 0.6
+_SHELL_SIZE, _SHELL_OPACITY = 0.8, 0.99  # of the distance between its splats
+_MOST_BACKDROP_VIEWS = 24
+
+
+@torch.no_grad()
+def seed(scene: SceneBase, targets: list[Target], n: int, generator: torch.Generator) -> Splats:
+    """Up to `n` round splats in the normalised frame. Neighbours are close in memory too."""
+    from scipy.spatial import KDTree
+
+    targets = targets[:: math.ceil(len(targets) / min(n, _MOST_VIEWS))]
+    found = [_hits(scene, target, n // len(targets), generator) for target in targets]
+    points, colors, pixel_sizes = (torch.cat(column) for column in zip(*found, strict=True))
+    if not len(points):
+        raise InputError(
+            "The field has no surface to put splats on. Train it for longer, or take a larger box."
+        )
+    tree = KDTree(points.numpy(), balanced_tree=False)
+    order = torch.from_numpy(tree.indices)
+    distances, _ = tree.query(points[order], _N_NEIGHBOURS + 1, workers=torch.get_num_threads())
+    sizes = _SIZE * torch.from_numpy(distances[:, 1:]).mean(dim=1).float() / pixel_sizes[order]
+    # A stray point has no neighbours, and would hide everything.
+    sizes = sizes.nan_to_num(posinf=1.0).clamp_min(0.3)
+    sizes = sizes.clamp_max(_MOST_SIZE * sizes.median()) * pixel_sizes[order]
+    return Splats.from_points(points[order], colors[order], sizes, opacity=_OPACITY)
+
+
+@torch.no_grad()
+def shell(scene: SceneBase, n: int) -> Splats:
+    """`n` splats that close a sphere all round, in the colours of the scene's backdrop.
+
+    A backdrop that follows the camera gets, in each direction, the colours of the photos that look
+    that way. Without any, the colour is the white of the field's renders.
+    """
+    heights = 1 - (2 * torch.arange(n) + 1) / n
+    angles, radii = torch.arange(n) * math.pi * (3 - math.sqrt(5)), (1 - heights**2).sqrt()
+    directions = torch.stack([radii * angles.cos(), radii * angles.sin(), heights], dim=1)
+    colors = torch.ones(n, 3)
+    if scene.backdrop:
+        cameras = scene.cameras[:: math.ceil(len(scene.cameras) / _MOST_BACKDROP_VIEWS)]
+        views = scene.backdrop.views(cameras, scene.bounds)
+        cameras = normalized_cameras(cameras, scene.bounds)
+        # No photo tells what is outside its frame, so there the nearest of its edges stands in.
+        pixels, depths = cameras.project(cameras.centers[:, None] + directions)
+        pixels = torch.where(depths[..., None] > 0, pixels, 0).clamp_min(0)
+        seen = cameras.rays(pixels.minimum(cameras.sizes[:, None]))[1].float()
+        weights = (30 * (seen * directions).sum(dim=2)).softmax(dim=0)
+        found = scene.backdrop(views.repeat_interleave(n, dim=0), seen.flatten(0, 1).to(views))
+        colors = (weights[..., None] * found.cpu().view(len(views), n, 3)).sum(dim=0)
+    size = _SHELL_SIZE * SKY_RADIUS * math.sqrt(4 * math.pi / max(n, 1))
+    return Splats.from_points(SKY_RADIUS * directions, colors, size, opacity=_SHELL_OPACITY)
+
+
+def _hits(
+    scene: SceneBase, target: Target, n_rays: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Points [P, 3] that a picture shows, their colours, and how long a pixel is at each."""
+    rgba, width = target.pixels.cpu(), target.pixels.shape[1]
+    chosen = _spread(rgba, target.weights, n_rays, generator)
+    places = torch.stack([chosen % width, chosen // width], dim=1)
+    places = places + torch.rand(places.shape, generator=generator)
+    origins, directions = (rays[0].float().contiguous() for rays in target.camera.rays(places))
+    seen = scene.field(origins.to(scene.device), directions.to(scene.device), sampling=_TO_MEDIAN)
+    is_hit = seen.opacity.cpu() > _HIT
+    far = 0.9 * SKY_RADIUS * normalize(origins + SKY_RADIUS * directions, dim=1)
+    points = torch.where(is_hit[:, None], origins + seen.depth.cpu()[:, None] * directions, far)
+    colors = rgba.flatten(0, 1)[chosen, :3] / (255 * target.gains.cpu())
+    pixel_sizes = (points - origins).norm(dim=1) / float(target.camera.intrinsics[0, :2].mean())
+    is_kept = is_hit | has_sky(scene)
+    return points[is_kept], colors[is_kept], pixel_sizes[is_kept]
+
+
+def _spread(rgba: Tensor, weights: Tensor | None, n: int, generator: torch.Generator) -> Tensor:
+    """The numbers of up to `n` of a picture's opaque pixels, more of them where it has detail."""
+    grey = rgba[..., 1].float()
+    across, down = grey.diff(dim=1).abs_(), grey.diff(dim=0).abs_()
+    detail = pad(across, (0, 1)).add_(pad(down, (0, 0, 0, 1))).sqrt_()
+    counts = rgba[..., 3] > 127 if weights is None else (rgba[..., 3] > 127) & (weights.cpu() > 0)
+    usual = float((detail * counts).sum() / counts.sum().clamp_min(1)) + 1e-3
+    running = (detail.lerp_(torch.tensor(usual), _FLAT_SHARE) * counts).flatten().double().cumsum(0)
+    n = min(n, int(counts.sum()))
+    marks = (torch.arange(n) + torch.rand(n, generator=generator).double()) * running[-1] / n
+    return torch.searchsorted(running, marks).clamp_max_(len(running) - 1)
