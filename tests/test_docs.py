@@ -38,6 +38,7 @@ BUDGETS = {
         "texture_size": 64,
         "refine_steps": 2,
     },
+    "ngp.splat": {"seconds": None, "steps": 5},
     "ngp.camera_path": {"n_frames": 2},
     "ngp.run_demo": {"n_frames": 2},
 }
