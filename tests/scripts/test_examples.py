@@ -2,8 +2,10 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 
 import ngp
+from ngp.mesh import sample_surface
 
 EXAMPLES = Path(__file__).parents[2] / "scripts" / "examples"
 
@@ -49,3 +51,15 @@ def test_a_sphere_takes_a_shape_and_is_then_rendered_with_gradients_on(monkeypat
         script["distance"](target, fitted) < script["distance"](target, ngp.mesh.icosphere(2)) / 2
     )
     assert script["side_by_side"](target, fitted).requires_grad
+
+
+def test_a_signed_distance_field_is_learned_from_photos():
+    script = runpy.run_path(EXAMPLES / "sdf_from_photos.py")
+    photos = ngp.load_dataset(script["DEMO_SCENE"], downscale=4).train.load()
+    sampler, truth = ngp.RaySampler(photos), ngp.io.read_mesh(script["DEMO_SCENE"] / "mesh.ply")
+    surface = script["fit"](sampler, n_steps=100, resolution=40, n_rays=256)
+    closed = script["zero_level"](surface, sampler.bounds)
+
+    cell, wanted = 2 * sampler.bounds.radius / 40, sample_surface(truth, 5000)[0]
+    gaps = torch.cdist(sample_surface(closed, 5000)[0].float(), wanted)
+    assert gaps.amin(dim=0).mean() < cell and gaps.amin(dim=1).mean() < cell
