@@ -21,6 +21,7 @@ nav:
       - docs/report.md
       - docs/poses.md
       - docs/viewer.md
+      - docs/web-page.md
       - docs/export.md
       - docs/splats.md
       - docs/hardware.md

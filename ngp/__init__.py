@@ -27,6 +27,7 @@ from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.sfm.pose_estimation import PoseReport, estimate_poses
 from ngp.pipeline.solve import solve_g2o
 from ngp.pipeline.splatting.export import SplatExport, splat
+from ngp.pipeline.splatting.page import write_splat_page
 from ngp.pipeline.train import train
 from ngp.pipeline.training.config import ModelConfig, TrainConfig
 from ngp.pipeline.training.ray_sampler import RaySampler
@@ -92,4 +93,5 @@ __all__ = [
     "volume",
     "write_fly_through",
     "write_frames",
+    "write_splat_page",
 ]

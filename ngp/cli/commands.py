@@ -12,6 +12,7 @@ from ngp.cli.box_flags import Crop, Turn, UprightCrop, chosen_box
 from ngp.errors import InputError
 from ngp.io.files.outputs import check_not_inputs
 from ngp.io.paths import absolute_path
+from ngp.io.splats.splat_file import read_splats
 from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
 from ngp.pipeline.evaluation.scoring import evaluate
 from ngp.pipeline.export import export
@@ -183,6 +184,7 @@ def _render(
     *,
     out: Annotated[Path, arg(metavar="FOLDER|FILE.mp4|FILE.png")],
     path: Annotated[str, arg(metavar="orbit|interpolate|test|FILE.json")] = "orbit",
+    splats: Annotated[Path | None, arg(metavar="FILE")] = None,
     frames: int | None = None,
     fps: float | None = None,
     size: Annotated[tuple[int, int] | None, arg(metavar="W H")] = None,
@@ -203,6 +205,7 @@ def _render(
         run: A run folder or a checkpoint.
         out: A folder for 00000.png, 00001.png, ..., an MP4 file, or a PNG of the first frame.
         path: Around the subject, along the photos, the held-out views, or a file of cameras.
+        splats: A file of Gaussian splats to draw in place of the field, which is much faster.
         frames: The length of a trajectory, also through keyframes. Of others, how many to keep.
         fps: A video's frames a second. By default those of the path's file, or else 30.
         size: The frames' width and height. By default the photos' as trained, or the path file's.
@@ -215,7 +218,7 @@ def _render(
         device: Where to render.
     """
     if not out.is_dir():
-        check_not_inputs([out], [run, Path(path)])
+        check_not_inputs([out], [run, Path(path), *filter(None, [splats])])
     scene = load_on_each_rank(run, device)
     box = chosen_box(scene, crop, upright_crop, turn)
     cameras = camera_path(
@@ -226,10 +229,18 @@ def _render(
         orbit_height=orbit_height,
         orbit_distance=orbit_distance,
     )
-    scene = scene.subject() if subject else scene
-    scene = scene.cropped(box) if box else scene
+    shown = read_splats(splats) if splats else None
+    if subject and (part := scene.subject()) is not scene:
+        scene, shown = part, shown and shown[part.occupies(shown.positions)]
     write_frames(
-        scene, cameras, out, output=output, background=background, preview=preview, fps=fps
+        scene.cropped(box) if box else scene,
+        cameras,
+        out,
+        splats=shown,
+        output=output,
+        background=background,
+        preview=preview,
+        fps=fps,
     )
     print(f"Wrote {'' if is_picture(out) else f'{len(cameras)} frames to '}{out}", flush=True)
 
@@ -286,7 +297,7 @@ def _splat(
     run: _Run,
     /,
     *,
-    out: Annotated[Path, arg(metavar="FILE.ply|FILE.spz")],
+    out: Annotated[Path, arg(metavar="FILE.ply|.spz|.html")],
     seconds: float | None = None,
     steps: int | None = None,
     count: int = DEFAULT_COUNT,
@@ -301,7 +312,7 @@ def _splat(
 
     Args:
         run: A run folder or a checkpoint.
-        out: The splat file. Ctrl-C writes the splats as they are.
+        out: The splat file, or a web page that shows them. Ctrl-C writes the splats as they are.
         seconds: Time for seeding and fitting, without loading. It is 120 unless --steps is given.
         steps: Pictures to fit to. Without --seconds, a CPU always gives the same splats.
         count: The most splats. A short budget makes fewer.
@@ -400,7 +411,7 @@ def _view(
         source: A run folder or a checkpoint; or what `ngp train` takes.
         port: By default the first free one from 8080. With 0, the system picks one.
         host: The address to listen on. Beyond loopback, the page's address has a secret token.
-        out: The folder for camera paths and meshes, and for the run that a dataset trains.
+        out: The folder for camera paths and exports, and for the run that a dataset trains.
         device: Where to render and train.
         seconds: As in `ngp train`.
         steps: As in `ngp train`.

@@ -93,10 +93,16 @@ def read_camera_path(
     return cameras[:n_frames]
 
 
-def write_camera_path(path: str | os.PathLike[str], cameras: Cameras, *, fps: float) -> None:
+def write_camera_path(
+    path: str | os.PathLike[str],
+    cameras: Cameras,
+    *,
+    fps: float,
+    notes: dict[str, Any] | None = None,
+) -> None:
     """Write centred pinhole `cameras` of one size as a nerfstudio camera path, in their frame.
 
-    Every digit is kept, so a scene far from the origin loses nothing.
+    Every digit is kept, so a scene far from the origin loses nothing. `notes` are further keys.
     """
     width, height = cameras.sizes[0].tolist()
     # Turning OpenGL's axes into OpenCV's is its own inverse.
@@ -116,6 +122,7 @@ def write_camera_path(path: str | os.PathLike[str], cameras: Cameras, *, fps: fl
         "fps": fps,
         "seconds": len(entries) / fps,
         "camera_path": entries,
+        **(notes or {}),
     }
     write_atomically(path, json.dumps(document).encode())
 

@@ -1,56 +1,50 @@
-"""Leaving out of a picture what lies outside a box."""
+"""Leaving out of a picture what lies outside one box, or inside others."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 
-import torch
 from torch import Tensor
 
 from ngp.geometry import Box
-from ngp.maths.contraction import from_unit_cube
 from ngp.mesh import Mesh
+from ngp.pipeline.scene.editing import OccupiedCells, marched_box
 from ngp.pipeline.scene.scene import Scene
 from ngp.volume import OccupancyGrid
 
 
 class FieldCrop:
-    """Crops a scene's renders by emptying cells in a copy of its occupancy grid."""
+    """As `Scene.cropped` and `Scene.erased`, but quick enough for a box that is being dragged."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._box: Box | None = None
+        self._boxes: object = None
         self._clearance: Tensor | None = None  # Training replaces this tensor with each update.
 
     @contextmanager
-    def applied(self, box: Box | None) -> Iterator[None]:
-        """Inside this block the scene is empty outside `box`, to within a cell."""
+    def applied(self, crop: Box | None, erased: tuple[Box, ...]) -> Iterator[None]:
+        """Inside this block the scene has a copy of its occupancy grid, with cells emptied."""
         field, whole = self._scene.field, self._scene.field.occupancy
         try:
-            if box is not None:
-                field.occupancy = self._cropped(whole, box)
+            if crop or erased:
+                field.occupancy = self._emptied(whole, crop, erased)
             yield
         finally:
             field.occupancy = whole
 
-    def _cropped(self, whole: OccupancyGrid, box: Box) -> OccupancyGrid:
+    def _emptied(
+        self, whole: OccupancyGrid, crop: Box | None, erased: tuple[Box, ...]
+    ) -> OccupancyGrid:
+        bounds = self._scene.bounds
         if whole.clearance is not self._clearance:
-            self._clearance, self._box, self._grid = whole.clearance, None, deepcopy(whole)
-            self._cells = whole.occupied.flatten().nonzero()[:, 0]
-            side = whole.resolution
-            places = torch.stack([self._cells // side**2, self._cells // side, self._cells]) % side
-            self._points = from_unit_cube((places.T + 0.5) / side, whole.contracted).T  # [3, N]
-        if box is not self._box:
-            self._box, bounds = box, self._scene.bounds
-            center, half = bounds.normalize(box.center), box.size / (2 * bounds.radius)
-            offsets = self._points - center.to(self._points)[:, None]
-            outside = ((box.axes / half).T.to(offsets) @ offsets).abs_().amax(dim=0) > 1
+            self._clearance, self._boxes, self._grid = whole.clearance, None, deepcopy(whole)
+            self._cells = OccupiedCells(whole, bounds)
+        if (crop, erased) != self._boxes:
+            self._boxes, removed = (crop, erased), self._cells.removed(crop, erased)
             # A clearance of 1 says only that the cell itself is empty. Rays then cross such cells
             # without leaping, which costs less than finding the true clearances for every box.
-            self._grid.clearance.view(-1)[self._cells] = outside.byte()
-            reach = box.axes.abs() @ half
-            hull = torch.stack([center - reach, center + reach]).to(whole.box)
-            self._grid.box = hull.clamp(whole.box[0], whole.box[1])
+            self._grid.clearance.view(-1)[self._cells.indices] = removed.byte()
+            self._grid.box = marched_box(whole, crop, bounds)
         return self._grid
 
 

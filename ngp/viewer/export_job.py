@@ -1,4 +1,4 @@
-"""A mesh export in a process of its own.
+"""An export of a mesh or of splats, in a process of its own.
 
 Parts of an export hold Python's lock for many seconds, and a thread could not be stopped. The
 process works on a saved copy of the scene, so training may go on.
@@ -12,28 +12,47 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal, NamedTuple
 
 from ngp.errors import NgpError, NgpWarning
 from ngp.geometry import Box
 from ngp.io.files.outputs import claim_file, claim_new_file
+from ngp.io.splats.splat_file import read_splats, write_splats
 from ngp.pipeline.export import export
+from ngp.pipeline.progress import say
 from ngp.pipeline.run.checkpoint import load, save
+from ngp.pipeline.scene.editing import box_record, keeps
 from ngp.pipeline.scene.scene import Scene
+from ngp.pipeline.splatting.export import splat
+from ngp.pipeline.splatting.page import write_splat_page
 
 _ORDER, _RESULT, _LOG = "order.json", "result.txt", "log.txt"
 _NICENESS = 5  # The view comes first.
 
 
-class ExportJob:
-    """Starts `ngp.export(scene, out, faces=faces, crop=crop)`. Call `close` in the end."""
+class Order(NamedTuple):
+    """What to write into `out`: a mesh, newly fitted splats, or what is kept of some `splats`."""
 
-    def __init__(self, scene: Scene, out: Path, faces: int | None, crop: Box | None) -> None:
-        self.out, self._temporary = out, TemporaryDirectory(prefix="ngp-export-")
+    kind: Literal["mesh", "fit", "splats"]
+    out: str
+    faces: int | None = None
+    seconds: float | None = None
+    splats: str = ""
+    subject: bool = False
+    title: str = ""
+
+
+class ExportJob:
+    """Starts on an `order`. Call `close` in the end."""
+
+    def __init__(self, scene: Scene, crop: Box | None, order: Order) -> None:
+        self.order, self.out = order, Path(order.out)
+        self._temporary = TemporaryDirectory(prefix="ngp-export-")
         self._folder = folder = Path(self._temporary.name)
         save(scene, folder)
-        box = crop and [crop.center.tolist(), crop.size.tolist(), crop.axes.tolist()]
-        order = [str(out), faces, box, str(scene.device)]
-        (folder / _ORDER).write_text(json.dumps(order))
+        (folder / _ORDER).write_text(
+            json.dumps([order, crop and box_record(crop), str(scene.device)])
+        )
         settings = {
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
             "PYTHONIOENCODING": "utf-8:backslashreplace",
@@ -58,10 +77,15 @@ class ExportJob:
         return self._read(_LOG).rpartition("\n")[2]
 
     def result(self) -> str:
-        """What a finished export says of its mesh. Raises `NgpError` if it made none."""
-        if code := self._process.returncode:
-            cause = f"The export ended with code {code}. {self.progress}"
-            raise NgpError(self._read(_RESULT) if code == 2 else cause)
+        """What a finished job says of its file. Raises `NgpError` if it made none."""
+        if (code := self._process.returncode) == 2:
+            raise NgpError(self._read(_RESULT))
+        if code:
+            say(f"{self._read(_LOG)}\nMaking {self.out} ended with code {code}.")
+            raise NgpError(
+                f"Making {self.out.name} stopped unexpectedly. Memory may have run out. The "
+                "terminal has the details."
+            )
         return self._read(_RESULT)
 
     def close(self) -> None:
@@ -75,13 +99,30 @@ class ExportJob:
         return (self._folder / name).read_text("utf-8", errors="replace").strip()
 
 
+def _make(scene: Scene, crop: Box | None, order: Order) -> str:
+    """What the new file holds."""
+    if order.kind == "mesh":
+        return f"{len(export(scene, order.out, faces=order.faces, crop=crop).mesh.faces):,} faces"
+    if order.kind == "fit":
+        return f"{len(splat(scene, order.out, seconds=order.seconds).splats):,} splats"
+    splats, part = read_splats(order.splats), scene.cropped(crop) if crop else scene
+    splats = splats[scene.occupies(splats.positions)] if order.subject else splats
+    splats = splats[keeps(part, splats.positions)]
+    if order.out.endswith(".html"):
+        write_splat_page(part, splats, order.out, title=order.title)
+    else:
+        write_splats(order.out, splats)
+    return f"{len(splats):,} splats"
+
+
 def _work(folder: Path) -> int:
-    out, faces, box, device = json.loads((folder / _ORDER).read_text())
+    fields, box, device = json.loads((folder / _ORDER).read_text())
+    order = Order(*fields)
     with warnings.catch_warnings(record=True) as caught:
         try:
-            scene, crop = load(folder, device=device), Box(*box) if box else None
-            with claim_new_file(Path(out)):
-                print(export(scene, out, faces=faces, crop=crop))
+            with claim_new_file(Path(order.out)):
+                contents = _make(load(folder, device=device), box and Box(**box), order)
+            print(f"Saved {order.out}, with {contents}.")
         except (NgpError, OSError) as error:
             print(error)
             return 2

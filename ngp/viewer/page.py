@@ -2,13 +2,10 @@
 
 import html
 import math
-import os
-import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,9 +13,11 @@ import numpy as np
 import viser
 
 from ngp.errors import NgpError
-from ngp.io.files.outputs import first_free
 from ngp.viewer.painter import Painter
+from ngp.viewer.source import Source, printable
 from ngp.viewer.stage import Stage, Viewpoint
+
+_SAME_PLACE = 0.01  # in radii of the subject
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,13 @@ class Page:
     """All tabs show one set of panels, and each has a camera of its own.
 
     Attributes:
-        folder: Where files are saved. The page chooses no names, so it can write nowhere else.
         inbox: Calls that wait for the main thread, the only one that touches the scene.
     """
 
     server: viser.ViserServer
     stage: Stage
     painter: Painter
-    folder: Path
+    source: Source
     inbox: SimpleQueue[Callable[[], None]]
 
     def later(self, action: Callable[[Any], None]) -> Callable[[Any], Coroutine[Any, Any, None]]:
@@ -44,15 +42,6 @@ class Page:
 
         return post
 
-    def new_file(self, stem: str, suffix: str) -> Path:
-        """The first of stem, stem-2, ... that no file has, nor one such as stem_compare.png.
-
-        The hidden files of another process that is still writing count too.
-        """
-        names = os.listdir(self.folder) if self.folder.is_dir() else []
-        taken = {re.split("[._]", name.lower().lstrip("."))[0] for name in names}
-        return self.folder / (first_free(stem, lambda one: one not in taken) + suffix)
-
 
 class Note:
     """A few lines of text in a panel."""
@@ -60,19 +49,24 @@ class Note:
     def __init__(self, gui: viser.GuiApi) -> None:
         self._handle = gui.add_html("")
 
-    def say(self, text: str, *, failed: bool = False) -> None:
+    def say(self, text: str, command: str = "", *, failed: bool = False) -> None:
+        """One click selects all of the `command`."""
         style = "margin: 0 0.75em 0.5em; font-size: 0.8em; white-space: pre-wrap; "
         style += "overflow-wrap: anywhere" + ("; color: #c92a2a" if failed else "")
-        role = "alert" if failed else "status"
-        self._handle.content = f'<div role="{role}" style="{style}">{html.escape(text)}</div>'
+        role, text = "alert" if failed else "status", html.escape(text)
+        if command:
+            text += f'\n<code style="user-select: all">{html.escape(command)}</code>'
+        self._handle.content = printable(f'<div role="{role}" style="{style}">{text}</div>')
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
         """Shows an error of the block here, so that the viewer and its training go on."""
         try:
             yield
-        except (NgpError, OSError) as error:
+        except NgpError as error:
             self.say(str(error), failed=True)
+        except OSError as error:
+            self.say(f"Cannot use {error.filename or 'the disk'}: {error.strerror}.", failed=True)
 
 
 def viewpoint_of(client: viser.ClientHandle) -> Viewpoint | None:
@@ -92,3 +86,29 @@ def jump(client: viser.ClientHandle | None, viewpoint: Viewpoint) -> None:
             client.camera.look_at = viewpoint.pivot
             client.camera.up_direction = (0.0, 0.0, 1.0)
             client.camera.fov = viewpoint.fov
+
+
+def is_at(page: Page, client: viser.ClientHandle, viewpoint: Viewpoint) -> bool:
+    """Whether a tab is still open, and still where it has jumped to."""
+    is_open = client.client_id in page.server.get_clients()
+    return is_open and math.dist(client.camera.position, viewpoint.position) < _SAME_PLACE
+
+
+def add_frustum(
+    page: Page, name: str, viewpoint: Viewpoint, aspect: float, color: tuple[int, int, int]
+) -> viser.CameraFrustumHandle:
+    """A camera's outline. It ends at the eye, so as not to block the view from there."""
+    scale = 0.04
+    length = scale / (math.tan(viewpoint.fov / 2) ** 2 * aspect / 3) ** (1 / 3)  # as viser has it
+    return page.server.scene.add_camera_frustum(
+        name,
+        viewpoint.fov,
+        aspect,
+        scale=scale,
+        thickness=1.5,
+        thickness_units="screen",
+        color=color,
+        wxyz=np.array(viewpoint.wxyz),
+        position=viewpoint.position - viewpoint.rotation.apply([0, 0, length]),
+        variant="filled",
+    )

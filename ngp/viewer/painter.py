@@ -10,29 +10,45 @@ from torch import Tensor
 
 from ngp.geometry import Box, Cameras
 from ngp.io.images.codec import quantize
+from ngp.io.splats.page import StagedSplats
 from ngp.mesh import Mesh, render
 from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture
 from ngp.pipeline.scene.scene import Scene
 from ngp.viewer.cropping import FieldCrop, crop_mesh
 
-Output = Literal["color", "depth", "normal", "mesh"]
+Output = Literal["color", "depth", "normal", "mesh", "splats"]
 
 
 class Painter:
-    """Draws a scene or its mesh, according to attributes that the panels set."""
+    """Draws a scene or its mesh, according to attributes that the panels set.
+
+    Splats are drawn by each tab. The `eraser` is a box that is about to join the `erased`.
+    """
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
         self.output: Output = "color"
         self.background: Background = "scene"
         self.crop: Box | None = None
+        self.erased: tuple[Box, ...] = ()
+        self.eraser: Box | None = None
         self.mesh: Mesh | None = None
+        self.splats: StagedSplats | None = None
         self._field_crop, self._crop_mesh = FieldCrop(scene), lru_cache(maxsize=1)(crop_mesh)
 
     @property
     def settings(self) -> object:
         """A value that changes whenever an attribute does."""
-        return self.output, self.background, self.crop, self.mesh
+        return self.output, self.background, self.crop, self.hidden, self.mesh
+
+    @property
+    def hidden(self) -> tuple[Box, ...]:
+        return (*self.erased, self.eraser) if self.eraser else self.erased
+
+    def distance(self, camera: Cameras) -> float:
+        """To what a `camera` of one pixel sees of the field, or 0 if that is nothing."""
+        with self._field_crop.applied(self.crop, self.hidden):
+            return float(self.scene.render(camera, output="distance"))
 
     def paint(self, camera: Cameras, *, preview: bool) -> NDArray[np.uint8]:
         """The picture [H, W, 3] from one camera in the dataset's frame."""
@@ -41,13 +57,14 @@ class Painter:
             color = "black" if self.background == "black" else "white"
             picture = render(mesh, camera, background=color, antialias=not preview)
             return quantize(picture[0, ..., :3].cpu())
-        with self._field_crop.applied(self.crop):
+        with self._field_crop.applied(self.crop, self.hidden):
             return quantize(self._field_picture(camera, preview))
 
     def _field_picture(self, camera: Cameras, preview: bool) -> Tensor:
         if self.output == "normal":  # A normal needs the rows beside it, or strips show seams.
             camera = rows_of(camera, -1, int(camera.sizes[0, 1]) + 1)
-        frame = self.scene.render(
+        scene = replace(self.scene, backdrop=None) if self.crop else self.scene
+        frame = scene.render(
             camera, output=self.output, background=self.background, preview=preview
         )[0].cpu()
         if self.output == "depth":

@@ -4,20 +4,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 import numpy as np
 import viser
 from numpy.typing import NDArray
 
+from ngp.geometry import Box
+from ngp.pipeline.run.erasures import read_erased
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.training.trainer import Trainer
 from ngp.viewer.page import Note, Page, viewpoint_of
 from ngp.viewer.painter import Painter
-from ngp.viewer.panels import CameraPanel, CropPanel, ExportPanel, PathPanel, ViewPanel
+from ngp.viewer.panels.sidebar import Sidebar
+from ngp.viewer.source import Source
 from ngp.viewer.stage import Stage
 from ngp.viewer.stream import Stream, ViewState
+from ngp.viewer.tab import Tab
 
 _FRAME_SECONDS = 1 / 16  # for one preview to each tab that moves
 _SPARE_SHARE = 0.15  # of the time, for tabs at rest while training or another tab needs the rest
@@ -28,11 +31,12 @@ _STATUS_SECONDS = 1.0
 class Session:
     """Call `watch` after each step of training, if any; then `show` once, and `serve` in a loop."""
 
-    def __init__(self, server: viser.ViserServer, folder: Path) -> None:
-        self._server, self._folder = server, folder
+    def __init__(self, server: viser.ViserServer, source: Source) -> None:
+        self._server, self._source = server, source
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._page: Page | None = None
         self._streams: dict[int, Stream] = {}
+        self._tabs: dict[int, Tab] = {}
         self._spare_due = self._status_due = 0.0
         self._status = Note(server.gui)
         self._status.say("Loading")
@@ -60,8 +64,10 @@ class Session:
         """Take a scene that will change no more."""
         if self._page is None:
             self._open(scene)
+            if self._sidebar.show.candidates("splats"):
+                self._sidebar.show.show("splats")
         self._status.say(f"Trained {scene.step} steps in {scene.seconds:.1f} s")
-        self._camera_panel.redraw()
+        self._sidebar.cameras.redraw()
 
     def serve(self) -> None:
         """Do the next piece of work, or wait a moment for one."""
@@ -71,20 +77,21 @@ class Session:
 
     def close(self) -> None:
         if self._page is not None:
-            self._export_panel.close()
+            self._sidebar.close()
+
+    @property
+    def erased(self) -> tuple[Box, ...]:
+        return self._page.painter.erased if self._page else ()
 
     @property
     def _moving(self) -> bool:
         return any(stream.moving for stream in self._streams.values())
 
     def _open(self, scene: Scene) -> Page:
-        page = Page(self._server, Stage(scene), Painter(scene), self._folder, self._inbox)
-        # The server's callbacks keep the panels alive.
-        view_panel, self._camera_panel = ViewPanel(page), CameraPanel(page)
-        CropPanel(page)
-        PathPanel(page)
-        self._export_panel = ExportPanel(page, view_panel.show_mesh)
-        self._page = page
+        page = Page(self._server, Stage(scene), Painter(scene), self._source, self._inbox)
+        if self._source.checkpoint:
+            page.painter.erased = tuple(read_erased(self._source.checkpoint, scene))
+        self._sidebar, self._page = Sidebar(page), page
         return page
 
     def _turn(self, page: Page, *, wait: float, training: bool) -> None:
@@ -92,7 +99,8 @@ class Session:
             self._inbox.get(timeout=wait)()
         for _ in range(self._inbox.qsize()):
             self._inbox.get()()
-        self._export_panel.poll()
+        self._sidebar.poll()
+        self._update_tabs(page)
 
         changed = self._changed_states(page, training)
         for stream, state in changed.items():
@@ -106,9 +114,18 @@ class Session:
                     stream.sharpen()
             self._spare_due = began + (time.monotonic() - began) / _SPARE_SHARE
 
+    def _update_tabs(self, page: Page) -> None:
+        self._tabs = {
+            key: self._tabs.get(key) or Tab(client, page)
+            for key, client in self._server.get_clients().items()
+        }
+        for tab in self._tabs.values():
+            tab.update()
+
     def _changed_states(self, page: Page, training: bool) -> dict[Stream, ViewState]:
         """What each tab should now show, if it does not. Tabs get and lose their streams here."""
-        clients, changed = self._server.get_clients(), {}
+        clients = {} if page.painter.output == "splats" else self._server.get_clients()
+        changed = {}
         self._streams = {
             key: self._streams.get(key) or Stream(page.painter, page.stage, partial(_send, client))
             for key, client in clients.items()

@@ -6,7 +6,7 @@ origin and its radius is 1, whatever the dataset's axes, units and offset.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,10 @@ from scipy.spatial.transform import Rotation
 
 from ngp.geometry import Box, Cameras
 from ngp.geometry.upright import upright_axes
+from ngp.io.files.json_file import as_number, as_numbers
 from ngp.pipeline.scene.scene import Scene
+
+THINNEST, FARTHEST = 0.01, 1000.0  # for a box
 
 _NEAREST_PIVOT = 0.25
 _WIDEST_FOV = math.radians(120)  # A pinhole cannot show all that a fisheye does.
@@ -49,6 +52,55 @@ class Viewpoint(NamedTuple):
         wxyz = np.roll(rotation.as_quat(), 1)
         return cls(tuple(wxyz.tolist()), tuple(position.tolist()), float(fov), float(distance))
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Viewpoint":
+        """The inverse of `_asdict`. Raises `ValueError` for numbers that make no camera."""
+        wxyz, position = (
+            tuple(as_numbers(record[key], key, (n,)).tolist())
+            for key, n in (("wxyz", 4), ("position", 3))
+        )
+        fov, distance = (as_number(record[key], key) for key in ("fov", "distance"))
+        if not (any(wxyz) and 0 < fov < math.pi and distance > 0):
+            raise ValueError(f"no camera: {record}")
+        return cls(wxyz, position, fov, distance)
+
+
+class UprightBox(NamedTuple):
+    """A box on the stage, turned about its own vertical axis by `turn` degrees."""
+
+    center: tuple[float, ...]
+    size: tuple[float, ...]
+    turn: float
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "UprightBox":
+        center, size = (tuple(as_numbers(record[key], key, (3,))) for key in ("center", "size"))
+        return cls(center, size, as_number(record["turn"], "turn"))
+
+    @property
+    def rotation(self) -> Rotation:
+        return Rotation.from_euler("z", self.turn, degrees=True)
+
+    @property
+    def flags(self) -> list[str]:
+        """For a command, which then has exactly the box of `in_scene`."""
+        turn = ["--turn", f"{self.turn:g}"] if self.turn else []
+        return ["--upright-crop", *(f"{x:.8g}" for x in self._corners().flat), *turn]
+
+    def rounded(self) -> "UprightBox":
+        """With numbers that a panel can show, and sides that do not meet."""
+        center = np.clip(self.center, -FARTHEST, FARTHEST).round(3)
+        size = np.clip(self.size, THINNEST, FARTHEST).round(3)
+        return UprightBox(tuple(center.tolist()), tuple(size.tolist()), round(float(self.turn), 1))
+
+    def in_scene(self, scene: Scene) -> Box:
+        return scene.upright_box(*self._corners(), turn=self.turn)
+
+    def _corners(self) -> NDArray[np.float64]:
+        """[2, 3] along the box's own axes. Adding 0 takes the sign off a zero."""
+        middle = self.rotation.inv().apply(self.center)
+        return (middle + np.outer([-0.5, 0.5], self.size)).round(3) + 0.0
+
 
 class Stage:
     """Converts between the stage and the dataset's frame, in float64."""
@@ -76,11 +128,11 @@ class Stage:
         distance = max(-position @ axes[:, 2], _NEAREST_PIVOT)
         return Viewpoint.of(Rotation.from_matrix(axes), position, min(fov, _WIDEST_FOV), distance)
 
-    def box(self, low: NDArray[np.float64], high: NDArray[np.float64], turn: float) -> Box:
-        """The upright box between two corners, given along axes turned by `turn` radians."""
-        axes = Rotation.from_rotvec([0, 0, turn]).as_matrix()
-        center = self._in_world(axes @ (low + high) / 2)
-        return Box(center, (high - low) * self._radius, self._world_from_stage @ axes)
+    def unit_from_stage(self, box: Box) -> list[list[float]]:
+        """[3, 4], the affine map that takes `box` to the cube from -1 to 1."""
+        rows = (box.axes / (box.size / 2)).T.numpy()
+        shift = rows @ (self._center - box.center.numpy())
+        return np.column_stack([self._radius * rows @ self._world_from_stage, shift]).tolist()
 
     def _in_world(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
         return self._center + self._radius * (self._world_from_stage @ point)

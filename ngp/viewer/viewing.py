@@ -10,12 +10,14 @@ import torch
 from ngp.errors import InputError
 from ngp.io.datasets.dataset import Dataset
 from ngp.io.images.formats import import_extra
+from ngp.ops.core.backend import checked_device
 from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.progress import say
-from ngp.pipeline.run.checkpoint import is_run, load
+from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, checkpoint_file, is_run, load_with_version
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.train import train
 from ngp.pipeline.training.config import TrainConfig
+from ngp.viewer.source import Source
 
 LOOPBACK = "127.0.0.1"
 
@@ -39,11 +41,11 @@ def view(
     overwrite: bool = False,
     tensorboard: bool = False,
 ) -> Scene:
-    """Print an address, show a scene there until Ctrl-C, and then return the scene.
+    """Print an address, show a scene there until Ctrl-C, and then return what is not erased.
 
     Args:
         source: A scene, a run folder or a checkpoint; or a dataset, which trains while you watch.
-        out: The folder for camera paths and meshes, and for the run that a dataset trains. By
+        out: The folder for camera paths and exports, and for the run that a dataset trains. By
             default the first two go into the folder of the run that is shown, or else the current
             one, and training is not saved.
         port: By default the first free one from 8080. With 0, the system picks one.
@@ -74,7 +76,7 @@ def view(
         "overwrite": overwrite,
         "tensorboard": tensorboard,
     }
-    folder = Path()
+    checkpoint = None
     if not isinstance(source, Scene | Dataset):
         path = Path(source).expanduser()
         if not os.path.exists(path):
@@ -82,14 +84,21 @@ def view(
         if is_run(path) and resume:
             out = out or path
         elif is_run(path):
-            source, folder = load(path, device=device), path if path.is_dir() else path.parent
+            checkpoint = checkpoint_file(path).absolute()
+            source = load_with_version(path, checked_device(device))[0]
+    is_part = False
     if isinstance(source, Scene):
         _check_unused(training | {"subject": False})
-        source = source.subject() if subject else source
-    if out is not None:
-        folder = Path(out).expanduser()
+        whole, source = source, source.subject() if subject else source
+        is_part = source is not whole
+    elif out is not None:
+        checkpoint = Path(out).expanduser().absolute() / CHECKPOINT_NAME
+    folder = (
+        Path(out).expanduser() if out is not None else checkpoint.parent if checkpoint else Path()
+    )
+    stored = Source(folder.absolute(), checkpoint, is_part)
 
-    with serving(host, port) as server, closing(Session(server, folder.absolute())) as session:
+    with serving(host, port) as server, closing(Session(server, stored)) as session:
         print(f"Viewing at {server.url} until Ctrl-C", flush=True)
         if not isinstance(source, Scene):
             say("This run will not be saved. To keep one, give --out.", enabled=out is None)
@@ -98,7 +107,7 @@ def view(
             session.show(source)
             while not interrupts:
                 session.serve()
-    return source
+    return source.erased(*session.erased)
 
 
 def _check_unused(training: dict[str, Any]) -> None:

@@ -6,19 +6,27 @@ import numpy as np
 import pytest
 
 import ngp
+from ngp.viewer.source import Source
 from ngp.viewer.stage import Stage
+
+WINDOW = 320, 240  # Chromium draws in software, so each pixel costs.
 
 
 class Viewer:
-    """A viewer of `scene` that serves from another thread until `stack` closes."""
+    """A viewer of `scene` that serves from another thread until it is closed.
 
-    def __init__(self, scene, folder, stack):
+    It takes the scene for that of a run in `folder`, and calls `loading` before it shows it.
+    """
+
+    def __init__(self, scene, folder, stack, port=0, loading=lambda: None):
         from ngp.viewer.server import serving
         from ngp.viewer.session import Session
 
         self.scene, self.folder, self._stack = scene, folder, stack
-        self.server = stack.enter_context(serving("127.0.0.1", 0))
-        session, done = stack.enter_context(closing(Session(self.server, folder))), Event()
+        self.server = stack.enter_context(serving("127.0.0.1", port))
+        source = Source(folder, folder / "checkpoint.safetensors")
+        session, done = stack.enter_context(closing(Session(self.server, source))), Event()
+        loading()
         session.show(scene)
 
         def serve():
@@ -27,6 +35,9 @@ class Viewer:
 
         stack.callback(stack.enter_context(ThreadPoolExecutor(1)).submit(serve).result)
         stack.callback(done.set)
+
+    def close(self):
+        self._stack.close()
 
     def on_stage(self, point):
         """Where the browser has `point` of the dataset's frame."""
@@ -52,9 +63,51 @@ def _needs_viser():
 def start_viewer(sphere_run, tmp_path):
     """Makes viewers, by default of the sphere, that save into `tmp_path`."""
     with ExitStack() as stack:
-        yield lambda scene=None: Viewer(scene or ngp.load(sphere_run), tmp_path, stack)
+
+        def start(scene=None, **options):
+            own = stack.enter_context(ExitStack())
+            return Viewer(scene or ngp.load(sphere_run), tmp_path, own, **options)
+
+        yield start
 
 
 @pytest.fixture
 def viewer(start_viewer):
     return start_viewer()
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Has exports run a shell script in Python's place, which spares the import of torch."""
+
+    def use(script):
+        (python := tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+        python.chmod(0o755)
+        monkeypatch.setattr("sys.executable", str(python))
+
+    return use
+
+
+@pytest.fixture(scope="session")
+def ball_splats():
+    """The sphere with its colours, as splats."""
+    points = ngp.mesh.icosphere(3).vertices
+    return ngp.splats.Splats.from_points(points, (points + 1) / 2, 0.07)
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    pytest.importorskip("selenium", reason="needs selenium, to drive a browser")
+    from scripts.viewer_clients.browser import CHROMIUM, DRIVER, Browser
+
+    if not (CHROMIUM and DRIVER):
+        pytest.skip("needs chromium and chromedriver on PATH (Debian: chromium, chromium-driver)")
+    with closing(Browser(WINDOW)) as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    chromium.driver.get("about:blank")
+    chromium.resize(WINDOW)

@@ -28,8 +28,8 @@ def visit(monkeypatch):
 
     servers, initialize = SimpleQueue(), Session.__init__
 
-    def note(session, server, folder):
-        initialize(session, server, folder)
+    def note(session, server, source):
+        initialize(session, server, source)
         servers.put(server)
 
     def run(visitor, *arguments):

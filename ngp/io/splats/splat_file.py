@@ -62,6 +62,14 @@ def write_splats(path: str | os.PathLike[str], splats: Splats) -> None:
     write_atomically(path, ply.encode(splats) if suffix == ".ply" else spz.encode(splats, path))
 
 
+def holds_splats(path: Path) -> bool:
+    """Whether a file is meant to, by its name and a PLY file's header."""
+    if path.suffix.lower() != ".ply":
+        return path.suffix.lower() in SPLAT_SUFFIXES
+    with path.open("rb") as file:
+        return b"f_dc_0" in file.read(_N_START_BYTES)
+
+
 def storable(splats: Splats, path: object) -> Splats:
     """`splats` on the CPU and without gradients, if a file can hold them."""
     if not isinstance(splats, Splats):

@@ -30,7 +30,7 @@ _MOST_EXTENSION_BYTES = 1 << 24
 _MEMORY_PER_BYTE = 8  # the byte, the float that it becomes, and temporaries
 
 # What a half turn about x does to a position, to a quaternion (x, y, z, w), and to each harmonic.
-_FLIP_AXES, _FLIP_ROTATION = np.array([1, -1, -1], "f4"), np.array([1, -1, -1, 1], "f4")
+FLIP_AXES, _FLIP_ROTATION = np.array([1, -1, -1], "f4"), np.array([1, -1, -1, 1], "f4")
 _FLIP_HARMONICS = np.array([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1], "f4")[:, None]
 
 _LARGEST_POSITION = 2**23 - 1
@@ -92,7 +92,7 @@ def decode(data: bytes, path: Path) -> Splats:
     harmonics[:, 1:] -= 128
     harmonics[:, 1:] *= _FLIP_HARMONICS[:n_rest] / 128
     arrays = (
-        fixed.astype(np.float32) * _FLIP_AXES * 0.5**header.fractional_bits,
+        fixed.astype(np.float32) * FLIP_AXES * 0.5**header.fractional_bits,
         scales / np.float32(16) + _LOG_SCALES[0],
         np.roll(_unpack_rotations(rotations) * _FLIP_ROTATION, 1, axis=1),
         np.log(opacities / (1 - opacities)),
@@ -103,7 +103,7 @@ def decode(data: bytes, path: Path) -> Splats:
 
 def encode(splats: Splats, path: object) -> bytes:
     bits = check_range(splats, path)
-    fixed = np.rint(splats.positions.double().numpy() * _FLIP_AXES * 2.0**bits).astype("<i4", "C")
+    fixed = np.rint(splats.positions.double().numpy() * FLIP_AXES * 2.0**bits).astype("<i4", "C")
     harmonics = splats.harmonics.float().numpy()
     header = _Header(MAGIC, 3, len(splats), splats.degree, bits, 0, 0)
     streams = [

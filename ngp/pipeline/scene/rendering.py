@@ -1,4 +1,4 @@
-"""Pictures of a field: colour, depth and normals, in full or as a preview."""
+"""Pictures of a field or of its splats: colour, depth and normals."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +17,9 @@ from ngp.ops.volume.render_frame import render_frame
 from ngp.ops.volume.resize import resize
 from ngp.ops.volume.trace import trace
 from ngp.pipeline.scene.backdrop import Backdrop
+from ngp.splats import Splats
+from ngp.splats import render as rasterize
+from ngp.splats.splats import DC
 from ngp.volume import Composited, Sampling
 
 MAX_SIDE = 16384
@@ -89,6 +92,22 @@ def render(
             color.div_(alpha.clamp_min(1e-12)).clamp_max_(1).mul_(alpha > 0)
         frames.append(frame)
     return frames[0][None] if len(frames) == 1 else torch.stack(frames)
+
+
+@torch.no_grad()
+def render_splats(splats: Splats, camera: Cameras, output: str, background: str) -> Tensor:
+    """[H, W, C] from one camera, as `render` has it. The splats alone give the picture."""
+    check_choice("output", output, ("color", "depth", "normal"))
+    check_choice("background", background, tuple(_BACKGROUNDS))
+    if output == "color":
+        frame = rasterize(splats, camera, background=background.replace("scene", "white"))[0]
+        return (frame if background == "transparent" else frame[..., :3]).clamp(0, 1)
+    # With its distance for a colour, each splat adds its share to the pixel's mean distance.
+    distances = (splats.positions - camera.centers.to(splats.positions)).norm(dim=1).float()
+    unit = float(distances.median()) or 1.0
+    harmonics = ((distances / unit - 0.5) / DC)[:, None, None].expand(-1, 1, 3)
+    frame = rasterize(splats.replace(harmonics=harmonics), camera, background="transparent")[0]
+    return _geometry(output, camera, frame[..., 3], frame[..., 0], unit)
 
 
 @torch.no_grad()

@@ -200,6 +200,12 @@ def view_names(scene: SceneBase, split: str, n_views: int) -> list[str]:
     return [_name(records, index) for index in range(n_views)]
 
 
+def training_names(scene: SceneBase) -> list[str]:
+    """The name of each of `scene.cameras`' photos, or its number where the run has no names."""
+    records = _records(scene, "train", len(scene.cameras))
+    return [_name(records, index) for index in range(len(scene.cameras))]
+
+
 def _records(scene: SceneBase, split: str, n_views: int) -> list[Record]:
     records = scene.provenance.get("views", {}).get(split, [])
     return records if len(records) == n_views else []  # The caller may replace `scene.cameras`.

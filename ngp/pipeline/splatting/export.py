@@ -17,6 +17,7 @@ from ngp.pipeline.run.results import forget_file_scores
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.splatting.fitting import DEFAULT_COUNT, Options, fit
+from ngp.pipeline.splatting.page import PAGE_SUFFIX, write_splat_page
 from ngp.splats import Splats
 
 
@@ -61,7 +62,7 @@ def splat(
     splats as they are, and then raises `KeyboardInterrupt`.
 
     Args:
-        out: A PLY or SPZ file, which must not be one of the scene's inputs.
+        out: A PLY, SPZ or HTML file, which must not be one of the scene's inputs.
         seconds: Time for seeding and fitting, without loading. It is 120 unless `steps` is given.
         steps: Pictures to fit to. Without `seconds`, a CPU always gives the same splats.
         count: The most splats. A short budget makes fewer, as it fits those better.
@@ -79,7 +80,10 @@ def splat(
             splats, n_steps, spent = fit(scene, options, photos, progress, lambda: interrupts)
             if interrupts and not n_steps:
                 raise interrupts[0](f"Nothing was fitted yet, so {path} was not written.")
-            write_splats(path, splats)
+            if path.suffix.lower() == PAGE_SUFFIX:
+                write_splat_page(scene, splats, path)
+            else:
+                write_splats(path, splats)
     forget_file_scores(path.parent, path)
     written = SplatExport(splats=splats, path=path, steps=n_steps, seconds=spent)
     if interrupts:
@@ -89,8 +93,8 @@ def splat(
 
 def _check_format(scene: Scene, path: Path) -> None:
     """Refuse now what could not be written after the work."""
-    if path.suffix.lower() not in SPLAT_SUFFIXES:
-        raise InputError(f"{path} is not the name of a splat file: those end in .ply or .spz.")
+    if path.suffix.lower() not in (*SPLAT_SUFFIXES, PAGE_SUFFIX):
+        raise InputError(f"{path} is not the name of a splat file: give .ply, .spz or .html.")
     if path.suffix.lower() == ".spz":
         center, cameras = scene.bounds.center[None], scene.cameras
         pixels = (cameras.centers - center).norm(dim=1) / cameras.intrinsics[:, 0]

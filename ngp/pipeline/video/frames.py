@@ -34,10 +34,12 @@ from ngp.pipeline.interrupts import deferred_interrupts
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.run.folder import VIDEO_NAME
 from ngp.pipeline.run.inputs import may_replace, scene_inputs
+from ngp.pipeline.scene.editing import keeps
 from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture, thumbnail_camera
-from ngp.pipeline.scene.rendering import MAX_SIDE
+from ngp.pipeline.scene.rendering import MAX_SIDE, render_splats
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.video.camera_paths import camera_path
+from ngp.splats import Splats
 
 _OTHER_MEDIA = (*READABLE_SUFFIXES, ".avi", ".exr", ".gif", ".m4v", ".mkv", ".mov", ".webm")
 _FLY_THROUGH_SIDE = 960
@@ -54,6 +56,7 @@ def write_frames(
     cameras: Cameras,
     out: str | os.PathLike[str],
     *,
+    splats: Splats | None = None,
     output: Literal["color", "depth", "normal"] = "color",
     background: Background = "scene",
     preview: bool = False,
@@ -70,10 +73,11 @@ def write_frames(
         out: An .mp4 file, a .png file for one camera, or a folder for 00000.png, 00001.png, ...
             The frames of an earlier render in that folder are replaced once all new ones are
             done; other files are left alone. It must not be one of the scene's inputs.
+        splats: To draw in place of the field, less what is cropped or erased from the scene.
         output: Depth runs from yellow (near) to dark blue (far) over one range for all frames.
             Normals are in the dataset's frame and shown as (normal + 1) / 2.
         background: As in `Scene.render`. "transparent" needs PNG files.
-        preview: Render faster, at lower quality.
+        preview: Render a field faster, at lower quality.
         fps: A video's frames a second. By default those of the cameras' file, or else 30.
         progress: Report progress on stderr.
     """
@@ -85,14 +89,20 @@ def write_frames(
     signals: Any = deferred_interrupts() if ranks.size == 1 else nullcontext([])
     with signals as interrupts, sink as write, ProgressBar("Rendering", enabled=progress) as bar:
         views, is_video = ranks.broadcast(lambda: (cameras, _is_video(path)))
+        shown = ranks.broadcast(lambda: _kept(scene, splats))
+        shown = None if shown is None else shown.to(scene.device)
+
+        def render(camera: Cameras, output: str, preview: bool = False) -> Tensor:
+            if shown is not None:
+                return render_splats(shown, camera, output, background).cpu()
+            frames = scene.render(camera, output=output, background=background, preview=preview)
+            return frames[0].cpu()
+
         if output == "depth":
-            near, far = ranks.broadcast(lambda: _depth_range(scene, views))
+            near, far = ranks.broadcast(lambda: _depth_range(scene, views, render))
 
         def draw(index: int) -> Any:
-            frame = scene.render(
-                views[index], output=output, background=background, preview=preview
-            )
-            frame = frame[0].cpu()
+            frame = render(views[index], output, preview)
             if output == "depth":
                 frame = depth_picture(frame, near, far, background)
             elif output == "normal":
@@ -177,12 +187,24 @@ def _check(out: Path, cameras: Cameras, background: Background) -> None:
         raise InputError(f"Cannot write {out}: the frames differ in size. Give a folder instead.")
 
 
-def _depth_range(scene: Scene, cameras: Cameras) -> tuple[float, float]:
+def _kept(scene: Scene, splats: Splats | None) -> Splats | None:
+    if splats is None:
+        return None
+    if not isinstance(splats, Splats):
+        raise TypeError(f"splats must be as from ngp.io.read_splats, got {type(splats).__name__}")
+    if not (kept := keeps(scene, splats.positions)).any():
+        raise InputError("No splat is left to draw. Are they of this run, and in the crop box?")
+    return splats[kept].to("cpu")
+
+
+def _depth_range(
+    scene: Scene, cameras: Cameras, render: Callable[[Cameras, str], Tensor]
+) -> tuple[float, float]:
     """Near and far for the whole path, from small renders, ignoring stray outliers."""
     probes = cameras[:: math.ceil(len(cameras) / _N_DEPTH_PROBES)]
     small = (thumbnail_camera(camera, _DEPTH_PROBE_SIDE) for camera in probes)
-    depths = torch.cat([scene.render(camera, output="depth").flatten() for camera in small])
-    depths = depths[depths > 0].cpu()
+    depths = torch.cat([render(camera, "depth").flatten() for camera in small])
+    depths = depths[depths > 0]
     if not len(depths):
         return scene.bounds.radius, 4 * scene.bounds.radius
     near, far = depths.quantile(torch.tensor([0.005, 0.995])).tolist()

@@ -5,11 +5,13 @@ import pytest
 import torch
 
 from ngp.errors import InputError
-from ngp.geometry.cameras import Cameras
+from ngp.geometry import Box, Cameras
 from ngp.io import read_image, write_image
 from ngp.io.camera_path import write_camera_path
+from ngp.mesh import icosphere
 from ngp.pipeline.video.camera_paths import camera_path
 from ngp.pipeline.video.frames import write_fly_through, write_frames
+from ngp.splats import Splats
 
 
 def looking_from(*eyes, target=(0, 0, 0)):
@@ -124,3 +126,19 @@ def test_a_fly_through_replaces_a_file_only_when_told_to(scene, tmp_path):
     assert write_fly_through(scene, tmp_path) is None and video.read_bytes() == b"mine"
     assert write_fly_through(scene, str(tmp_path), overwrite=True, progress=False) == video
     assert imageio_ffmpeg.count_frames_and_secs(str(video))[0] == 120
+
+
+@pytest.mark.parametrize("output", ["color", "depth", "normal"])
+def test_splats_of_the_sphere_look_as_its_field_does_and_are_cropped_alike(scene, tmp_path, output):
+    points = icosphere(4).vertices
+    splats = Splats.from_points(points, (points + 1) / 2, 0.03)
+    upper_half = scene.cropped(Box.between([-2, -2, 0], [2, 2, 2]))
+    options = {"output": output, "background": "transparent", "progress": False}
+    write_frames(upper_half, looking_from([0, -4, 0]), tmp_path / "a.png", splats=splats, **options)
+    picture = read_image(tmp_path / "a.png") / 255
+    assert picture[8:15, 17:24, 3].min() > 0.9 and not picture[20:, :, 3].any()
+    if output == "depth":
+        assert picture[14, 20, :3].sum() > picture[8, 20, :3].sum() + 0.3
+    else:  # The sphere's colours are its normals.
+        middle = picture[9:15, 18:23, :3].mean(dim=(0, 1))
+        assert middle.tolist() == pytest.approx([0.5, 0.03, 0.65], abs=0.08)
