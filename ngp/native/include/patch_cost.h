@@ -6,7 +6,7 @@
 // pixel. Pixel centres are at whole numbers here.
 #pragma once
 
-#include "ngp/native/include/tuple.h"
+#include "ngp/native/include/pinhole.h"
 
 namespace ngp {
 
@@ -34,16 +34,8 @@ struct PatchCost {  // GPU: n_views * n_rows * n_columns threads
 constexpr float tap_x(int tap) { return tap % 4 * 2 + tap / 4 % 2 - 3.5f; }
 constexpr float tap_y(int tap) { return tap / 4 - 3.5f; }
 
-// Bilinear, and clamped to the picture. All four pixels come with one load.
 NGP_INLINE Real grey_at(const PatchCost& args, Index first_pixel, Real x, Real y) {
-  x = clamp(x, 0.f, float(args.width - 1));
-  y = clamp(y, 0.f, float(args.height - 1));
-  const Index column = truncate(x), row = truncate(y);
-  const Index quad = gather<1>(args.quads, first_pixel + row * int32_t(args.width) + column)[0];
-  const Vec<4> grey = Vec<4>::of([&](int k) NGP_LAMBDA { return to_floats(quad >> 8 * k & 255); });
-  x -= to_floats(column);
-  const Real top = grey[0] + x * (grey[1] - grey[0]), bottom = grey[2] + x * (grey[3] - grey[2]);
-  return top + (y - to_floats(row)) * (bottom - top);
+  return sample_quads(args.quads, args.width, args.height, first_pixel, x, y);
 }
 
 struct Window {

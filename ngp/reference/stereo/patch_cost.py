@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ngp.native.header import constant
+from ngp.reference.stereo.pinhole import bilinear
 
 _GREY_REACH, _BLANK_VARIANCE, _NOISE_VARIANCE = 30, 0.6, 0.2
 
@@ -16,8 +17,8 @@ def patch_cost(quads: Tensor, sources: Tensor, warps: Tensor, planes: Tensor) ->
     centres = (cells + 0.5) * constant("kWindowStride") - 0.5
     costs = []
     for view, grey in enumerate(greys):
-        window = _grey_at(grey, centres + offsets)
-        weights = 1 / (1 + ((window - _grey_at(grey, centres)) / _GREY_REACH).square())
+        window = bilinear(grey, centres + offsets)
+        weights = 1 / (1 + ((window - bilinear(grey, centres)) / _GREY_REACH).square())
         weights = weights / weights.sum(-1, keepdim=True)
         window, variance = _centred(window, weights)
 
@@ -29,7 +30,7 @@ def patch_cost(quads: Tensor, sources: Tensor, warps: Tensor, planes: Tensor) ->
             seen = ((centre[..., :2] > 0) & (centre[..., :2] < centre[..., 2:] * last)).all(-1)
             inverse_depths = plane[..., :1] + (plane[..., 1:] * offsets).sum(-1, keepdim=True)
             at = _warped(warp, centres + offsets, inverse_depths)
-            other, spread = _centred(_grey_at(greys[source], at[..., :2] / at[..., 2:]), weights)
+            other, spread = _centred(bilinear(greys[source], at[..., :2] / at[..., 2:]), weights)
             spreads = (variance + _NOISE_VARIANCE) * (spread + _NOISE_VARIANCE)
             ncc = (weights * window * other).sum(-1) / spreads.sqrt()
             by_source.append(torch.where(seen, 1 - ncc, 1))
@@ -45,12 +46,3 @@ def _warped(warp: Tensor, pixels: Tensor, inverse_depths: Tensor) -> Tensor:
 def _centred(window: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     deviations = window - (weights * window).sum(-1, keepdim=True)
     return deviations, (weights * deviations.square()).sum(-1)
-
-
-def _grey_at(grey: Tensor, pixels: Tensor) -> Tensor:
-    last = pixels.new_tensor(grey.shape[::-1]) - 1
-    pixels = pixels.nan_to_num(0).clamp_min(0).minimum(last)
-    (left, top), (x, y) = pixels.long().unbind(-1), pixels.frac().unbind(-1)
-    right, bottom = (pixels.floor() + 1).minimum(last).long().unbind(-1)
-    upper, lower = (grey[row, left].lerp(grey[row, right], x) for row in (top, bottom))
-    return upper.lerp(lower, y)
