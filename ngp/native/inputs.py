@@ -211,6 +211,7 @@ class Shot(NamedTuple):
     width: int
     background: Tensor  # [3] float32
     with_geometry: bool  # whether opacity and depth are wanted; if not, they come back empty
+    staggered: bool = False  # as native/include/render_frame.h describes
 
 
 class Screen(NamedTuple):

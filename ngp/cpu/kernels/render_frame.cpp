@@ -8,7 +8,8 @@ namespace {
 constexpr int kSide = 16;
 static_assert(kSide * kSide == kMaxTile);
 
-void aim(const Camera& camera, int left, int top, Tile& tile) {
+void aim(const RenderFrame& frame, int left, int top, Tile& tile) {
+  const Camera& camera = *frame.camera;
   tile.n_rays = kMaxTile;
   for (int i = 0; i < kMaxTile; i += kLanes) {
     const Floats u = to_floats(lane_numbers() + left + i % kSide) + 0.5f;
@@ -19,7 +20,7 @@ void aim(const Camera& camera, int left, int top, Tile& tile) {
       store(tile.origins[axis] + i, splat<Floats>(camera.world_from_camera[axis][3]));
       store(tile.directions[axis] + i, direction[axis] * inverse_length);
     }
-    store(tile.jitter + i, splat<Floats>(0.5f));
+    store(tile.jitter + i, pixel_jitter(frame, lane_numbers(), i / kSide));
   }
 }
 
@@ -34,7 +35,7 @@ NGP_KERNEL(RenderFrame) {
   parallel_tasks(host, n_columns * ceil_div(args.height, kSide), [&](int64_t task, int thread) {
     const int left = task % n_columns * kSide, top = task / n_columns * kSide;
     Tile tile;
-    aim(*args.camera, left, top, tile);
+    aim(args, left, top, tile);
     RayState states[kMaxTile];
     tracer.gather(tile, 0, states, nullptr, thread);
     float colors[kMaxTile][3];

@@ -28,7 +28,8 @@ NGP_KERNEL(TracePixels, TracePixels) {
       origin[axis] = frame.camera->world_from_camera[axis][3];
       direction[axis] *= inverse_length;
     }
-    const Segment<float> segment = segment_of(frame.field.volume, origin, direction, 0.5f);
+    const Segment<float> segment =
+        segment_of(frame.field.volume, origin, direction, pixel_jitter(frame, x, y));
     const Traced traced = tracer.trace(frame.field, args.records, segment, real ? pixel : -1);
     if (!real || lane() % 4 != 0) return;
 

@@ -36,6 +36,6 @@ def render_frame(shape: FieldShape, weights: Weights, shot: Shot) -> tuple[Tenso
 
 def self_tests(uniform: Random, normal: Random) -> Cases:
     shape, _, weights = tiny_field(uniform, normal)
-    shot = Shot(torch.tensor(CAMERA, dtype=torch.float32), 7, 11, uniform(3), True)
+    shot = Shot(torch.tensor(CAMERA, dtype=torch.float32), 7, 11, uniform(3), True, True)
     arguments = shape._replace(sampling=Sampling()), weights, shot
     yield Case(_render_frame, reference.render_frame, arguments, HALF)

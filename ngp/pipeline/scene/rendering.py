@@ -10,6 +10,7 @@ from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry.bounds import Bounds, camera_rows
 from ngp.geometry.cameras import Cameras
+from ngp.geometry.inverse_depth import smoothed
 from ngp.geometry.points import normals_from_points
 from ngp.native.inputs import FieldShape, Rays, Shot
 from ngp.ops.checks import check_choice
@@ -31,6 +32,7 @@ _BACKGROUNDS = {
     "transparent": (0, 0, 0),
 }
 _SURFACE_OPACITY = 0.5  # a ray with less has no depth or normal
+_DEPTH_SMOOTHING, _NORMAL_SMOOTHING = (1,), (1, 2, 3)  # in pixels
 
 
 class _Quality(NamedTuple):
@@ -72,7 +74,7 @@ def render(
     for index, row in enumerate(
         camera_rows(cameras.resized(*traced) if enlarged else cameras, bounds)
     ):
-        shot = Shot(row, traced[1], traced[0], behind, with_geometry)
+        shot = Shot(row, traced[1], traced[0], behind, with_geometry, output != "color")
         frame, opacity, distance = render_frame(shape, field.weights(), shot)
         if backdrop:
             light = 1 - opacity
@@ -82,7 +84,7 @@ def render(
         if output == "color" and gains is not None:
             _expose(frame, opacity[..., None], behind.to(frame), gains[index].to(frame))
         if output != "color":
-            frame = _geometry(output, cameras[index], opacity, distance, bounds.radius)
+            frame = _geometry(output, cameras[index], opacity, distance, bounds, shape.volume.step)
         elif transparent:
             frame = torch.cat([frame, opacity[..., None].clamp_max(1)], dim=-1)
         if enlarged:
@@ -128,9 +130,14 @@ def _expose(frame: Tensor, opacity: Tensor, background: Tensor, gains: Tensor) -
 
 
 def _geometry(
-    output: str, camera: Cameras, opacity: Tensor, distance: Tensor, radius: float
+    output: str, camera: Cameras, opacity: Tensor, distance: Tensor, bounds: Bounds, step: float
 ) -> Tensor:
-    hit = opacity >= _SURFACE_OPACITY
+    hit, radius = opacity >= _SURFACE_OPACITY, bounds.radius
+    # The mean over staggered rays is finer than a step. Contracted steps grow with the distance.
+    beyond = (distance - float(bounds.normalize(camera.centers).norm())).abs_()
+    n_steps = distance / (step * beyond.clamp_min_(1).square_() if bounds.contracted else step)
+    widths = _NORMAL_SMOOTHING if output == "normal" else _DEPTH_SMOOTHING
+    distance = (1 / smoothed((1 / distance).where(hit, 0), n_steps, widths)).where(hit, 0)
     if output == "distance":
         return (distance * radius * hit)[..., None]
     offsets = camera.rays()[1][0].to(distance) * distance[..., None]
