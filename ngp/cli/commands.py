@@ -270,9 +270,10 @@ def _export(
         faces: The most triangles. By default up to 200,000.
         subject: Only the thing that the photos circle, without its floor and surroundings.
         height: Stand the mesh upright on the origin, this tall. An STL is in millimetres.
-        resolution: Voxels along the box's longest edge. By default up to 512.
+        resolution: Voxels along the box's longest edge. By default up to 1024.
         texture_size: The texture's side. By default up to 3072.
-        refine_steps: How many pictures vertices and texture are fitted to. By default 150.
+        refine_steps: How many pictures vertices and texture are fitted to. By default 150 if they
+            are cut out, and otherwise none.
         scene: Where the run's dataset is, if it has moved.
         device: Where to render and refine.
     """

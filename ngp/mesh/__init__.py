@@ -5,6 +5,8 @@
 `render` and `silhouettes` do the whole job. A shader of your own starts from `rasterize`.
 """
 
+from ngp.mesh.extraction.fusion import fuse_depths
+from ngp.mesh.extraction.marching_cubes import marching_cubes
 from ngp.mesh.icosphere import icosphere
 from ngp.mesh.losses import (
     chamfer_distance,
@@ -33,8 +35,10 @@ __all__ = [
     "Texture",
     "chamfer_distance",
     "edge_loss",
+    "fuse_depths",
     "icosphere",
     "laplacian_loss",
+    "marching_cubes",
     "normal_consistency_loss",
     "rasterize",
     "render",

@@ -15,7 +15,7 @@ from ngp.io.files.atomic import all_or_none, check_writable
 from ngp.io.files.outputs import claim_file, first_free, may_write_side_file, write_side_file
 from ngp.io.images.codec import encode_png
 from ngp.io.meshes.mesh_file import as_stored, check_mesh_name, write_mesh
-from ngp.mesh import Mesh, render
+from ngp.mesh import DirectionalLight, Material, Mesh, render
 from ngp.pipeline.run.inputs import scene_inputs
 from ngp.pipeline.run.results import forget_file_scores
 from ngp.pipeline.scene.meshing.extraction import Options, extract
@@ -30,6 +30,7 @@ _PICTURE_ROLE = "comparison"
 _Y_UP = (".glb", ".usdz")
 _UNITS_PER_METRE = {".stl": 1000.0}  # as slicers take it
 _LOWEST, _HIGHEST = 1e-6, 1e6  # metres
+_TO_LIGHT = (-0.5, -0.5, -0.7)  # in the camera's frame: from above and to the left
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,7 @@ class Export:
         mesh: As from `Scene.extract_mesh`, but in the file's frame and units if it has a height.
         path: The mesh file.
         side_paths: An OBJ's texture and MTL file.
-        picture_path: A PNG file of a photo, the field's render and the file's, side by side.
+        picture_path: A PNG file of a photo, the field's render, the file's, and its bare surface.
         n_unseen_texels: How many texels no picture shows. They have the field's colour there.
 
     Internal: the constructor.
@@ -133,9 +134,18 @@ def _example(scene: Scene, photos: TrainingPhotos) -> tuple[Cameras, Photos | No
     return scene.cameras[0], photos.load(0)
 
 
+def _untextured(mesh: Mesh, camera: Cameras) -> Tensor:
+    """Flat faces in a raking light, which show what a texture hides."""
+    clay = Mesh(mesh.vertices, mesh.faces, materials=[Material(specular=0.0)])
+    turn = camera.world_from_camera[0, :3, :3]
+    light = DirectionalLight(turn @ turn.new_tensor(_TO_LIGHT), ambient=0.2, diffuse=0.7)
+    return render(clay, camera, light=light, shading="flat", antialias=True)[0, ..., :3]
+
+
 def _comparison(scene: Scene, mesh: Mesh, camera: Cameras, photo: Photos | None) -> Tensor:
     camera = thumbnail_camera(camera, _PICTURE_SIDE)
-    panels = [scene.render(camera)[0], render(mesh, camera, antialias=True)[0, ..., :3]]
+    textured = render(mesh, camera, antialias=True)[0, ..., :3]
+    panels = [scene.render(camera)[0], textured, _untextured(mesh, camera)]
     if photo is not None:
         panels.insert(0, shrunk(photo_picture(photo.image(0), "white"), camera))
     return torch.cat([panel.cpu() for panel in panels], dim=1)

@@ -1,32 +1,26 @@
 """Measure the export: its time and memory, held-out PSNR, and the distance to a true surface.
 
-    python scripts/benchmarks/export.py RUN [--truth MESH] [--resolution N] [--apart T [T ...]]
+    python scripts/benchmarks/export.py RUN [--truth MESH] [--resolution N]
     python scripts/benchmarks/export.py assets/demo --truth assets/demo/mesh.ply --train 60 --moved
 
---apart also meshes the density alone, where a cell has the optical depth T, or for 0 fused depth
-alone. --moved turns the scene, makes it 1,000 times as large, and moves it 5,000,000 units away.
+--moved turns the scene, makes it 1,000 times as large, and moves it 5,000,000 units away.
 """
 
 import argparse
 import resource
 import time
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import torch
 
 import ngp
 from ngp.geometry.lie import SO3
 from ngp.mesh import Mesh, render, sample_surface
-from ngp.mesh.extraction.fusion import DepthFusion
 from ngp.mesh.losses import nearest_points
 from ngp.pipeline.evaluation.metrics import psnr
-from ngp.pipeline.scene.meshing import extraction, surface
-from ngp.pipeline.scene.meshing.depth_maps import RegionViews
 from ngp.pipeline.scene.pictures import photo_picture
 from ngp.pipeline.scene.provenance import load_as_trained
 
@@ -56,12 +50,6 @@ def aliased_psnr(mesh: Mesh, views: ngp.io.Views) -> float:
     return fmean(psnr(x, photo_picture(views.image(i), "white")) for i, x in enumerate(pictures))
 
 
-def alone(
-    thickness: float, views: RegionViews, fusion: DepthFusion, points: torch.Tensor
-) -> torch.Tensor:
-    return surface.distance_by_density(views, points, thickness) if thickness else fusion(points)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -70,7 +58,6 @@ def main() -> None:
     parser.add_argument("--train", type=float, metavar="SECONDS")
     parser.add_argument("--moved", action="store_true")
     parser.add_argument("--truth", type=Path)
-    parser.add_argument("--apart", type=float, nargs="+", default=[])
     parser.add_argument("--resolution", type=int)
     parser.add_argument("--refine-steps", type=int)
     parser.add_argument("--out", type=Path, help="keep the mesh in this file")
@@ -90,7 +77,7 @@ def main() -> None:
         dataset = load_as_trained(scene, None)
     options = {"resolution": args.resolution, "refine_steps": args.refine_steps}
 
-    def report(name: str, out: Path) -> None:
+    def report(out: Path) -> None:
         began = time.perf_counter()
         ngp.export(scene, out, dataset=dataset, **options)
         seconds, peak = (
@@ -98,7 +85,7 @@ def main() -> None:
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
         )
         mesh = ngp.io.read_mesh(out)
-        print(f"{name}: {len(mesh.faces):,} faces, {seconds:.0f} s, peak {peak / 2**20:.2f} GiB")
+        print(f"{len(mesh.faces):,} faces, {seconds:.0f} s, peak {peak / 2**20:.2f} GiB")
         print(f"  {ngp.evaluate(scene, dataset, mesh=mesh, progress=False)}")
         if not scene.bounds.contracted:
             print(f"  Without antialiasing {aliased_psnr(mesh, dataset.test):.2f} dB")
@@ -113,15 +100,7 @@ def main() -> None:
             )
 
     with TemporaryDirectory() as folder:
-        views = RegionViews(scene, extraction._region(scene, extraction.Options(**options)))
-        if args.apart:  # The depth maps serve all, so only the first time counts them.
-            depth = cache(views.depth)
-            RegionViews.depth = lambda _, index, masked: depth(index, masked)
-        report("Both", args.out or Path(folder) / "mesh.glb")
-        for thickness in args.apart:
-            with patch.object(surface, "signed_distance", partial(alone, thickness)):
-                name = f"Density alone at {thickness}" if thickness else "Depth alone"
-                report(name, Path(folder) / "mesh.glb")
+        report(args.out or Path(folder) / "mesh.glb")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Fit a signed distance field to a closed mesh, sphere-trace it, and extract a mesh again.
 
-It needs trimesh and scikit-image. The score is the intersection over union of the two solids.
+It needs trimesh. The score is the intersection over union of the two solids.
 """
 
 import argparse
@@ -10,11 +10,12 @@ from pathlib import Path
 import torch
 import trimesh
 from PIL import Image
-from skimage.measure import marching_cubes
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ngp import Box
 from ngp.fields import MeshDistance, SignedDistanceField, sphere_trace
+from ngp.mesh import marching_cubes
 
 
 def fit(mesh: trimesh.Trimesh, seconds: float, n_points: int = 500_000) -> SignedDistanceField:
@@ -78,9 +79,8 @@ def picture(field: SignedDistanceField, size: int = 512) -> Tensor:
 
 
 def extract(field: SignedDistanceField, resolution: int = 192) -> trimesh.Trimesh:
-    low, high = field.box.numpy()
-    vertices, faces, *_ = marching_cubes(field.sample(resolution).numpy(), 0)
-    return trimesh.Trimesh(low + vertices * (high - low) / (resolution - 1), faces)
+    mesh = marching_cubes(field.sample(resolution), box=Box.between(*field.box))
+    return trimesh.Trimesh(mesh.vertices, mesh.faces)
 
 
 if __name__ == "__main__":

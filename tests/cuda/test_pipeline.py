@@ -172,7 +172,7 @@ def test_gains_masks_and_depths_add_no_wait_and_their_run_goes_on_elsewhere(
 
 
 def test_a_mesh_is_made_on_the_gpu_as_on_the_cpu(gpu, sphere_dataset, tmp_path):
-    for package in ("skimage", "fast_simplification", "xatlas"):
+    for package in ("fast_simplification", "xatlas"):
         pytest.importorskip(package)
     with ngp.ops.use_backend("reference"):
         ngp.train(sphere_dataset, tmp_path, steps=50, downscale=2, config=TINY, progress=False)

@@ -15,10 +15,9 @@ from ngp import Box, InputError, NgpWarning
 from ngp.cli import main
 from ngp.io import read_mesh, write_mesh
 from ngp.pipeline.scene.meshing import extraction
-from ngp.pipeline.scene.meshing.depth_maps import RegionViews
-from ngp.pipeline.scene.meshing.region import Region
 from ngp.pipeline.scene.meshing.surface import FieldProbe
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.scene.meshing.views import BoxViews, within_grid
 
 QUICK = {"resolution": 24, "refine_steps": 8, "progress": False}
 SMALL_BATCHES = ngp.TrainConfig(batch_size=6000)
@@ -60,8 +59,13 @@ def test_it_lands_on_the_fields_pixels_and_its_file_scores_as_it_does(exported, 
     assert ngp.evaluate(scene, mesh=exported.path, progress=False).psnr == pytest.approx(
         scores.psnr, abs=0.05
     )
-    assert Image.open(exported.picture_path).size == (3 * 40, 32)
+    assert Image.open(exported.picture_path).size == (4 * 40, 32)
     assert f"{exported.n_unseen_texels:,} texels" in str(exported)
+
+
+def test_the_pictures_last_panel_is_grey_and_lit_from_the_upper_left(exported):
+    panel = ngp.io.read_image(exported.picture_path)[:, -40:, :3].float()
+    assert panel.std(dim=2).max() == 0 and panel[12, 16, 0] > panel[20, 24, 0] + 30
 
 
 def test_the_glb_is_unlit_upright_and_has_the_cameras(exported, scene):
@@ -165,17 +169,19 @@ def test_an_unbounded_scene_gives_its_subject_through_any_lens_and_exposure(tmp_
     photos = ngp.io.Photos.from_images(cameras, (255 * pictures).round().byte())
     trainer = ngp.Trainer(photos, steps=10)
     scene = trainer.scene
-    views = RegionViews(scene, extraction._region(scene, extraction.Options(resolution=40)))
-    assert scene.bounds.contracted and views.region.box.contains(ball.vertices).all()
-    assert not views.region.box.contains(8 * wall.vertices).any()
+    region = extraction._region(scene, extraction.Options(resolution=40))
+    assert scene.bounds.contracted and region.box.contains(ball.vertices).all()
+    assert not region.box.contains(8 * wall.vertices).any()
 
     # The true depths stand in for a trained field's, and the photo is a fifth too bright.
     scene.gains = torch.full((len(cameras), 3), 1.2)
-    in_voxels = room.replace(vertices=views.region.to_voxels(room.vertices).float())
-    fragments = ngp.mesh.rasterize(in_voxels, views.cameras[0])
+    in_voxels = room.replace(vertices=region.to_voxels(room.vertices).float())
     bright = (255 * pictures[:1] * torch.tensor([1.2, 1.2, 1.2, 1])).round().byte()
     photo = ngp.io.Photos.from_images(cameras[0], bright)
-    target = views.target(0, 1e-3, photo, fragments.nearest(fragments.depths)[0])
+    target = BoxViews(scene, region.box).target(0, 1e-3, photo)
+    target = target._replace(camera=region.cameras_in_voxels(target.camera))
+    fragments = ngp.mesh.rasterize(in_voxels, target.camera)
+    target = within_grid(target, fragments.nearest(fragments.depths)[0], region.shape)
     subject = in_voxels.replace(faces=ball.faces)
     expected = ngp.mesh.render(subject, target.camera, background="black")[0]
     errors = (target.layers / 255 - expected)[target.usable].abs()
@@ -198,7 +204,7 @@ def test_without_photos_the_fields_renders_serve(scene, sphere_dataset, tmp_path
         torch.inference_mode(),
     ):
         written = ngp.export(scene, tmp_path / "ball.obj", **QUICK)
-    assert Image.open(written.picture_path).size == (2 * 40, 32)
+    assert Image.open(written.picture_path).size == (3 * 40, 32)
     assert ngp.evaluate(scene, sphere_dataset, mesh=written.path, progress=False).psnr > 21
 
 
@@ -214,14 +220,12 @@ def test_a_damaged_photo_is_done_without_and_another_dataset_is_refused(scene, s
 
 
 def test_the_fields_colour_is_found_where_no_ray_could_take_a_sample(scene):
-    views = RegionViews(scene, extraction._region(scene, extraction.Options()))
+    region = extraction._region(scene, extraction.Options())
     scene.field.near = 10.0
     normals = ngp.mesh.icosphere(1).vertices
     normals = normals[normals[:, 2] > 0]
     with torch.no_grad():
-        colors = FieldProbe(scene, views.region).colors(
-            views.region.to_voxels(normals).float(), normals
-        )
+        colors = FieldProbe(scene, region).colors(region.to_voxels(normals).float(), normals)
     assert (colors - (normals + 1) / 2).abs().mean() < 0.08
 
 
@@ -247,8 +251,8 @@ def test_a_detail_among_the_cameras_takes_only_small_views_that_see_it(scene):
         eyes, eyes + eyes.roll(1, 1), [0, 0.1, 1], width=1920, height=1080, fov_y_degrees=50
     )
     box = Box([2, 2, -0.8], [0.3] * 3)
-    views = RegionViews(scene, Region(box, 512))
-    assert views.cameras.sizes.prod(1).max() < 3.1 * 512**2
+    views = BoxViews(scene, box)
+    assert views.target(views.indices[0], 0.3 / 64, None).camera.sizes.max() < 3 * 64
     pixels, depths = scene.cameras.project(box.center[None])
     in_frame = (depths[:, 0] > 0) & ((pixels[:, 0] > 0) & (pixels[:, 0] < scene.cameras.sizes)).all(
         1
@@ -302,7 +306,7 @@ def test_no_surface_gives_the_density_range_and_no_file(scene, tmp_path):
 def test_the_picture_of_a_ply_shows_its_vertex_colours(scene, tmp_path):
     written = ngp.export(scene, tmp_path / "ball.ply", 40, **QUICK)
     camera = TrainingPhotos(scene, None).dataset.test.cameras[0]
-    panel = ngp.io.read_image(written.picture_path)[:, -40:, :3] / 255
+    panel = ngp.io.read_image(written.picture_path)[:, -80:-40, :3] / 255
     stored, textured = (
         (ngp.mesh.render(mesh, camera, antialias=True)[0, ..., :3] - panel).abs().max()
         for mesh in (read_mesh(written.path), written.mesh)

@@ -1,4 +1,4 @@
-"""A mesh's atlas, and its first texture: each texel gets the mean of the pixels that show it."""
+"""A mesh's atlas, and its texture: each texel blends the pictures that show it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -6,14 +6,22 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, normalize, pad
+from torch.nn.functional import avg_pool2d, interpolate, normalize
 
 from ngp.geometry.cameras import Cameras
+from ngp.geometry.inverse_depth import on_outlines
+from ngp.maths.filters import blurred, dilated
 from ngp.mesh.mesh import Mesh, uv_faces_of
 from ngp.mesh.renderer.fragments import Fragments
 from ngp.mesh.renderer.rasterizer import rasterize
+from ngp.ops.stereo.pinhole import pinhole_rows
+from ngp.ops.stereo.view_blend import view_blend
 
-_LEAST_WEIGHT = 0.05  # in pixels
+SHARPEST = 16.0
+
+_BASE_PIXELS = 4  # Wider bases leave more to the best views, and so show more of their gloss.
+_MARGIN, _LEAST_TRUST = 2, 0.01  # pixels from an outline, and what is left of the trust there
+_LEAST_WEIGHT = 1e-6
 _TEXELS_AT_ONCE = 1 << 19
 
 # xatlas's time grows faster than the faces, so it gets the mesh in compact parts of this many.
@@ -76,46 +84,61 @@ def _compact_parts(centers: Tensor, rows: Tensor) -> Iterator[Tensor]:
 
 
 def bake(
-    mesh: Mesh, size: int, targets: Iterable[Target], color_at: Callable[[Tensor, Tensor], Tensor]
+    mesh: Mesh,
+    size: int,
+    targets: Iterable[Target],
+    pixel: float,
+    color_at: Callable[[Tensor, Tensor], Tensor],
+    sharpness: float = SHARPEST,
 ) -> tuple[Tensor, int]:
     """The texture [size, size, 3], and how many texels of its charts no target shows.
 
-    A texel that has only slipped between pixels takes after its neighbours, or else its face's
-    corners. The rest get their colours from `color_at`, which takes points and normals [P, 3].
     Outside the charts, the texture repeats their nearest texel.
+
+    Args:
+        pixel: How long one of the targets' usually is on the mesh.
+        color_at: Gives the colours of unseen texels, from their points and normals [P, 3].
+        sharpness: From 2, for the mean of all views, up to `SHARPEST`, for the best ones' detail.
     """
     assert mesh.uvs is not None
-    sums = mesh.vertices.new_zeros(size * size, 4)
+    surface, parts = torch.cat([mesh.vertices, mesh.vertex_normals()], dim=1), []
+    for texels, layout in _layouts(mesh, size):
+        parts.append((texels, *layout.interpolate(surface, mesh.faces).split(3, dim=1)))
+    texels, points, normals = (torch.cat(part) for part in zip(*parts, strict=True))
+    del parts
+    normals, sums = normalize(normals), points.new_zeros(len(points), 8)
     for target in targets:
-        layers, usable = target.on(sums.device)
-        fragments = rasterize(mesh, target.camera)
-        uvs = fragments.interpolate(mesh.uvs, uv_faces_of(mesh))
-        u, v = (uvs * size).long().clamp(0, size - 1).T
-        shown = layers.view(-1, 4)[fragments.pixels] * usable.view(-1, 1)[fragments.pixels]
-        sums.index_add_(0, (size - 1 - v) * size + u, shown)
-    _fill_from_neighbours(sums.view(size, size, 4))
+        fragments, camera = rasterize(mesh, target.camera), target.camera
+        depths = fragments.nearest(fragments.depths, torch.inf)[0]
+        view = pinhole_rows(camera.world_from_camera, camera.intrinsics)[0].to(points)
+        view_blend(sums, points, normals, view, depths, _bands(target, depths), pixel, sharpness)
 
-    at_vertices, normals, n_unseen = sums.new_zeros(len(mesh.vertices), 4), mesh.vertex_normals(), 0
-    for texels, layout in _layouts(mesh, size):
-        for corners, shares in zip(mesh.faces[layout.faces].T, layout.barycentrics.T, strict=True):
-            at_vertices.index_add_(0, corners, sums[texels] * shares[:, None])
-    for texels, layout in _layouts(mesh, size):
-        own, from_corners = sums[texels], layout.interpolate(at_vertices, mesh.faces)
-        own = torch.where(own[:, 3:] > _LEAST_WEIGHT, own, from_corners)
-        if (unseen := own[:, 3] <= _LEAST_WEIGHT).any():
-            points = layout.interpolate(mesh.vertices, mesh.faces)[unseen]
-            outwards = normalize(layout.interpolate(normals, mesh.faces)[unseen])
-            own[unseen] = pad(color_at(points, outwards), (0, 1), value=1).to(own)
-            n_unseen += len(points)
-        sums[texels] = own
-
-    nearest = _nearest_texels(sums[:, 3].view(size, size) > _LEAST_WEIGHT)
-    return sums[:, :3].div_(sums[:, 3:].clamp_min(_LEAST_WEIGHT))[nearest], n_unseen
+    detail, base = (x[:, :3] / x[:, 3:].clamp_min(1e-37) for x in sums.split(4, dim=1))
+    colors, unseen = (base + detail).clamp_(0, 1), sums[:, 7] < _LEAST_WEIGHT
+    if unseen.any():
+        colors[unseen] = color_at(points[unseen], normals[unseen]).to(colors)
+    rows = texels.new_full((size * size,), -1)
+    rows[texels] = torch.arange(len(texels)).to(rows)
+    if not len(texels):  # Every chart lies between the texels' centres.
+        return points.new_full((size, size, 3), 0.5), 0
+    return colors[rows[_nearest_texels(rows.view(size, size) >= 0)]], int(unseen.sum())
 
 
-def _fill_from_neighbours(sums: Tensor) -> None:
-    (around,) = avg_pool2d(sums.permute(2, 0, 1)[None], 3, 1, 1, divisor_override=1)
-    torch.where(sums[..., 3:] > _LEAST_WEIGHT, sums, around.permute(1, 2, 0), out=sums)
+def _bands(target: Target, depths: Tensor) -> Tensor:
+    """[H, W, 8] for `view_blend`. Trust fades towards outlines, masks and the picture's border."""
+    layers, usable = target.on(depths.device)
+    layers = layers.permute(2, 0, 1) * usable
+    is_clear = (layers[3] > 0.5) & ~on_outlines(1 / depths, float(target.camera.intrinsics[0, 0]))
+    is_clear[[0, -1]] = is_clear[:, [0, -1]] = False
+    # Beside an outline a pixel may show the other side, but a thin part has no better ones.
+    trust = blurred((~dilated(~is_clear, _MARGIN)).float(), (1, 2)).lerp_(
+        blurred(is_clear.float(), [1]), 0.3
+    )
+    layers *= trust.square_().clamp_min_(_LEAST_TRUST)
+    small = blurred(avg_pool2d(layers, _BASE_PIXELS, ceil_mode=True), [1])
+    small = small[:3] / small[3].clamp_min(1e-12)
+    base = interpolate(small[None], depths.shape, mode="bilinear")[0] * layers[3]
+    return torch.stack([*(layers[:3] - base), layers[3], *base, layers[3]], dim=2)
 
 
 def _nearest_texels(known: Tensor) -> Tensor:

@@ -1,104 +1,171 @@
 """Depth maps fused into one signed distance, after Curless and Levoy 1996. Lengths are in cells."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from ngp.geometry.cameras import Cameras
-from ngp.mesh.extraction.isosurface import BLOCK
+from ngp.errors import InputError
+from ngp.geometry import Box, Cameras
+from ngp.geometry.inverse_depth import slopes
+from ngp.mesh.extraction.cleaning import manifold
+from ngp.mesh.extraction.marching_cubes import BLOCK, isosurface, row_major
+from ngp.mesh.extraction.region import Region
+from ngp.mesh.mesh import Mesh, in_fitting_precision
+from ngp.ops.checks import check_floats, check_integer
+from ngp.ops.stereo.depth_fusion import depth_fusion
+from ngp.ops.stereo.pinhole import pinhole_rows
 
-_POINTS_AT_ONCE = {"cpu": 1 << 17, "cuda": 1 << 23}
-# A view that cannot see a point has this much of a vote for solid, against stray holes in others.
-_HIDDEN_VOTE = 0.01
-_FEWEST_VIEWS_TO_AGREE = 8
-# A vote is at most this far in front. Further behind, a point is hidden from the view. On a fine
-# voxel grid the band still spans the depths' errors.
-_BAND, _BAND_PER_SIDE = 3.0, 1 / 171
+BAND = 3.0  # A wider one bridges larger errors of depth, and fattens thin parts.
+
+_BAND_PIXELS = 2.0  # for views whose pixels are longer than cells
 
 
-class DepthFusion:
-    """Each view votes on how far in front of the surface a point is, and the mean counts.
+def fuse_depths(cameras: Cameras, depths: Tensor, box: Box, *, resolution: int = 256) -> Mesh:
+    """The surface within `box` that depth maps show, by a truncated signed distance.
+
+    It is manifold, faces the cameras, and is open where none of them looked. It is in their frame,
+    on the device of `depths`, and has no gradients.
 
     Args:
-        cameras: N undistorted views.
-        depths: An [H, W] map for each, along its viewing axis, infinite where nothing is hit, and
-            minus that where nothing is known.
-        shape: The voxel grid's points on each axis.
+        cameras: N of one size, with any lens.
+        depths: [N, H, W] along the viewing axes, as from `Scene.render(output="depth")[..., 0]`. A
+            depth of 0 or NaN tells nothing. An infinite one tells that its ray is empty.
+        resolution: Voxels along the longest edge of `box`, up to 2048.
+    """
+    if not isinstance(cameras, Cameras) or not isinstance(box, Box):
+        kinds = f"{type(cameras).__name__} and {type(box).__name__}"
+        raise TypeError(f"cameras and box must be ngp.Cameras and an ngp.Box, got {kinds}")
+    if len(cameras.sizes.unique(dim=0)) != 1 or cameras.orthographic.any():
+        raise InputError(f"fuse_depths takes perspective cameras of one size, got {cameras}")
+    check_floats("depths", depths, (len(cameras), *cameras.sizes[0].flip(0).tolist()))
+    region = Region(box, check_integer("resolution", resolution, 2, 2048))
+    with torch.no_grad():
+        views = Cameras(
+            *(x.cpu() for x in (cameras.world_from_camera, cameras.intrinsics, cameras.sizes))
+        )
+        if cameras.bend_lines:
+            depths = torch.stack([*map(_undistorted, cameras, depths)])
+        weights = (depths > 0).float()
+        inverse = (region.cell / depths).where(depths > 0, 0).float()
+        maps = DepthMaps.of(region.cameras_in_voxels(views), inverse, weights)
+
+        def distances(points: Tensor) -> Tensor:
+            votes = maps.votes(points)
+            return (votes.distances / votes.weights).where(votes.support > 0, torch.nan)
+
+        mesh = manifold(
+            isosurface(distances, surface_blocks([maps], region.shape, 1), region.shape)
+        )
+        mesh = in_fitting_precision(mesh.replace(vertices=region.to_dataset(mesh.vertices)))
+    return mesh.to(depths.device)
+
+
+class Votes(NamedTuple):
+    """Sums [P] over the views.
+
+    Attributes:
+        distances: Weighted, and each from -`BAND` inside to `BAND` outside.
+        support: Of the maps' own weights, where they have a surface nearby.
     """
 
-    def __init__(self, cameras: Cameras, depths: Iterable[Tensor], shape: Sequence[int]) -> None:
-        self._shape = torch.tensor(shape)
-        # Pixels are counted from a border, which takes all that is outside the picture.
-        self._depths = [pad(depth, (1, 1, 1, 1), value=-torch.inf) for depth in depths]
-        fx, fy, cx, cy = cameras.intrinsics.T[..., None]
-        right, down, forward = cameras.world_from_camera[:, :3, :3].unbind(2)
-        rows = fx * right + (cx + 1) * forward, fy * down + (cy + 1) * forward, forward
-        self._matrices = torch.stack(rows, dim=1)
-        self._eyes = cameras.centers[..., None]
-        self._band = max(_BAND, _BAND_PER_SIDE * max(shape))
+    distances: Tensor
+    weights: Tensor
+    support: Tensor
 
-    def __call__(self, points: Tensor) -> Tensor:
-        """[P] for `points` [P, 3]: from -1 inside to 1 outside, or NaN far from all depths."""
-        device = self._depths[0].device
-        chunks = points.split(_POINTS_AT_ONCE["cpu" if device.type == "cpu" else "cuda"])
-        return torch.cat(
-            [self._mean_vote(chunk.T.contiguous().to(device)).cpu() for chunk in chunks]
-        )
 
-    def depth(self, index: int) -> Tensor:
-        return self._depths[index][1:-1, 1:-1]
+@dataclass(frozen=True)
+class DepthMaps:
+    """V pinholes of one size, and `planes` [V, H, W, 4] as in native/include/depth_fusion.h."""
 
-    def surface_blocks(self) -> Tensor:
-        """[B, 3], the voxel grid's blocks in which two views see a surface, or one of a few."""
-        found, counts = [], (self._shape + BLOCK - 1) // BLOCK
-        # NumPy's zeros take no memory until they are written to.
-        n_views = torch.from_numpy(np.zeros(int(counts.prod()), np.uint8))
-        needed = 2 if len(self._depths) >= _FEWEST_VIEWS_TO_AGREE else 1
-        for points in self._surface_points():
-            x, y, z = points.div_(BLOCK).long().cpu()
-            keys = (x * counts[1] + y) * counts[2] + z
-            seen = n_views[keys] = n_views[keys].clamp_max_(needed) + 1
-            found.append(keys[seen == needed])
-        keys = torch.cat(found).unique()
-        return torch.stack([keys // counts[1:].prod(), keys // counts[2], keys], dim=1) % counts
+    cameras: Cameras
+    planes: Tensor
 
-    def _mean_vote(self, points: Tensor) -> Tensor:
-        votes, n_seeing, nearest, scratch = points.new_zeros(4, points.shape[1])
-        nearest += torch.inf
-        for ahead in self._aheads(points):
-            torch.minimum(nearest, torch.abs(ahead, out=scratch), out=nearest)
-            n_seeing += torch.gt(ahead, -self._band, out=scratch)
-            votes.addcmul_(ahead.clamp_(-self._band, self._band), scratch)
-        hidden = _HIDDEN_VOTE * (len(self._depths) - n_seeing)
-        means = (votes / self._band - hidden) / (n_seeing + hidden)
-        return means.masked_fill_(nearest > 2 * self._band, torch.nan)
-
-    def _surface_points(self) -> Iterator[Tensor]:
-        """For each view, [3, P]: the points in the voxel grid that its pixels show."""
-        for depth, matrix, eye in zip(self._depths, self._matrices, self._eyes, strict=True):
-            rows, columns = (hit := depth.isfinite()).nonzero().T.to(depth) + 0.5
-            pixels = torch.stack([columns, rows, torch.ones_like(rows)]).mul_(depth[hit])
-            points = _affine(matrix.inverse().to(depth), pixels, eye.to(depth))
-            yield points[:, ((points >= 0) & (points < self._shape[:, None].to(depth))).all(0)]
-
-    def _aheads(self, points: Tensor) -> Iterator[Tensor]:
-        """For each view, [P]: how far `points` [3, P] are in front of its surface."""
-        matrices, shifts = self._matrices.to(points), (-self._matrices @ self._eyes).to(points)
-        for depth, matrix, shift in zip(self._depths, matrices, shifts, strict=True):
-            height, width = depth.shape
-            x, y, z = _affine(matrix, points, shift)
-            z.clamp_min_(1e-6)
-            columns, rows = (
-                x.div_(z).clamp_(0, width - 1).int(),
-                y.div_(z).clamp_(0, height - 1).int(),
+    @classmethod
+    def of(
+        cls, cameras: Cameras, inverse: Tensor, weights: Tensor, tilts: Tensor | None = None
+    ) -> "DepthMaps":
+        """From maps [V, H, W] of inverse depth, and their slopes [V, H, W, 2] if known."""
+        planes = weights.new_empty(*weights.shape, 4)
+        for k, (plane, intrinsics) in enumerate(zip(planes, cameras.intrinsics, strict=True)):
+            across, down = slopes(inverse[k]) if tilts is None else tilts[k].unbind(2)
+            across, down = across * float(intrinsics[0]), down * float(intrinsics[1])
+            x, y = (part.to(plane) for part in image_plane(cameras[k]))
+            torch.stack(
+                [across, down, inverse[k] - across * x - down * y, weights[k]], 2, out=plane
             )
-            yield depth.view(-1).index_select(0, columns.add_(rows, alpha=width)).sub_(z)
+        return cls(cameras, planes)
+
+    def votes(self, points: Tensor) -> Votes:
+        """On `points` [P, 3], which like the result are on the CPU."""
+        found = depth_fusion(points.to(self.planes), self._views, self.planes, BAND, _BAND_PIXELS)
+        return Votes(*found.cpu().unbind(1))
+
+    def surface_points(self, n_across: int = 1) -> Iterator[Tensor]:
+        """For each view [P, 3] on the CPU: `n_across` squared in each pixel that has a surface."""
+        width, height = (self.cameras.sizes[0] * n_across).tolist()
+        for camera, planes in zip(self.cameras.resized(width, height), self.planes, strict=True):
+            planes = planes.cpu().repeat_interleave(n_across, 0).repeat_interleave(n_across, 1)
+            x, y = torch.broadcast_tensors(*image_plane(camera))
+            inverse = planes[..., 0] * x + planes[..., 1] * y + planes[..., 2]
+            hit = (inverse > 0) & (planes[..., 3] > 0)
+            right, down, forward, eye = camera.world_from_camera[0, :3].float().T
+            yield eye + (x[hit, None] * right + y[hit, None] * down + forward) / inverse[hit, None]
+
+    def resampled(self, index: int, camera: Cameras) -> tuple[Tensor, Tensor]:
+        """One map's inverse depths and weights [H, W] on the CPU, for a pinhole in its place."""
+        (fx, fy, cx, cy), (x, y) = self.cameras.intrinsics[index].tolist(), image_plane(camera)
+        planes = self.planes[index].cpu()
+        rows = (fy * y[:, 0] + cy).long().clamp(0, planes.shape[0] - 1)
+        columns = (fx * x[0] + cx).long().clamp(0, planes.shape[1] - 1)
+        across, down, ahead, weights = planes[rows][:, columns].unbind(2)
+        return across * x + down * y + ahead, weights
+
+    def between(self, old: Region, new: Region) -> "DepthMaps":
+        """The same in another voxel grid's frame. The two share their box."""
+        poses = self.cameras.world_from_camera.clone()
+        poses[:, :3, 3] = new.to_voxels(old.to_dataset(self.cameras.centers))
+        factors = self.planes.new_tensor([*[new.cell / old.cell] * 3, 1])
+        return DepthMaps(replace(self.cameras, world_from_camera=poses), self.planes * factors)
+
+    @cached_property
+    def _views(self) -> Tensor:
+        return pinhole_rows(self.cameras.world_from_camera, self.cameras.intrinsics).to(self.planes)
 
 
-def _affine(matrix: Tensor, points: Tensor, shift: Tensor) -> Tensor:
-    """`matrix @ points + shift` for `points` [3, P]. A GPU may round a real product to 10 bits."""
-    (a, b, c), (x, y, z) = matrix.T[..., None], points
-    return torch.addcmul(shift, a, x).addcmul_(b, y).addcmul_(c, z)
+def surface_blocks(all_maps: Sequence[DepthMaps], shape: Sequence[int], n_views: int) -> Tensor:
+    """[B, 3], the blocks of a voxel grid in which `n_views` of the same views see a surface."""
+    size, found = torch.tensor(shape), []
+    counts = (size + BLOCK - 1) // BLOCK
+    for parts in zip(*(x.surface_points(_n_across(x, size)) for x in all_maps), strict=True):
+        points = torch.cat(parts)
+        points = points[((points >= 0) & (points < size)).all(1)]
+        found.append(row_major((points / BLOCK).long(), counts).unique_consecutive().unique())
+    keys, n_seeing = torch.cat(found).unique(return_counts=True)
+    keys = keys[n_seeing >= n_views]
+    return torch.stack([keys // counts[1:].prod(), keys // counts[2], keys], dim=1) % counts
+
+
+def image_plane(view: Cameras) -> tuple[Tensor, Tensor]:
+    """The x [1, W] and y [H, 1] of a pinhole's pixel centres, at a depth of 1."""
+    (width, height), (fx, fy, cx, cy) = view.sizes[0].tolist(), view.intrinsics[0].tolist()
+    columns, rows = (torch.arange(n, dtype=torch.float32) + 0.5 for n in (width, height))
+    return (columns[None] - cx) / fx, (rows[:, None] - cy) / fy
+
+
+def _n_across(maps: DepthMaps, size: Tensor) -> int:
+    """How many points across a pixel leave no block between them."""
+    pixels = (maps.cameras.centers - size / 2).norm(dim=1) / maps.cameras.intrinsics[:, 0]
+    return int((pixels.median() / BLOCK).round().clamp(1, 8))
+
+
+def _undistorted(camera: Cameras, depth: Tensor) -> Tensor:
+    x, y = torch.broadcast_tensors(*image_plane(camera))
+    at_origin = replace(camera, world_from_camera=torch.eye(4, device=camera.sizes.device))
+    pixels = at_origin.project(torch.stack([x, y, torch.ones_like(x)], dim=2)[None])[0][0].floor()
+    inside = ((pixels >= 0) & (pixels < camera.sizes)).all(dim=2, keepdim=True)
+    columns, rows = pixels.where(inside, 0).long().to(depth.device).unbind(2)
+    return depth[rows, columns].where(inside[..., 0].to(depth.device), 0)

@@ -79,9 +79,10 @@ class Scene(SceneBase):
         Args:
             faces: The most triangles. By default up to 200,000.
             crop: The part to take. By default a whole object, or the subject of an unbounded scene.
-            resolution: Voxels along that box's longest edge. By default up to 512.
+            resolution: Voxels along that box's longest edge. By default up to 1024.
             texture_size: The texture's side. By default up to 3072.
-            refine_steps: How many pictures vertices and texture are fitted to. By default 150.
+            refine_steps: How many pictures vertices and texture are fitted to. By default 150 if
+                they are cut out, and otherwise none.
             dataset: Where the training photos are, if they have moved. Without photos, the field's
                 own renders serve.
             progress: Report progress on stderr.

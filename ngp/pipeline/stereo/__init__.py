@@ -1,1 +1,1 @@
-"""Multi-view stereo on thumbnails: where the surfaces are, before any training."""
+"""Multi-view stereo: on thumbnails before training, and on the photos for a mesh."""

@@ -11,7 +11,8 @@ from torch.nn.functional import avg_pool2d, pad
 
 from ngp.geometry.bounds import find_focus
 from ngp.geometry.cameras import facing
-from ngp.pipeline.stereo.morphology import components, dilated, eroded, on_border
+from ngp.maths.filters import dilated
+from ngp.pipeline.stereo.morphology import components, eroded, on_border
 from ngp.pipeline.stereo.patch_match import MATCH, STRIDE, DepthMaps
 from ngp.pipeline.stereo.thumbnails import Thumbnails
 from ngp.pipeline.stereo.view_selection import pixel_from_world

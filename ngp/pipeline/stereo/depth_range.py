@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ngp.geometry import Cameras
 from ngp.geometry.floor import find_floor
-from ngp.pipeline.stereo.morphology import dilated
+from ngp.maths.filters import dilated
 from ngp.pipeline.stereo.patch_match import DepthMaps
 
 _SLACK, _SLACK_PIXELS = 0.02, 0.7  # a match's error: as a part of its distance, and in disparity

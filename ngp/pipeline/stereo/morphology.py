@@ -6,18 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-
-def dilated(maps: Tensor, radius: int) -> Tensor:
-    """The largest value within `radius` cells."""
-    for axis in (1, 2):
-        done, length = 0, maps.shape[axis]
-        while done < min(radius, length):
-            step, before = min(radius - done, done + 1, length - 1), maps
-            maps, done = maps.clone(), done + max(1, step)
-            for here, there in ((0, step), (step, 0)):
-                part = maps.narrow(axis, here, length - step)
-                torch.maximum(part, before.narrow(axis, there, length - step), out=part)
-    return maps
+from ngp.maths.filters import dilated
 
 
 def eroded(flags: Tensor, radius: int) -> Tensor:

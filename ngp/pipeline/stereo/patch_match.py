@@ -1,6 +1,6 @@
 """Depth maps by PatchMatch (Bleyer et al. 2011), from coarse to fine.
 
-Each window of a thumbnail has a plane, as native/include/patch_cost.h describes. In a sweep it
+Each window of a picture has a plane, as native/include/patch_cost.h describes. In a sweep it
 tries its neighbours' planes and small changes to its own, and keeps the one that matches best.
 """
 
@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, normalize, pad
 
 from ngp.geometry import Cameras
+from ngp.geometry.inverse_depth import slopes
 from ngp.ops.stereo.patch_cost import grey_quads, patch_cost
 from ngp.pipeline.stereo.morphology import eroded
-from ngp.pipeline.stereo.thumbnails import Thumbnails
 from ngp.pipeline.stereo.view_selection import (
     choose_sources,
     disparities_per_inverse_depth,
@@ -41,7 +41,7 @@ _SMALLEST_DISPARITY = 0.2  # where infinity is put
 
 @dataclass(frozen=True)
 class Level:
-    """The thumbnails at one size, each with its `sources` [V, S]."""
+    """The pictures at one size, each with its `sources` [V, S]."""
 
     cameras: Cameras
     quads: Tensor
@@ -73,9 +73,10 @@ class Level:
 
 @dataclass(frozen=True)
 class DepthMaps:
-    """What stereo found, in maps [V, h, w] and in the normalised frame.
+    """What stereo found, in maps [V, h, w] and in its cameras' frame.
 
     Attributes:
+        planes: [V, h, w, 3].
         directions: [V, h, w, 3] of the windows' rays.
         distances: Along those.
         spreads: The error of the inverse distances, for one pixel of disparity.
@@ -84,6 +85,7 @@ class DepthMaps:
     """
 
     level: Level
+    planes: Tensor
     directions: Tensor
     distances: Tensor
     spreads: Tensor
@@ -100,37 +102,55 @@ class DepthMaps:
         return self.eyes + self.directions * self.distances[..., None]
 
 
-def match_views(thumbnails: Thumbnails, device: torch.device) -> DepthMaps:
-    """Only the matching costs are computed on `device`."""
-    cameras, greys = thumbnails.cameras, thumbnails.colors[:, 1:2].float()
-    generator, (height, width) = torch.Generator().manual_seed(0), greys.shape[2:]
+def match_views(
+    cameras: Cameras,
+    greys: Tensor,
+    usable: Tensor,
+    device: torch.device,
+    guesses: Tensor | None = None,
+) -> DepthMaps:
+    """Only the matching costs are computed on `device`.
+
+    Args:
+        cameras: Pinholes of one size, whose sides are multiples of 16.
+        greys, usable: [V, H, W] uint8 and bool.
+        guesses: [V, h, w], inverse depths that the windows also try.
+    """
+    generator, (height, width) = torch.Generator().manual_seed(0), greys.shape[1:]
     depths, planes = likely_depths(cameras), None
     coarsest = max(k for k in range(len(_LEVELS)) if max(width, height) >> k >= _COARSEST_SIDE)
+    if guesses is not None:
+        depths = _usual_depths(guesses, guesses > 0, depths)
     sources = choose_sources(cameras, depths, _N_SOURCES)
     for k in range(coarsest, -1, -1):
-        quads = grey_quads(avg_pool2d(greys, 2**k)[:, 0]).to(device)
+        quads = torch.cat([grey_quads(avg_pool2d(x.float(), 2**k)) for x in greys.split(8)]).to(
+            device
+        )
         level = Level(cameras.resized(width >> k, height >> k), quads, sources)
         n_blind, sweeps = _LEVELS[-1 if k == coarsest else k]
         candidates = _facing_planes(level, n_blind, generator)
         if planes is not None:
             candidates = torch.cat([_enlarged(planes)[None], candidates])
-        planes, costs = level.best_of(candidates) if n_blind else (candidates[0], None)
+        if guesses is not None:
+            candidates = torch.cat([candidates, _planes_through(avg_pool2d(guesses, 2**k))[None]])
+        planes, costs = level.best_of(candidates) if len(candidates) > 1 else (candidates[0], None)
         for change, reach in sweeps:
             planes, costs = level.best_of(_nearby_planes(level, planes, change, reach, generator))
         assert costs is not None
         if k == coarsest:
-            depths = _usual_depths(level, planes, _confirmed(level, sources, planes, costs), depths)
+            inverses = planes[..., 0].maximum(_SMALLEST_DISPARITY * level.unit)
+            depths = _usual_depths(inverses, _confirmed(level, sources, planes, costs), depths)
             sources = choose_sources(cameras, depths, _N_SOURCES)
 
     assert planes is not None and costs is not None
-    usable = eroded(avg_pool2d(thumbnails.usable.float(), STRIDE) == 1, 1)
+    usable = eroded(avg_pool2d(usable.float(), STRIDE) == 1, 1)
     costs = costs.masked_fill(~usable, 1)
     confirmed = _confirmed(level, choose_sources(cameras, depths, _N_WITNESSES), planes, costs)
     rays = level.pixels @ pixel_from_world(cameras).inverse().mT.float()[:, None]
     lengths = rays.norm(dim=-1)
     distances = lengths / planes[..., 0].maximum(_SMALLEST_DISPARITY * level.unit)
     return DepthMaps(
-        level, normalize(rays, dim=-1), distances, level.unit / lengths, costs, confirmed
+        level, planes, normalize(rays, dim=-1), distances, level.unit / lengths, costs, confirmed
     )
 
 
@@ -146,6 +166,10 @@ def _facing_planes(level: Level, n: int, generator: torch.Generator) -> Tensor:
     jitter = _random(generator, len(level.quads), *level.pixels.shape[:2])
     shares = (torch.arange(n)[:, None, None, None] + jitter) / max(1, n)
     return pad((shares * largest * level.unit)[..., None], (0, 2))
+
+
+def _planes_through(inverses: Tensor) -> Tensor:
+    return torch.stack([inverses, *(slope / STRIDE for slope in slopes(inverses))], dim=-1)
 
 
 def _nearby_planes(
@@ -195,12 +219,11 @@ def _confirmed(level: Level, witnesses: Tensor, planes: Tensor, costs: Tensor) -
     return (costs < MATCH) & (votes.view_as(costs) >= _N_CONFIRMATIONS)
 
 
-def _usual_depths(level: Level, planes: Tensor, confirmed: Tensor, guesses: Tensor) -> Tensor:
+def _usual_depths(inverses: Tensor, confirmed: Tensor, guesses: Tensor) -> Tensor:
     """[V, D] that span what each view shows. One with few matches takes after the others."""
     is_known = confirmed.sum(dim=(1, 2)) >= 8
     if not is_known.any():
         return guesses
-    depths = 1 / planes[..., 0].maximum(_SMALLEST_DISPARITY * level.unit)
-    depths = depths.masked_fill(~confirmed, torch.nan).flatten(1)
+    depths = (1 / inverses).masked_fill(~confirmed, torch.nan).flatten(1)
     usual = depths.nanquantile(depths.new_tensor([0.15, 0.4, 0.7]), dim=1).T.double()
     return usual.where(is_known[:, None], usual[is_known].median(dim=0).values)

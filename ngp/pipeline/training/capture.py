@@ -103,7 +103,9 @@ def examine(
     )
 
     def unbounded() -> Capture:
-        maps = thumbnails and match_views(thumbnails, device)
+        maps = thumbnails and match_views(
+            thumbnails.cameras, thumbnails.colors[:, 1], thumbnails.usable, device
+        )
         if thumbnails and maps and maps.confirmed.sum() >= _FEWEST_MATCHED * maps.costs.numel():
             return _from_stereo(cameras, framing.bounds, thumbnails, maps, up.detach())
         return _without_stereo(cameras, framing.bounds, points)

@@ -16,13 +16,14 @@ from torch.nn.functional import adaptive_max_pool2d
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Cameras
+from ngp.maths.filters import dilated
 from ngp.native.inputs import PixelPool, RayBatch
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.scene.provenance import ONLY_SUBJECT
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.cells import Cells, restricted, subject_cells
 from ngp.pipeline.scene.subject.segmentation import segment, solid_points
-from ngp.pipeline.stereo.morphology import dilated, eroded
+from ngp.pipeline.stereo.morphology import eroded
 from ngp.pipeline.training.priors import EITHER, SURFACE
 
 # When the subject is looked for: once the fog has cleared, and when its shape is final.

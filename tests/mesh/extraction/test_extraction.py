@@ -1,6 +1,7 @@
 """The steps from depth maps to a textured mesh, each on a shape that is known."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,29 +9,29 @@ import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ngp import Cameras
+from ngp import Box, Cameras, InputError
 from ngp.mesh import (
     Material,
     Mesh,
     RasterSettings,
     Texture,
+    fuse_depths,
     icosphere,
+    marching_cubes,
     normal_consistency_loss,
     rasterize,
     render,
 )
-from ngp.mesh.extraction import decimation
-from ngp.mesh.extraction import isosurface as marching
 from ngp.mesh.extraction.baking import Target, bake, unwrapped
 from ngp.mesh.extraction.cleaning import (
+    manifold,
     with_faces,
     with_holes_closed,
     without_floaters,
     without_hidden_faces,
 )
-from ngp.mesh.extraction.decimation import decimated, joined_slabs
-from ngp.mesh.extraction.fusion import DepthFusion
-from ngp.mesh.extraction.isosurface import BLOCK, isosurface
+from ngp.mesh.extraction.decimation import decimated
+from ngp.mesh.extraction.marching_cubes import BLOCK, isosurface
 from ngp.mesh.extraction.refinement import Refiner
 from ngp.mesh.topology import Topology
 
@@ -64,31 +65,59 @@ def volume(mesh):
     return float(mesh.vertices[mesh.faces].double().det().sum() / 6)
 
 
-def sphere_surface(center, radius, side=24, n_faces=10_000):
-    center = torch.tensor(center)
-    shell = ball(center.tolist(), radius, level=4).vertices
-    blocks = (shell / BLOCK).long().unique(dim=0)
-    slabs = isosurface(lambda x: (x - center).norm(dim=1) - radius, blocks, [side] * 3)
-    return joined_slabs(slabs, n_faces)
+def distances_from(center, side=24):
+    return (torch.ones([side] * 3).nonzero() - torch.tensor(center)).norm(dim=1).view([side] * 3)
 
 
-@given(st.floats(9, 14), st.sampled_from([4.0, 5.3, 7.0]), st.sampled_from([1, 3000, 1 << 24]))
-def test_slabs_of_any_thickness_join_into_a_closed_surface_that_faces_outwards(x, radius, points):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(marching, "_POINTS_PER_SLAB", points)
-        mesh = sphere_surface([x, 12.0, 11.0], radius)
+def noise_in_a_closed_box(seed, side=7):
+    values = torch.randn([side] * 3, generator=torch.Generator().manual_seed(seed))
+    return torch.nn.functional.pad(values, [1] * 6, value=1)
+
+
+@given(st.floats(9, 14), st.sampled_from([4.0, 5.3, 7.0]))
+def test_marching_cubes_gives_a_closed_surface_that_faces_outwards(x, radius):
+    center = torch.tensor([x, 12, 11])
+    mesh = marching_cubes(distances_from([x, 12, 11]), radius)
     assert is_closed(mesh)
     # Chords of a cell's length lie about 1 / (8 radius) inside.
-    assert ((mesh.vertices - torch.tensor([x, 12, 11])).norm(dim=1) - radius).abs().max() < 0.05
+    assert ((mesh.vertices - center).norm(dim=1) - radius).abs().max() < 0.05
     assert volume(mesh) == pytest.approx(4 / 3 * math.pi * radius**3, rel=0.05)
 
+    blocks = (mesh.vertices / BLOCK).long().unique(dim=0)
+    sparse = isosurface(lambda points: (points - center).norm(dim=1) - radius, blocks, [24] * 3)
+    assert is_closed(sparse) and torch.allclose(sparse.vertices, mesh.vertices, atol=1e-4)
 
-def test_a_surface_that_is_thinned_while_it_arrives_stays_closed(monkeypatch):
-    monkeypatch.setattr(marching, "_POINTS_PER_SLAB", 1)
-    monkeypatch.setattr(decimation, "_MOST_FACES", 1500)
-    mesh = sphere_surface([12.0, 12, 12], 10, n_faces=100)
-    assert len(mesh.faces) <= 1500 < len(sphere_surface([12.0, 12, 12], 10).faces)
-    assert is_closed(mesh)
+
+@given(st.integers(0, 1000))
+def test_noise_is_closed_and_stays_so_when_decimated(seed):
+    mesh = marching_cubes(noise_in_a_closed_box(seed))
+    assert is_closed(mesh) and len(manifold(mesh).vertices) == len(mesh.vertices)
+    fewer = decimated(mesh, len(mesh.faces) // 2)
+    assert is_closed(fewer) and len(fewer.faces) <= len(mesh.faces) // 2
+
+
+def test_marching_cubes_fills_its_box_and_has_gradients():
+    radius = torch.tensor(8.0, requires_grad=True)
+    mesh = marching_cubes(distances_from([10.0] * 3, 21) - radius, box=Box([5, 0, 0], [2, 2, 4]))
+    assert torch.allclose(mesh.vertices.amax(0), torch.tensor([5.8, 0.8, 1.6]), atol=1e-3)
+    (mesh.vertices[mesh.faces].det().sum() / 6).backward()
+    assert float(radius.grad) == pytest.approx(4 * math.pi * 8**2 * 0.1 * 0.1 * 0.2, rel=0.1)
+    assert not len(marching_cubes(torch.ones(3, 3, 3)).faces)
+    with pytest.raises(InputError, match="2 or more points"):
+        marching_cubes(torch.ones(3, 1, 3))
+
+
+def test_a_fin_is_cut_off_and_pieces_that_touch_are_parted():
+    whole = ball([0.0, 0, 0], 10, level=1)
+    fin = torch.tensor([[*whole.faces[0, :2], len(whole.vertices)]])
+    finned = Mesh(
+        torch.cat([whole.vertices, torch.full((1, 3), 20.0)]), torch.cat([whole.faces, fin])
+    )
+    assert is_closed(manifold(finned)) and manifold(finned).vertices.max() <= 10
+    pair = together(whole, ball((2 * whole.vertices[0]).tolist(), 10, level=1))
+    twin = 1 + int((pair.vertices[1:] - pair.vertices[0]).norm(dim=1).argmin())
+    parted = manifold(pair.replace(faces=pair.faces.where(pair.faces != twin, 0)))
+    assert is_closed(parted) and len(parted.vertices.unique(dim=0)) == len(pair.vertices)
 
 
 def test_a_voxel_grid_of_2048_is_only_looked_at_near_its_blocks():
@@ -98,21 +127,19 @@ def test_a_voxel_grid_of_2048_is_only_looked_at_near_its_blocks():
         asked.append(len(points))
         return (points - center).norm(dim=1) - 10
 
-    blocks = (ball(center.tolist(), 10).vertices / BLOCK).long().clamp_max(1023)
-    mesh = joined_slabs(isosurface(values_at, blocks, [2048] * 3), 10_000)
+    blocks = (ball(center.tolist(), 10).vertices.clamp_max(2047) / BLOCK).long()
+    mesh = isosurface(values_at, blocks, [2048] * 3)
     assert sum(asked) < 20_000 and mesh.vertices.max() == 2047 and mesh.vertices.min() < 2030.1
 
 
-def test_fused_depth_maps_give_back_their_surface_despite_a_view_that_sees_through_it():
-    center, shape = [16.0, 16, 16], [33] * 3
-    cameras = around(center, 50, side=128)
+@pytest.mark.parametrize("bend", [0.0, -0.5])
+def test_fused_depth_maps_give_back_their_surface_despite_a_view_that_sees_through_it(bend):
+    center = [16.0, 16, 16]
+    cameras = replace(around(center, 50, side=128), distortion=[bend, 0, 0, 0, 0, 0])
     fragments = rasterize(ball(center, 10), cameras)
     depths = fragments.nearest(fragments.depths, torch.inf)
     depths[0, 56:72, 56:72] += 8
-    fusion = DepthFusion(cameras, depths, shape)
-    mesh = without_floaters(
-        joined_slabs(isosurface(fusion, fusion.surface_blocks(), shape), 10_000)
-    )
+    mesh = fuse_depths(cameras, depths, Box(center, [32] * 3), resolution=32)
     seen = rasterize(mesh, cameras)
     errors = ((seen.interpolate(mesh.vertices, mesh.faces) - 16).norm(dim=1) - 10).abs()
     assert errors.mean() < 0.25 and errors.quantile(0.995) < 1
@@ -179,7 +206,7 @@ def test_texels_that_no_picture_shows_are_counted_and_asked_for(monkeypatch):
         assert ((points * normals).sum(1) > 0).all()
         return BLUE.expand_as(points)
 
-    image, n_unseen = bake(cube, 64, targets, color_at)
+    image, n_unseen = bake(cube, 64, targets, 0.2, color_at)
     top, bottom = render(cube.replace(materials=[Material(texture=Texture(image))]), views)[
         :, 12:-12, 12:-12, :3
     ]

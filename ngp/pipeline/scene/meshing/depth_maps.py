@@ -1,114 +1,151 @@
-"""What the training cameras see of a region: the field's depths, and the pictures to match."""
+"""Each view's depths, from the source that the photos vouch for. Lengths are in a region's cells.
 
-import math
-from dataclasses import replace
+| A window that is | Takes its depth from |
+| --- | --- |
+| Matched by stereo | The match, which is exact |
+| Blank, and among matches that lie on a large plane | That plane |
+| Blank, and of the colour of the sky or backdrop around it | Nothing: its ray is empty |
+| Blank out to the picture's border | The field, but only to clear the space before it |
+| Anything else: blank within an outline, glossy, thin, or on an edge | The field |
+"""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import avg_pool2d, max_pool2d
 
-from ngp.errors import InputError
-from ngp.geometry import Box, Cameras
-from ngp.io.datasets.photos import Photos
-from ngp.mesh.extraction.baking import Target
+from ngp.geometry import Cameras
+from ngp.geometry.inverse_depth import on_outlines, smoothed
+from ngp.maths.filters import blurred, dilated
+from ngp.mesh.extraction.fusion import DepthMaps
+from ngp.mesh.extraction.region import Region
 from ngp.pipeline.scene.base import SceneBase
-from ngp.pipeline.scene.meshing.region import Region
-from ngp.pipeline.scene.meshing.undistorted_views import (
-    framed,
-    grid_span,
-    pixel_size,
-    resampled,
-    window_on,
-)
+from ngp.pipeline.scene.meshing.planes import fill_with_planes
+from ngp.pipeline.scene.meshing.views import ViewStack
+from ngp.pipeline.stereo.morphology import components, on_border
+from ngp.pipeline.stereo.patch_match import STRIDE, match_views
 
-PIXELS_PER_CELL = 1.3  # A finer voxel grid finds no more in the photos.
+FIELD_STRIDE = 2  # pixels from one of the field's rays to the next
 
-_MOST_VIEWS = 100
-_COARSEST_DEPTH = 1.5  # cells a pixel
-# All depth maps together have at most so many pixels up to 1024 cells, and so have all targets.
-_MOST_PIXELS = 100_000_000
-_FEWEST_PIXELS_ACROSS = 2
+_FEWEST_VIEWS = 4  # for stereo
+_AGREEMENT = 4.0  # in pixels' lengths, between a match and the field
+_FEWEST_NEIGHBORS = 8  # of the 9 windows around a match that overrules the field
+_BLANK_CONTRAST = 3.0  # grey levels
+_SMOOTHING, _BLANK_SMOOTHING = (1,), (2, 4)  # steps in the field's map
+_EMPTY_SHARE, _SAME_COLOR = 0.1, 0.06  # of a blank area that is a backdrop
+_MARGIN = 2  # windows
 
 
-class RegionViews:
-    """The views of a `region` that a mesh is made from.
+class Depths(NamedTuple):
+    """Of the same views. Only `field` has empty rays."""
 
-    Attributes:
-        indices: Their rows in `scene.cameras`.
-        cameras: Those of their depth maps, in the voxel grid's frame.
-        pixel: How long a photo's pixel typically is in the region, in the dataset's units.
-        resolved_length: The smallest that both the voxel grid and the photos resolve, in the same.
+    matches: DepthMaps
+    field: DepthMaps
+
+    def between(self, old: Region, new: Region) -> "Depths":
+        return Depths(*(maps.between(old, new) for maps in self))
+
+    def shown(self, index: int, camera: Cameras) -> Tensor:
+        """[H, W], the depths of one view as a `camera` in its place sees them."""
+        matches, field = (maps.resampled(index, camera) for maps in self)
+        return 1 / matches[0].where(matches[1] > 0, field[0]).clamp_min(0)
+
+
+def field_inverse_depth(scene: SceneBase, camera: Cameras, region: Region) -> Tensor:
+    """[H, W] on the CPU, for one `camera` in the dataset's frame."""
+    depth = scene.render(camera, output="depth", preview=True)[0, ..., 0].cpu()
+    return (region.cell / depth).where(depth > 0, 0)
+
+
+def find_depths(
+    scene: SceneBase, region: Region, stack: ViewStack, field: Tensor, with_stereo: bool
+) -> Depths:
+    """`field` [V, H, W] is from `field_inverse_depth`, at `FIELD_STRIDE`."""
+    stack, ratio = (
+        stack._replace(cameras=region.cameras_in_voxels(stack.cameras)),
+        STRIDE // FIELD_STRIDE,
+    )
+    focal = float(stack.cameras.intrinsics[:, 0].median())
+    field = torch.stack([smoothed(x, focal / FIELD_STRIDE, _SMOOTHING) for x in field])
+    planes, confirmed = _matches(stack, avg_pool2d(field, ratio), scene.device, with_stereo)
+    is_match = confirmed & _is_trusted(planes[..., 0], confirmed, field, focal)
+    matches = DepthMaps.of(
+        stack.cameras_at(STRIDE), planes[..., 0], is_match.float(), STRIDE * planes[..., 1:]
+    )
+
+    usable = torch.cat([avg_pool2d(x.float(), STRIDE) == 1 for x in stack.usable.split(1)])
+    is_blank = torch.cat([*map(_is_blank, stack.greys.split(1))]) & usable & ~confirmed
+    areas, _ = components(is_blank)
+    is_open = torch.zeros_like(is_blank)
+    if scene.bounds.contracted:
+        is_open = _any_in_area(areas, dilated(~usable | on_border(areas.shape[1:], 1), _MARGIN))
+    is_empty = (
+        _is_backdrop(areas, stack.colors, max_pool2d(field, ratio) == 0)
+        if scene.backdrop
+        else torch.zeros_like(is_blank)
+    )
+    if with_stereo:
+        guesses = avg_pool2d(field, ratio)
+        is_match |= fill_with_planes(
+            matches, confirmed, areas * (~is_empty & (guesses > 0)), guesses, region.shape
+        )
+
+    def enlarged(flags: Tensor) -> Tensor:
+        return flags.repeat_interleave(ratio, 1).repeat_interleave(ratio, 2)
+
+    parts = zip(field, enlarged(is_blank), strict=True)
+    field = torch.stack(
+        [smoothed(x, focal / FIELD_STRIDE, _BLANK_SMOOTHING, blank) for x, blank in parts]
+    )
+    weights = torch.where(enlarged(is_open & ~is_empty), -1.0, 1.0).float() * ~enlarged(is_match)
+    weights *= stack.usable[:, ::FIELD_STRIDE, ::FIELD_STRIDE]
+    maps = DepthMaps.of(stack.cameras_at(FIELD_STRIDE), field * ~enlarged(is_empty), weights)
+    return Depths(*(DepthMaps(x.cameras, x.planes.to(scene.device)) for x in (matches, maps)))
+
+
+def _matches(
+    stack: ViewStack, guesses: Tensor, device: torch.device, with_stereo: bool
+) -> tuple[Tensor, Tensor]:
+    """Stereo's planes [V, h, w, 3], and which of them other views confirm."""
+    if not with_stereo or len(guesses) < _FEWEST_VIEWS:
+        return guesses.new_zeros(*guesses.shape, 3), torch.zeros_like(guesses, dtype=torch.bool)
+    found = match_views(stack.cameras, stack.greys, stack.usable, device, guesses)
+    return found.planes, found.confirmed & (found.planes[..., 0] > 0)
+
+
+def _is_trusted(inverse: Tensor, confirmed: Tensor, field: Tensor, focal: float) -> Tensor:
+    """A window on an outline matches one side for both, and one on a thin part matches what is
+    behind that. Neighbouring views confirm those errors, but the field does not make them.
     """
-
-    def __init__(self, scene: SceneBase, region: Region) -> None:
-        self.scene, self.region = scene, region
-        self.indices = _choose_views(scene.cameras, region.box)
-        if not self.indices:
-            raise InputError(f"No camera looks at {region.box}. Choose another crop box.")
-        self.pixel = float(pixel_size(scene.cameras[self.indices], region.box).median())
-        self.resolved_length = max(region.cell, PIXELS_PER_CELL * self.pixel)
-        if region.box.size.max() < _FEWEST_PIXELS_ACROSS * self.pixel:
-            raise InputError(
-                f"A pixel of the photos is {self.pixel:.3g} long, so they show nothing of "
-                f"{region.box}. Choose a larger crop box."
-            )
-        views = Cameras.concatenate(map(self._depth_view, self.indices))
-        self.cameras = region.cameras_in_voxels(views)
-
-    def depth(self, index: int, masked: Photos | None = None) -> Tensor:
-        """[H, W] in cells: infinite where nothing is hit, and minus that where a mask hides it."""
-        view = self._depth_view(index)
-        depth = self.scene.render(view, output="depth")[0, ..., 0]
-        depth = (depth / self.region.cell).masked_fill_(depth <= 0, math.inf)
-        if masked is not None:
-            depth.masked_fill_(~resampled(masked, view)[1].to(depth.device), -math.inf)
-        return depth
-
-    def target(
-        self, index: int, finest: float, photo: Photos | None, depth: Tensor | None
-    ) -> Target:
-        """What a mesh of the region should look like in one view, at the scene's mean exposure.
-
-        Args:
-            finest: The shortest pixel that is of use, in the dataset's units.
-            photo: The view's photo. Without it the field's own picture serves.
-            depth: The view's `depth`, by which to leave out what is not in the region.
-        """
-        scene, n_pixels = self.scene, _MOST_PIXELS / len(self.indices)
-        view = framed(scene.cameras[index], self.region.box, (finest, math.inf), n_pixels)
-        if photo is None:
-            layers = replace(scene, gains=None).render(view, background="transparent")[0].cpu()
-            layers[..., :3] *= layers[..., 3:]
-            usable = torch.ones(layers.shape[:2], dtype=torch.bool)
-        else:
-            layers, usable = resampled(photo, view)
-            if scene.gains is not None:
-                layers[..., :3] /= scene.gains[index].cpu()
-        camera = self.region.cameras_in_voxels(view)
-        if depth is not None:
-            depth = interpolate(depth.cpu()[None, None], usable.shape, mode="nearest-exact")[0, 0]
-            entering, leaving = grid_span(camera, self.region.shape)
-            layers *= (depth <= leaving)[..., None]
-            usable &= (depth >= entering) & (entering < leaving)
-        return Target.of(camera, layers, usable)
-
-    def _depth_view(self, index: int) -> Cameras:
-        cell, side = self.region.cell, self.region.resolution
-        n_pixels = min(3 * side**2, _MOST_PIXELS * max(1, side / 1024) ** 2 / len(self.indices))
-        lengths = cell, _COARSEST_DEPTH * cell
-        return framed(self.scene.cameras[index], self.region.box, lengths, n_pixels)
+    ratio = STRIDE // FIELD_STRIDE
+    agrees = (avg_pool2d(field, ratio) - inverse).abs() < (_AGREEMENT / focal) * inverse
+    is_inner = avg_pool2d(confirmed.float(), 3, 1, 1, divisor_override=1) >= _FEWEST_NEIGHBORS
+    is_inner &= ~on_outlines(inverse, focal / FIELD_STRIDE)
+    on_edge = max_pool2d(on_outlines(field, focal / FIELD_STRIDE).float(), ratio) > 0
+    is_hit = max_pool2d(-field, ratio) < 0
+    return is_hit & (agrees | is_inner) & ~(on_edge & dilated(agrees, 1))
 
 
-def _choose_views(cameras: Cameras, box: Box) -> list[int]:
-    """The cameras that may see the box. Of too many, those that differ most in direction."""
-    seeing = [i for i, camera in enumerate(cameras) if window_on(camera, box) is not None]
-    if len(seeing) <= _MOST_VIEWS:
-        return seeing
-    sides = normalize(cameras.centers[seeing] - box.center, dim=1)
-    features = torch.cat([sides, cameras.world_from_camera[seeing, :3, 2]], dim=1)
-    chosen, gaps = [], torch.full((len(seeing),), math.inf)
-    for _ in range(_MOST_VIEWS):
-        chosen.append(int(gaps.argmax()))
-        gaps = gaps.minimum((features - features[chosen[-1]]).norm(dim=1))
-        gaps[chosen[-1]] = -1
-    return sorted(seeing[i] for i in chosen)
+def _is_blank(greys: Tensor) -> Tensor:
+    """[V, h, w] for pictures [V, H, W]."""
+    greys = blurred(greys.float(), [1])
+    means, squares = (
+        avg_pool2d(x, 2 * STRIDE - 2, STRIDE, STRIDE // 2 - 1, count_include_pad=False)
+        for x in (greys, greys**2)
+    )
+    return squares - means**2 < _BLANK_CONTRAST**2
+
+
+def _any_in_area(areas: Tensor, flags: Tensor) -> Tensor:
+    found = torch.zeros(int(areas.max()) + 1, dtype=torch.bool).index_fill_(0, areas[flags], True)
+    return found[areas] & (areas > 0)
+
+
+def _is_backdrop(areas: Tensor, colors: Tensor, is_empty: Tensor) -> Tensor:
+    """Matter of a backdrop's own colour is invisible to training, so the field may have any."""
+    colors, sizes = colors.permute(0, 2, 3, 1), areas.flatten().bincount()
+    counts = areas[is_empty].bincount(minlength=len(sizes))
+    sums = colors.new_zeros(len(sizes), 3).index_add_(0, areas[is_empty], colors[is_empty])
+    is_same = (colors - (sums / counts[:, None])[areas]).abs().amax(dim=3) < _SAME_COLOR
+    return is_same & (counts > _EMPTY_SHARE * sizes)[areas] & (areas > 0)

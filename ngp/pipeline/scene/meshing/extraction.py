@@ -7,27 +7,54 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import torch
+from torch import Tensor
 
 from ngp.errors import NgpWarning
 from ngp.geometry import Box
-from ngp.mesh.extraction.baking import Target, bake, unwrapped
-from ngp.mesh.extraction.fusion import DepthFusion
+from ngp.mesh.extraction.baking import SHARPEST, Target, bake, unwrapped
+from ngp.mesh.extraction.cleaning import (
+    manifold,
+    with_holes_closed,
+    without_crumbs,
+    without_hidden_faces,
+)
+from ngp.mesh.extraction.decimation import decimated
+from ngp.mesh.extraction.fairing import GreyViews
 from ngp.mesh.extraction.refinement import Refiner
+from ngp.mesh.extraction.region import Region
 from ngp.mesh.mesh import Mesh, face_areas, in_fitting_precision
 from ngp.ops.checks import check_integer
 from ngp.pipeline.progress import ProgressBar, say
 from ngp.pipeline.scene.base import SceneBase
-from ngp.pipeline.scene.meshing.depth_maps import PIXELS_PER_CELL, RegionViews
-from ngp.pipeline.scene.meshing.region import Region, subject_box
-from ngp.pipeline.scene.meshing.surface import FieldProbe, surface
+from ngp.pipeline.scene.meshing.depth_maps import (
+    FIELD_STRIDE,
+    Depths,
+    field_inverse_depth,
+    find_depths,
+)
+from ngp.pipeline.scene.meshing.region import subject_box
+from ngp.pipeline.scene.meshing.surface import (
+    PIXELS_PER_CELL,
+    FieldProbe,
+    blocks_of,
+    exact_surface,
+    fused_surface,
+    no_surface,
+)
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.meshing.undistorted_views import pixel_size
+from ngp.pipeline.scene.meshing.views import BoxViews, ViewStack, within_grid
 from ngp.pipeline.scene.provenance import is_only_subject
 
 _T = TypeVar("_T")
 
 _FEWEST_CELLS = 64
-_OBJECT_CELLS, _UNBOUNDED_CELLS = 512, 384  # An unbounded field spends less on its subject.
+_OBJECT_CELLS, _UNBOUNDED_CELLS = 512, 1024  # along the box. The first is nearly all subject.
+_STEREO_PIXELS_PER_CELL = 3  # at most
+# Time and memory go by the faces before decimation.
+_USUAL_RAW_FACES, _MOST_RAW_FACES, _FACES_PER_BLOCK = 1_200_000, 4_000_000, 22
+_USUAL_FACES, _FEWEST_USUAL_FACES, _RAW_FACES_PER_FACE = 200_000, 1000, 4
+_MEAN = 2.0  # the sharpness of a texture that is then refined
 _TEXELS_PER_PIXEL = 4.5  # Less than half of them are in charts.
 _TEXELS_PER_FACE = 12  # at least, since charts need room around them
 _PIXELS_ACROSS = 1024  # of the box in a target, unless the voxel grid or the texture calls for more
@@ -80,39 +107,59 @@ def extract(
 def _extract(
     scene: SceneBase, options: Options, photos: TrainingPhotos, progress: bool
 ) -> Extraction:
-    views = RegionViews(scene, _region(scene, options))
-    _warn_of_a_poor_start(views)
-    depths = (
-        views.depth(i, photos.load_if_masked(i))
-        for i in _counted("Rendering depth", views.indices, progress)
-    )
-    fusion = DepthFusion(views.cameras, depths, views.region.shape)
-    say("Meshing", enabled=progress)
-    mesh = surface(views, fusion, options.faces)
+    region = _region(scene, options)
+    views = BoxViews(scene, region.box)
+    _warn_of_a_poor_start(scene, region)
+    # Cut-out photos give the field and the mesh exact outlines. Stereo would only cost thin parts.
+    is_cut_out = not (scene.bounds.contracted or scene.backdrop or is_only_subject(scene))
+    across = max(_PIXELS_ACROSS, 2 * region.resolution, (options.texture_size or 0) // 2)
+    finest = float(region.box.size.max()) / across
+    reading = _counted(f"Reading {photos}", views.indices, progress)
+    targets = [views.target(i, finest, photos.load(i)) for i in reading]
 
-    across = max(_PIXELS_ACROSS, 2 * views.region.resolution, (options.texture_size or 0) // 2)
-    finest = float(views.region.box.size.max()) / across
-    # Where the mesh is all of the scene, the photos' own outlines hold.
-    is_part = scene.bounds.contracted or bool(scene.backdrop) or is_only_subject(scene)
-    is_part |= options.crop is not None
-    targets = [
-        views.target(i, finest, photos.load(i), fusion.depth(k) if is_part else None)
-        for k, i in enumerate(_counted(f"Reading {photos}", views.indices, progress))
-    ]
-    del fusion
+    stack = ViewStack.of(targets, region.box, region.cell / _STEREO_PIXELS_PER_CELL)
+    tracing = _counted("Rendering depth", list(stack.cameras_at(FIELD_STRIDE)), progress)
+    field = torch.stack([field_inverse_depth(scene, camera, region) for camera in tracing])
+    say("Matching the views", enabled=progress)
+    region, depths, blocks = _fitted_region(
+        region, find_depths(scene, region, stack, field, not is_cut_out), options
+    )
+    del field
+    say("Meshing", enabled=progress)
+    mesh = fused_surface(scene, region, depths, blocks, views.pixel / region.cell)
+    targets = [x._replace(camera=region.cameras_in_voxels(x.camera)) for x in targets]
+    if not is_cut_out or options.crop is not None:
+        targets = [
+            within_grid(x, depths.shown(k, x.camera), region.shape) for k, x in enumerate(targets)
+        ]
+    del depths
+
+    pixel = float(pixel_size(stack.cameras, region.box).median()) / region.cell
+    greys = GreyViews(region.cameras_in_voxels(stack.cameras), stack.greys, stack.usable, pixel)
+    if is_cut_out:
+        mesh = with_holes_closed(mesh)
+    else:
+        say("Fitting the surface to the photos", enabled=progress)
+        mesh = exact_surface(mesh, greys, scene.device)
+    usual = min(_USUAL_FACES, max(_FEWEST_USUAL_FACES, len(mesh.faces) // _RAW_FACES_PER_FACE))
+    mesh = decimated(mesh, options.faces or usual)
+    mesh = without_crumbs(manifold(without_hidden_faces(mesh, greys.cameras, scene.device)))
+    if not len(mesh.faces):
+        raise no_surface(scene, region)
+    del stack, greys
 
     say(f"Unwrapping {len(mesh.faces):,} faces", enabled=progress)
-    size = options.texture_size or _texture_size(mesh, views, finest)
+    pixel = max(finest, views.pixel) / region.cell
+    size = options.texture_size or _texture_size(mesh, pixel)
     mesh = unwrapped(mesh, size).to(scene.device)
-    image, n_unseen = bake(
-        mesh, size, _counted("Baking", targets, progress), FieldProbe(scene, views.region).colors
-    )
-    n_steps = _REFINE_STEPS if options.refine_steps is None else options.refine_steps
-    refiner = Refiner(mesh, image, _CAPTURE_STIFFNESS if scene.bounds.contracted else 0.0)
+    n_steps = _REFINE_STEPS * is_cut_out if options.refine_steps is None else options.refine_steps
+    baking, color_at = _counted("Baking", targets, progress), FieldProbe(scene, region).colors
+    image, n_unseen = bake(mesh, size, baking, pixel, color_at, _MEAN if n_steps else SHARPEST)
+    refiner = Refiner(mesh, image, 0.0 if is_cut_out else _CAPTURE_STIFFNESS)
     for step, target in enumerate(_counted("Refining", _shuffled(targets, n_steps), progress)):
         refiner.step(target, step / n_steps)
     mesh = refiner.result()
-    vertices = views.region.to_dataset(mesh.vertices.cpu()).to(mesh.vertices.device)
+    vertices = region.to_dataset(mesh.vertices.cpu()).to(mesh.vertices.device)
     return Extraction(in_fitting_precision(mesh.replace(vertices=vertices)), n_unseen)
 
 
@@ -127,8 +174,29 @@ def _region(scene: SceneBase, options: Options) -> Region:
     return Region(subject_box(scene, options.crop, margin), resolution)
 
 
-def _warn_of_a_poor_start(views: RegionViews) -> None:
-    scene, region = views.scene, views.region
+def _fitted_region(
+    region: Region, depths: Depths, options: Options
+) -> tuple[Region, Depths, Tensor]:
+    """With larger cells if the surface has too many, the `depths` in those, and its blocks."""
+    blocks = blocks_of(depths, region)
+    most = max(
+        _MOST_RAW_FACES if options.resolution else _USUAL_RAW_FACES, 2 * (options.faces or 0)
+    )
+    excess = _FACES_PER_BLOCK * len(blocks) / most
+    if excess <= 1:
+        return region, depths, blocks
+    coarser = Region(region.box, math.floor(region.resolution / math.sqrt(excess)))
+    if options.resolution:
+        message = (
+            f"At a resolution of {region.resolution} this surface would not fit in memory, so it "
+            f"is meshed at {coarser.resolution}. For finer cells, crop to a part of it."
+        )
+        warnings.warn(message, NgpWarning, stacklevel=2)
+    depths = depths.between(region, coarser)
+    return coarser, depths, blocks_of(depths, coarser)
+
+
+def _warn_of_a_poor_start(scene: SceneBase, region: Region) -> None:
     if 0 < scene.step < _FEWEST_STEPS:
         message = f"After {scene.step} steps the field is mostly fog, so its mesh will be poor."
         warnings.warn(f"{message} Train for longer.", NgpWarning, stacklevel=2)
@@ -139,9 +207,8 @@ def _warn_of_a_poor_start(views: RegionViews) -> None:
         warnings.warn(f"{message} Choose a smaller crop box.", NgpWarning, stacklevel=2)
 
 
-def _texture_size(mesh: Mesh, views: RegionViews, finest: float) -> int:
+def _texture_size(mesh: Mesh, pixel: float) -> int:
     """A side at which a texel is a little smaller than a pixel of the targets."""
-    pixel = max(finest, views.pixel) / views.region.cell
     n_pixels = float(face_areas(mesh).sum()) / pixel**2
     n_texels = max(_TEXELS_PER_PIXEL * n_pixels, _TEXELS_PER_FACE * len(mesh.faces))
     return min(_LARGEST_USUAL_TEXTURE, 128 * math.ceil(math.sqrt(n_texels) / 128))

@@ -1,7 +1,8 @@
-"""A region's bare surface. What is solid is so by the field's density, or by its fused depth.
+"""A region's bare surface, from stereo's matches and the field.
 
+Matches are exact, and count most. Between them the field decides, by its depth or by its density.
 Density keeps thin parts and sharp edges, but is hollow, and a soft surface never gets dense. Depth
-gives closed bodies of any softness, but wears edges away. Each makes up for the other.
+gives closed bodies of any softness, but wears edges away.
 """
 
 from functools import partial
@@ -12,20 +13,28 @@ from torch.nn.functional import normalize
 
 from ngp.errors import InputError
 from ngp.geometry import to_unit_cube
-from ngp.mesh.extraction.cleaning import with_holes_closed, without_floaters, without_hidden_faces
-from ngp.mesh.extraction.decimation import decimated, joined_slabs
-from ngp.mesh.extraction.fusion import DepthFusion
-from ngp.mesh.extraction.isosurface import isosurface
+from ngp.mesh.extraction.cleaning import (
+    manifold,
+    with_holes_closed,
+    without_floaters,
+)
+from ngp.mesh.extraction.fairing import GreyViews, faired
+from ngp.mesh.extraction.fusion import BAND, surface_blocks
+from ngp.mesh.extraction.marching_cubes import isosurface
+from ngp.mesh.extraction.region import Region
 from ngp.mesh.mesh import Mesh
 from ngp.pipeline.scene.base import SceneBase
-from ngp.pipeline.scene.meshing.depth_maps import RegionViews
-from ngp.pipeline.scene.meshing.region import Region
+from ngp.pipeline.scene.meshing.depth_maps import Depths
 
-_USUAL_FACES = 200_000
-_RAW_FACES_PER_FACE = 4
+PIXELS_PER_CELL = 1.3  # A finer voxel grid finds no more in the photos.
+
+_FIELD_WEIGHT = 0.15  # of its votes, beside a match's
+# Each view has this much of a vote for solid, so that a stray hole in one does not hollow a body.
+_SOLID_VOTE = 0.003
+_FEWEST_VIEWS_TO_AGREE = 8
 # The optical depth of a solid cell. A rope of two such cells hides half of what is behind it.
 _SOLID_THICKNESS = 0.33
-_LOG_DENSITY_PER_BAND = 6.0  # It rises about so much where the fused distance falls by 1.
+_LOG_DENSITY_PER_CELL = 2.0  # It rises about so much where the fused distance falls by 1.
 
 _POINTS_AT_ONCE = 1 << 15
 
@@ -46,6 +55,16 @@ class FieldProbe:
         clearance = self._scene.field.occupancy.clearance
         cells = (self._in_unit_cube(points) * len(clearance)).long().clamp_max_(len(clearance) - 1)
         return (clearance[cells.unbind(1)] == 0).to(points.device)
+
+    def distances(self, points: Tensor, pixel: float) -> Tensor:
+        """[P] in cells, negative where a cell is opaque enough, or a `pixel` if that is longer."""
+        length, occupied = (
+            self._region.cell * max(1, PIXELS_PER_CELL * pixel),
+            self.is_occupied(points),
+        )
+        logs = (self.densities(points[occupied]) * (length / _SOLID_THICKNESS)).log()
+        found = (-logs / _LOG_DENSITY_PER_CELL).clamp(-BAND, BAND)
+        return points.new_full((len(points),), BAND).masked_scatter_(occupied, found)
 
     def colors(self, points: Tensor, normals: Tensor) -> Tensor:
         """[P, 3] for `points` [P, 3] on or near a surface that has these `normals`."""
@@ -69,38 +88,51 @@ class FieldProbe:
         return to_unit_cube(normalised, bounds.contracted).to(self._device)
 
 
-def surface(views: RegionViews, fusion: DepthFusion, n_faces: int | None) -> Mesh:
-    """The cleaned and decimated surface, in the voxel grid's frame and on the CPU."""
-    slabs = isosurface(
-        partial(signed_distance, views, fusion), fusion.surface_blocks(), views.region.shape
-    )
-    mesh = joined_slabs(slabs, n_faces or _USUAL_FACES)
-    if len(mesh.faces):
-        n_faces = n_faces or min(_USUAL_FACES, max(1000, len(mesh.faces) // _RAW_FACES_PER_FACE))
-        mesh = decimated(with_holes_closed(without_floaters(mesh)), n_faces)
-        mesh = without_hidden_faces(mesh, views.cameras, views.scene.device)
+def blocks_of(depths: Depths, region: Region) -> Tensor:
+    """[B, 3], those in which two views see a surface, or one of a few."""
+    return surface_blocks(depths, region.shape, _n_needed(depths))
+
+
+def fused_surface(
+    scene: SceneBase, region: Region, depths: Depths, blocks: Tensor, pixel: float
+) -> Mesh:
+    """A manifold mesh with about a vertex a cell, in the voxel grid's frame and on the CPU."""
+    distances = partial(signed_distance, FieldProbe(scene, region), depths, pixel)
+    mesh = manifold(isosurface(distances, blocks, region.shape))
     if not len(mesh.faces):
-        raise _no_surface(views)
-    return mesh
+        raise no_surface(scene, region)
+    return without_floaters(mesh, keep_near=not scene.bounds.contracted)
 
 
-def signed_distance(views: RegionViews, fusion: DepthFusion, points: Tensor) -> Tensor:
-    """[P] for `points` [P, 3]: negative inside, and NaN where no view sees a surface nearby."""
-    return torch.minimum(fusion(points), distance_by_density(views, points, _SOLID_THICKNESS))
+def exact_surface(mesh: Mesh, views: GreyViews, device: torch.device) -> Mesh:
+    """The `fused_surface` with its small holes closed, fitted to the photos."""
+    closed = with_holes_closed(mesh)
+    return faired(closed, views, torch.arange(len(closed.vertices)) >= len(mesh.vertices), device)
 
 
-def distance_by_density(views: RegionViews, points: Tensor, thickness: float) -> Tensor:
-    """[P], negative where a cell has more than this optical depth."""
-    probe, values = FieldProbe(views.scene, views.region), points.new_ones(len(points))
-    occupied = torch.cat([probe.is_occupied(some) for some in points.split(1 << 16)])
-    ratios = probe.densities(points[occupied]) * (views.resolved_length / thickness)
-    return values.masked_scatter_(occupied, (-ratios.log() / _LOG_DENSITY_PER_BAND).clamp(-1, 1))
+def signed_distance(probe: FieldProbe, depths: Depths, pixel: float, points: Tensor) -> Tensor:
+    """[P] for `points` [P, 3]: negative inside, and NaN where too few views see a surface near."""
+    matches, field = depths.matches.votes(points), depths.field.votes(points)
+    is_known = matches.support + field.support > _n_needed(depths) - 0.6
+    solid = _SOLID_VOTE * len(depths.field.cameras)
+    weights = field.weights + solid
+    by_field = (field.distances - BAND * solid) / weights
+    weights *= _FIELD_WEIGHT
+    # Density is slow to ask, and matches leave it little say.
+    rows = (is_known & (weights > 0.1 * matches.weights)).nonzero()[:, 0]
+    by_field[rows] = by_field[rows].minimum(probe.distances(points[rows], pixel))
+    distances = (matches.distances + weights * by_field) / (matches.weights + weights)
+    return distances.where(is_known, torch.nan)
 
 
-def _no_surface(views: RegionViews) -> InputError:
-    points = torch.cartesian_prod(*(torch.linspace(0, n - 1, 64) for n in views.region.shape))
-    low, high = map(float, FieldProbe(views.scene, views.region).densities(points).aminmax())
+def _n_needed(depths: Depths) -> int:
+    return 2 if len(depths.field.cameras) >= _FEWEST_VIEWS_TO_AGREE else 1
+
+
+def no_surface(scene: SceneBase, region: Region) -> InputError:
+    points = torch.cartesian_prod(*(torch.linspace(0, n - 1, 64) for n in region.shape))
+    low, high = map(float, FieldProbe(scene, region).densities(points).aminmax())
     return InputError(
-        f"The cameras see no surface in {views.region.box}. The field's density there is from "
+        f"The cameras see no surface in {region.box}. The field's density there is from "
         f"{low:.3g} to {high:.3g} per unit of length. Train for longer, or choose another crop box."
     )

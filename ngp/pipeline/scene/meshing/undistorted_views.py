@@ -9,6 +9,7 @@ from torch.nn.functional import grid_sample, interpolate, pad
 
 from ngp.geometry import Box, Cameras
 from ngp.io.datasets.photos import Photos
+from ngp.mesh.extraction.fusion import image_plane
 from ngp.pipeline.scene.rendering import MAX_SIDE
 
 
@@ -18,17 +19,17 @@ def pixel_size(cameras: Cameras, box: Box) -> Tensor:
     return distances / cameras.intrinsics[:, :2].mean(dim=1)
 
 
-def framed(camera: Cameras, box: Box, lengths: tuple[float, float], n_pixels: float) -> Cameras:
+def framed(camera: Cameras, box: Box, finest: float, n_pixels: float) -> Cameras:
     """A pinhole in the place of `camera`, cut to the box.
 
-    Its pixels are between two `lengths`, or longer if there would be more than `n_pixels`.
+    Its pixels are no shorter than `finest`, and there are at most `n_pixels`.
     """
     window = window_on(camera, box)
     assert window is not None
     corner, size = window[0], window[1] - window[0]
     cut = Cameras(camera.world_from_camera, camera.intrinsics - pad(corner, (2, 0)), size)
     given = float(pixel_size(camera, box))
-    scale = min(given / min(max(given, lengths[0]), lengths[1]), math.sqrt(n_pixels / size.prod()))
+    scale = min(given / max(given, finest), math.sqrt(n_pixels / size.prod()))
     return cut.resized(*(size * scale).ceil().clamp_max(MAX_SIDE).tolist())
 
 
@@ -49,7 +50,7 @@ def window_on(camera: Cameras, box: Box) -> Tensor | None:
 
 def grid_span(view: Cameras, shape: list[int]) -> tuple[Tensor, Tensor]:
     """The depths [H, W] at which the view's rays enter and leave the voxel grid."""
-    (x, y), pose = _image_plane(view), view.world_from_camera[0].float()
+    (x, y), pose = image_plane(view), view.world_from_camera[0].float()
     right, down, forward, eye = pose[:3, :, None, None].unbind(1)
     steps = x * right + y * down + forward
     first, last = -eye / steps, (torch.tensor(shape)[:, None, None] - 1 - eye) / steps
@@ -67,17 +68,14 @@ def resampled(photo: Photos, view: Cameras) -> tuple[Tensor, Tensor]:
         width, height = (camera.sizes[0] * shrinking).ceil().long().tolist()
         layers = interpolate(layers[None], (height, width), mode="area")[0]
 
-    x, y = torch.broadcast_tensors(*_image_plane(view))
-    at_origin = replace(camera, world_from_camera=torch.eye(4))
-    pixels, _ = at_origin.project(torch.stack([x, y, torch.ones_like(x)], dim=-1)[None])
+    x, y = torch.broadcast_tensors(*image_plane(view))
+    if camera.bend_lines:
+        at_origin = replace(camera, world_from_camera=torch.eye(4))
+        pixels, _ = at_origin.project(torch.stack([x, y, torch.ones_like(x)], dim=-1)[None])
+    else:
+        focals, middle = camera.intrinsics[0].float().split(2)
+        pixels = torch.stack([x, y], dim=-1)[None] * focals + middle
     places = (2 * pixels / camera.sizes[0] - 1).float()
     layers = grid_sample(layers[None], places, padding_mode="border", align_corners=False)[0]
     usable = (places[0].abs() < 1).all(-1) & (layers[4:] > 0.99).all(0)
     return layers[:4].permute(1, 2, 0).contiguous(), usable
-
-
-def _image_plane(view: Cameras) -> tuple[Tensor, Tensor]:
-    """The x [1, W] and y [H, 1] of a pinhole's pixel centres, at a depth of 1."""
-    (width, height), (fx, fy, cx, cy) = view.sizes[0].tolist(), view.intrinsics[0].tolist()
-    columns, rows = (torch.arange(n, dtype=torch.float32) + 0.5 for n in (width, height))
-    return (columns[None] - cx) / fx, (rows[:, None] - cy) / fy

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ngp.pipeline.stereo.morphology import components, dilated, eroded, on_border
+from ngp.maths.filters import dilated
+from ngp.pipeline.stereo.morphology import components, eroded, on_border
 
 _SAME_COLOR = 0.06
 _PLAIN_SHARE = 0.9  # of the pixels that show a backdrop
