@@ -41,7 +41,8 @@ NGP_INLINE void write_votes(const DepthFusion& args, const Items& items) {
     const Real scale = max(inverse_sqrt(dot(plane, plane) + 1e-30f), kLeastCosine * range);
     const Real ahead = (1.f - dot(plane, at.local)) * scale;
     const Real band = max(at.pixel * args.band_pixels, splat<Real>(args.band));
-    const Real fading = clamp(2.f * (trust < 0.f ? ahead / band - 0.5f : ahead / band + 1.f), 0.f, 1.f);
+    const Real fading =
+        clamp(2.f * (trust < 0.f ? ahead / band - 0.5f : ahead / band + 1.f), 0.f, 1.f);
     const Real weight = abs(trust) * min(scale / range, splat<Real>(1.f)) * fading;
     sums[0] += weight * clamp(ahead, -args.band, args.band);
     sums[1] += weight;

@@ -18,8 +18,8 @@ struct RenderFrame {
   float* depth;             // [height, width] optional: along the ray
 };
 
-// With one jitter for all rays, depths lie on shells around the eye and show as terraces. Staggered,
-// any 2 x 2 pixels have the four quarters of a step, in Bayer's order.
+// With one jitter for all rays, depths lie on shells around the eye and show as terraces.
+// Staggered, any 2 x 2 pixels have the four quarters of a step, in Bayer's order.
 template <class Int>
 NGP_INLINE auto pixel_jitter(const RenderFrame& frame, Int x, int y) {
   const Int quarter = (x * 2 + y % 2 * 3) & 3;
