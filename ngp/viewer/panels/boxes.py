@@ -40,8 +40,8 @@ class BoxEditor:
         self.box, self.shown = _FIRST_CROP, False
         gui, scene, hint = page.server.gui, page.server.scene, "In radii of the subject, with z up"
         self._numbers: list[Any] = [
-            gui.add_vector3(f"{name} centre", self.box.center, step=0.01, hint=hint),
-            gui.add_vector3(f"{name} size", self.box.size, step=0.01, hint=hint),
+            gui.add_vector3(f"{name} centre", np.array(self.box.center), step=0.01, hint=hint),
+            gui.add_vector3(f"{name} size", np.array(self.box.size), step=0.01, hint=hint),
             gui.add_slider(f"{name} turn", -90.0, 90.0, 0.5, 0.0),
         ]
         self._outline = scene.add_line_segments(

@@ -57,7 +57,7 @@ class PathPanel:
         self._travel.on_update(page.later(self._fly))
         self._opener.on_click(page.later(self._open))
         for control in (self._seconds, self._size):
-            control.on_update(page.later(lambda event: event.client and self._redraw()))
+            control.on_update(page.later(self._change))
 
     def state(self) -> dict[str, Any]:
         keyframes = [keyframe._asdict() for keyframe in self._keyframes]
@@ -104,6 +104,10 @@ class PathPanel:
     def _clear(self, _: Any) -> None:
         self._keyframes.clear()
         self._redraw()
+
+    def _change(self, event: Any) -> None:
+        if event.client:  # and not `_set`
+            self._redraw()
 
     def _set(self, keyframes: list[Viewpoint], seconds: float, size: list[float]) -> None:
         check_count(len(keyframes), "keyframes", _MOST_KEYFRAMES)
