@@ -11,7 +11,8 @@ def overridden(thing: object, names: Set[str]) -> bool:
 
     A solve asks this of every cost and variable, so it must be quick.
     """
-    for space in _foreign_spaces(type(thing)):
+    kind: type = type(thing)
+    for space in _foreign_spaces(kind):
         if not names.isdisjoint(space):
             return True
     return not names.isdisjoint(thing.__dict__)
