@@ -109,7 +109,8 @@ def render_splats(splats: Splats, camera: Cameras, output: str, background: str)
     unit = float(distances.median()) or 1.0
     harmonics = ((distances / unit - 0.5) / DC)[:, None, None].expand(-1, 1, 3)
     frame = rasterize(splats.replace(harmonics=harmonics), camera, background="transparent")[0]
-    return _geometry(output, camera, frame[..., 3], frame[..., 0], unit)
+    # Splats have no march steps to smooth over.
+    return _geometry(output, camera, frame[..., 3], frame[..., 0], Bounds([0, 0, 0], unit), 1e-6)
 
 
 @torch.no_grad()
