@@ -28,9 +28,11 @@ class SparseAdam(torch.optim.Optimizer):
     `weight_decay` is decoupled, as in AdamW, and like the rest applies only to values that move.
     """
 
-    # Torch wraps these two in a guard that imports its whole compiler, which takes over a second.
+    # Torch wraps these in a guard that imports its whole compiler, which takes over a second.
     add_param_group = inspect.unwrap(torch.optim.Optimizer.add_param_group)
     zero_grad = inspect.unwrap(torch.optim.Optimizer.zero_grad)
+    state_dict = inspect.unwrap(torch.optim.Optimizer.state_dict)
+    _load_state_dict = inspect.unwrap(torch.optim.Optimizer.load_state_dict)
 
     def __init__(
         self,
@@ -72,7 +74,7 @@ class SparseAdam(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Torch casts all state to its parameter's dtype, and float16 would flush the squares.
-        super().load_state_dict(state_dict)
+        self._load_state_dict(state_dict)
         for group, stored in zip(self.param_groups, state_dict["param_groups"], strict=True):
             for parameter, index in zip(group["params"], stored["params"], strict=True):
                 for key in _MOMENTS if state_dict["state"].get(index) else ():
