@@ -5,6 +5,8 @@ import json
 import math
 import os
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +37,21 @@ def torchs_own_backward():
     yield
     torch.autograd._engine_run_backward = before
     explain_every_backward.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def skip_without_symlinks(monkeypatch):
+    """Ends a test at its first symbolic link, if the system makes none."""
+    symlink_to = Path.symlink_to
+
+    def checked(link, target):
+        with suppress(OSError):
+            symlink_to(link, target)
+        if not link.is_symlink() and not link.name.endswith("current"):  # That one is pytest's.
+            pytest.skip("symbolic links need Developer Mode on Windows, and are a stub in Wine 8")
+
+    if sys.platform == "win32":
+        monkeypatch.setattr(Path, "symlink_to", checked)
 
 
 @pytest.fixture(scope="session")

@@ -64,8 +64,8 @@ def json_keys(dataset, run, scratch):
 
 def settings():
     yield from (f"preset {file.stem}" for file in sorted(ROOT.glob("configs/*.toml")))
-    manual = (ROOT / "docs/installing.md").read_text()
-    source = "".join(file.read_text() for file in ROOT.glob("ngp/**/*.py"))
+    manual = (ROOT / "docs/installing.md").read_text("utf-8")
+    source = "".join(file.read_text("utf-8") for file in ROOT.glob("ngp/**/*.py"))
     names = sorted({*re.findall(r"NGP_\w+", manual)})
     yield from (f"variable {name}" for name in names if f'"{name}"' in source)
 

@@ -71,11 +71,11 @@ FILES = {
 
 
 def blocks(page, *kinds):
-    return [block for block in FENCE.finditer(page.read_text()) if block["kind"] in kinds]
+    return [block for block in FENCE.finditer(page.read_text("utf-8")) if block["kind"] in kinds]
 
 
 def prose(page):
-    return FENCE.sub("", page.read_text())
+    return FENCE.sub("", page.read_text("utf-8"))
 
 
 def pages_with(*kinds):
@@ -146,7 +146,9 @@ def test_commands_parse(page, monkeypatch):
         if "ngp" in words and "--help" not in words:
             assert main(words[words.index("ngp") + 1 :]) == 0, line
         if words[:1] == ["make"]:
-            assert re.search(rf"^\.PHONY:.* {words[1]}( |$)", (ROOT / "Makefile").read_text(), re.M)
+            assert re.search(
+                rf"^\.PHONY:.* {words[1]}( |$)", (ROOT / "Makefile").read_text("utf-8"), re.M
+            )
         for word in words:
             assert not word.startswith(("scripts/", "tests/")) or (ROOT / word).exists(), line
 
@@ -177,11 +179,11 @@ def anchors(page):
 
 @pages_with()
 def test_no_block_escapes_by_its_language(page):
-    kinds = {block["kind"] for block in FENCE.finditer(page.read_text())}
+    kinds = {block["kind"] for block in FENCE.finditer(page.read_text("utf-8"))}
     assert kinds <= {"python", "sh", "toml", "json", "text", "cpp", ""}
     assert "```" not in prose(page)
 
 
 def test_the_readme_links_to_every_page():
-    readme = PAGES[0].read_text()
+    readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []

@@ -58,7 +58,7 @@ def test_the_surface_is_the_recorded_one(sphere_dataset, sphere_run, tmp_path):
     ]
     if os.environ.get("NGP_RECORD"):
         RECORD.write_text("".join(f"{line}\n" for line in current))
-    recorded = RECORD.read_text().splitlines()
+    recorded = RECORD.read_text("utf-8").splitlines()
     record = "run `NGP_RECORD=1 python -m pytest tests/test_public_surface.py`"
     if lost := broken(recorded, current):
         advice = f"Restore these, or give the upgrade step in CHANGELOG.md and {record}:"

@@ -47,7 +47,9 @@ def _demo(
         device: Where to train and render.
     """
     scores = run_demo(out, seconds=seconds, device=device)
-    print(f"Wrote {out / VIDEO_NAME} and {out / MESH_NAME}\n{scores}", flush=True)
+    files = [out / name for name in (VIDEO_NAME, MESH_NAME)]
+    written = " and ".join(str(file) for file in files if file.expanduser().exists())
+    print(f"Wrote {written}\n{scores}", flush=True)
 
 
 def _train(

@@ -47,7 +47,8 @@ class _Scratch(threading.local):
 
 @cache
 def _torch_parallel_for() -> int | None:
-    name = "libtorch_cpu.dylib" if sys.platform == "darwin" else "libtorch_cpu.so"
+    names = {"darwin": "libtorch_cpu.dylib", "win32": "torch_cpu.dll"}
+    name = names.get(sys.platform, "libtorch_cpu.so")
     path = Path(torch.__file__).parent / "lib" / name
     function = ctypes.CDLL(str(path) if path.exists() else name).torch_parallel_for
     return ctypes.cast(function, ctypes.c_void_p).value

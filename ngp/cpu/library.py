@@ -2,17 +2,21 @@
 
 import ctypes
 import os
+import sys
 from functools import cache
 from pathlib import Path
+
+import torch
 
 from ngp.errors import InputError, NgpError
 
 _ISAS = ("baseline", "avx2", "avx512")
+_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 
 
 @cache
 def load(isa: str) -> ctypes.CDLL:
-    path = Path(__file__).with_name(f"libngp_{isa}.so")
+    path = Path(__file__).with_name(f"libngp_{isa}{_SUFFIX}")
     if not path.exists():
         raise NgpError(
             f"the compiled kernels are missing: there is no {path}. Install the package with "
@@ -24,7 +28,8 @@ def load(isa: str) -> ctypes.CDLL:
 @cache
 def supported_isas() -> tuple[str, ...]:
     """The instruction sets that this CPU runs, slowest first. On Arm, "baseline" is NEON."""
-    return _ISAS[: load("baseline").ngp_isa_level() + 1]
+    best = torch.backends.cpu.get_cpu_capability().lower()
+    return _ISAS[: _ISAS.index(best) + 1 if best in _ISAS else 1]
 
 
 @cache

@@ -34,7 +34,8 @@ def exists(path: Path) -> bool:
 def list_folder(folder: Path) -> list[Path]:
     """The entries by name, without hidden ones such as `.DS_Store` and `._IMG_1.JPG`."""
     try:
-        return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        # By their names, since Windows compares paths without their case.
+        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
     except OSError as error:
         raise InputError(
             f"Cannot read {folder}: {error.strerror}. Check its permissions."

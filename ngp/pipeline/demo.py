@@ -3,14 +3,16 @@
 import hashlib
 import json
 import os
+import warnings
 from pathlib import Path
 
 import torch
 
-from ngp.errors import InputError
+from ngp.errors import InputError, NgpWarning
 from ngp.io.files.atomic import write_atomically
 from ngp.io.files.json_file import read_json
 from ngp.io.files.outputs import claim_file
+from ngp.mesh.extraction.baking import why_no_atlas
 from ngp.pipeline.bundled import DEMO_SCENE
 from ngp.pipeline.evaluation.scoring import Scores, evaluate
 from ngp.pipeline.export import export
@@ -62,7 +64,10 @@ def run_demo(
         )
         write_frames(scene, camera_path(scene, n_frames=n_frames), video, progress=progress)
         note_outputs()
-        export(scene, mesh, progress=progress)
+        if reason := why_no_atlas():
+            warnings.warn(f"The demo has no mesh. {reason}", NgpWarning, stacklevel=2)
+        else:
+            export(scene, mesh, progress=progress)
         note_outputs()
     scores = evaluate(scene, progress=progress)
     record_scores(out, scene, scores)

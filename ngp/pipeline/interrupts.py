@@ -1,6 +1,7 @@
 """Ctrl-C and SIGTERM, put off until a step and a save are done."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +11,12 @@ _DEFAULTS: dict[int, Any] = {
     signal.SIGINT: signal.default_int_handler,
     signal.SIGTERM: signal.SIG_DFL,
 }
+if sys.platform == "win32":  # Ctrl-Break is the only request to end that another program can send.
+    _DEFAULTS[signal.SIGBREAK] = signal.SIG_DFL
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, as a scheduler sends it, ended the work."""
+    """SIGTERM, as a scheduler sends it, or Ctrl-Break ended the work."""
 
 
 @contextmanager
@@ -34,7 +37,7 @@ def deferred_interrupts(*, relayed: bool = False) -> Iterator[list[type[Keyboard
     def defer(number: int, _: object) -> None:
         if not (relayed and number == signal.SIGTERM):
             restore()
-        pending.append(Terminated if number == signal.SIGTERM else KeyboardInterrupt)
+        pending.append(KeyboardInterrupt if number == signal.SIGINT else Terminated)
 
     for number in ours:
         signal.signal(number, defer)

@@ -19,6 +19,7 @@ from ngp.geometry import Box
 from ngp.io.files.outputs import claim_file, claim_new_file
 from ngp.io.splats.splat_file import read_splats, write_splats
 from ngp.pipeline.export import export
+from ngp.pipeline.processes import kill, lower_own_priority
 from ngp.pipeline.progress import say
 from ngp.pipeline.run.checkpoint import load, save
 from ngp.pipeline.scene.editing import box_record, keeps
@@ -27,7 +28,6 @@ from ngp.pipeline.splatting.export import splat
 from ngp.pipeline.splatting.page import write_splat_page
 
 _ORDER, _RESULT, _LOG = "order.json", "result.txt", "log.txt"
-_NICENESS = 5  # The view comes first.
 
 
 class Order(NamedTuple):
@@ -89,8 +89,7 @@ class ExportJob:
         return self._read(_RESULT)
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        kill(self._process)
         self._temporary.cleanup()
         with suppress(NgpError), claim_file(self.out):
             pass  # Claiming a file clears away what a killed writer of it has left.
@@ -131,6 +130,5 @@ def _work(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    if sys.platform != "win32":
-        os.nice(_NICENESS)
+    lower_own_priority()  # The view comes first.
     sys.exit(_work(Path(sys.argv[1])))

@@ -27,9 +27,15 @@ def test_the_fastest_build_runs_unless_the_environment_names_one(backend_under):
         backend_under("mmx")
 
 
-def test_the_choice_agrees_with_torchs_own():
-    expected = {"AVX512": "avx512", "AVX2": "avx2"}.get(torch.backends.cpu.get_cpu_capability())
-    assert (expected or "baseline") in library.supported_isas()
+def test_the_choice_agrees_with_numpys():
+    has = pytest.importorskip("numpy._core._multiarray_umath").__cpu_features__
+    runs = {"baseline": True, "avx2": has["AVX2"] and has["F16C"], "avx512": has["AVX512_SKX"]}
+    assert library.supported_isas() == tuple(filter(runs.get, runs))
+
+
+def test_apples_gpu_is_refused_with_what_to_use():
+    with pytest.raises(ngp.InputError, match="no kernels for Apple's GPUs.*--device cpu"):
+        ngp.ops.backends("mps")
 
 
 def test_a_missing_library_says_how_to_build_it():

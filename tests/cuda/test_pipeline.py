@@ -27,7 +27,7 @@ TINY = ngp.TrainConfig(
 @pytest.fixture
 def cpu_kernels():
     try:
-        library.supported_isas()
+        library.load(library.default_isa())
     except ngp.NgpError as error:
         pytest.skip(str(error))
 

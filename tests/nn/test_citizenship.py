@@ -3,6 +3,7 @@
 import copy
 import math
 import multiprocessing
+import sys
 
 import pytest
 import torch
@@ -158,6 +159,7 @@ def train_as(rank, folder, model, batches):
     torch.save((wrapped.state_dict(), [p.grad for p in model.parameters()]), folder / f"{rank}.pt")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forks after torch has started")
 def test_two_processes_share_gradients_and_occupancy(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     model, batches = Model(), torch.rand(2, 16, 3)

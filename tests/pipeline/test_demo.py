@@ -1,10 +1,11 @@
 import shutil
+import sys
 from functools import partial
 
 import pytest
 
 from ngp import evaluate, export
-from ngp.errors import InputError
+from ngp.errors import InputError, NgpWarning
 from ngp.io import read_mesh
 from ngp.pipeline import demo
 from ngp.pipeline.demo import run_demo
@@ -31,6 +32,16 @@ def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch)
     (tmp_path / ".demo.json").unlink()
     with pytest.raises(InputError, match="not a demo"):
         run_demo(tmp_path, seconds=0.1)
+
+
+def test_without_xatlas_only_the_mesh_is_missing(sphere_dataset, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xatlas", None)
+    monkeypatch.setattr(demo, "DEMO_SCENE", sphere_dataset)
+    with pytest.warns(NgpWarning, match="no mesh.*pip install xatlas"):
+        run_demo(tmp_path, seconds=0.1, n_frames=2, progress=False)
+    assert (tmp_path / "orbit.mp4").exists()
+    with pytest.raises(InputError, match="needs the package xatlas"):
+        export(load(tmp_path), tmp_path / "mesh.glb")
 
 
 def test_the_demo_never_replaces_another_run(sphere_run, tmp_path):

@@ -45,7 +45,9 @@ def check_gpu(root, *arguments, **environment):
 
 def test_the_whole_flow_runs_from_a_bare_checkout(emulated, tmp_path):
     checkout, packages, out = tmp_path / "checkout", tmp_path / "packages", tmp_path / "out"
-    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "*.so", "build", "runs"))
+    shutil.copytree(
+        ROOT, checkout, ignore=shutil.ignore_patterns(".*", "*.so", "*.dll", "build", "runs")
+    )
     packages.mkdir()
     modules = {"sitecustomize": WITHOUT_EXTRAS, "tinycudann": TINYCUDANN, "nerfacc": NERFACC}
     for name, text in modules.items():

@@ -4,9 +4,10 @@ import glob
 import os
 import secrets
 import stat
-import tempfile
+import sys
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -17,6 +18,13 @@ from ngp.errors import InputError
 _N_TOKEN_BYTES = 4
 _LONGEST_NAME = 200  # bytes, which leaves room for an ending within the usual 255
 _ACL = "system.posix_acl_access"
+# Windows cannot rename onto a file that is open. Virus scanners and indexers soon let go of one.
+_IN_USE_CODES = (5, 32)  # ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION
+_IN_USE_PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1.0)  # in seconds
+
+
+class FileInUseError(InputError):
+    """Another program keeps a file open, and the system therefore will not replace it."""
 
 
 class PendingFile(NamedTuple):
@@ -64,7 +72,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     finished = _finished.get()
     with naming_write_errors(path):
         target = _prepare(path)
-        partial = hidden_beside(target, f"{secrets.token_hex(_N_TOKEN_BYTES)}.partial")
+        partial = _partial_beside(target)
         partial.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         try:
             yield partial
@@ -73,7 +81,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
             if target.exists():
                 _copy_permissions(target, partial)
             if finished is None:
-                partial.replace(target)
+                _when_free(partial.replace, target)
             else:
                 finished.append(PendingFile(partial, target))
         except BaseException:
@@ -90,16 +98,17 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Create the folder of the file `path`, or raise `InputError` if that cannot be written."""
-    with naming_write_errors(path), tempfile.TemporaryFile(dir=_prepare(path).parent):
-        pass
+    with naming_write_errors(path):
+        target = _prepare(path)
+        _create_and_remove(_partial_beside(target))
+        _check_free(target)
 
 
 def check_writable_folder(path: str | os.PathLike[str]) -> None:
     """Create the folder `path`, or raise `InputError` if files cannot be written into it."""
     with naming_write_errors(path):
         _make_folder(Path(path))
-        with tempfile.TemporaryFile(dir=path):
-            pass
+        _create_and_remove(_partial_beside(Path(path, "probe")))
 
 
 def remove_partial_files(path: Path, *, is_pattern: bool = False) -> None:
@@ -131,9 +140,42 @@ def naming_write_errors(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _rename(finished: list[PendingFile]) -> None:
+    for _, target in finished:
+        with naming_write_errors(target):
+            _check_free(target)
     for partial, target in finished:
         with naming_write_errors(target):
-            partial.replace(target)
+            _when_free(partial.replace, target)
+
+
+def _check_free(file: Path) -> None:
+    """Renaming a file onto itself changes nothing, and fails if the file is in use."""
+    with suppress(FileNotFoundError):
+        _when_free(file.rename, file)
+
+
+def _when_free(rename_to: Callable[[Path], object], target: Path) -> None:
+    for pause in (0, *_IN_USE_PAUSES):
+        time.sleep(pause)
+        try:
+            rename_to(target)
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE_CODES:
+                raise
+    raise FileInUseError(
+        f"Cannot write {target}: another program has it open. Close that, or choose another name."
+    )
+
+
+def _partial_beside(file: Path) -> Path:
+    return hidden_beside(file, f"{secrets.token_hex(_N_TOKEN_BYTES)}.partial")
+
+
+def _create_and_remove(file: Path) -> None:
+    """`tempfile` would try names without end in a folder that Windows refuses to write."""
+    file.touch(exist_ok=False)
+    file.unlink(missing_ok=True)
 
 
 def _copy_permissions(old: Path, new: Path) -> None:
@@ -154,6 +196,8 @@ def _prepare(path: str | os.PathLike[str]) -> Path:
     if target.exists() and not target.is_file():
         kind = "a folder" if target.is_dir() else "a device or a pipe"
         raise InputError(f"Cannot write {path}: it is {kind}. Give the name of a file.")
+    if sys.platform == "win32" and target.exists() and not os.access(target, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
     _make_folder(target.parent)
     return target
 

@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from ngp.errors import InputError
 
 MAX_FRAMES = 100_000  # of a camera path, since frame numbers have five digits
@@ -66,9 +68,7 @@ def _budget() -> float:
             if float(text) >= 1e-9:
                 return float(text) * 1e9
         raise InputError(f"{_VARIABLE} must be a positive number such as 1.5, not {text!r}.")
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError):  # Not every system can tell.
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    limits = [psutil.virtual_memory().total]
     for file in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))

@@ -113,11 +113,12 @@ def _encoder(path: Path, width: int, height: int, fps: float) -> Iterator[IO[byt
             yield process.stdin
         except BaseException as error:
             # A pipe that breaks because ffmpeg gave up is reported below, with ffmpeg's reason.
-            if not isinstance(error, BrokenPipeError) or not _has_failed(process):
+            # On Windows that is no BrokenPipeError.
+            if not isinstance(error, OSError) or not _has_failed(process):
                 process.kill()
                 raise
         finally:
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 process.stdin.close()
             process.wait()
         if process.returncode != 0:

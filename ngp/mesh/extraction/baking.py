@@ -1,6 +1,7 @@
 """A mesh's atlas, and its texture: each texel blends the pictures that show it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,16 @@ class Target(NamedTuple):
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The layers in 0..1, and the usable pixels."""
         return self.layers.to(device).float() / 255, self.usable.to(device)
+
+
+def why_no_atlas() -> str:
+    """Empty if `unwrapped` can run."""
+    if find_spec("xatlas"):
+        return ""
+    return (
+        "Exporting a mesh needs the package xatlas, which has wheels only up to Python 3.13, and "
+        "none for Linux on Arm. With a C++ compiler, `pip install xatlas` builds it."
+    )
 
 
 def unwrapped(mesh: Mesh, texture_size: int) -> Mesh:

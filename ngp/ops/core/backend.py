@@ -66,6 +66,11 @@ def is_native(tensor: Tensor) -> bool:
 def checked_device(device: torch.device | str) -> torch.device:
     """The CPU, or a CUDA device that exists, with its index."""
     kind, _, index = str(device).partition(":")
+    if kind == "mps":
+        raise InputError(
+            f"Cannot use '{device}': there are no kernels for Apple's GPUs. Use --device cpu, "
+            "which has kernels for Apple silicon."
+        )
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise InputError(f"device must be 'cpu', 'cuda' or 'cuda:N', got '{device}'")
     if torch.device(kind).type == "cpu":  # So is "cuda", under compat's `cuda_on_cpu`.

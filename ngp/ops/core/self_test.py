@@ -134,6 +134,8 @@ def _remembered_fault(device: torch.device) -> str:
         gpu = gpu_at(device)
         causes = gpu.name, gpu.architecture, gpu.driver_version, compiler.identity()
         record = cache.path_for("check", *causes, torch.__version__, _python_sources())
+    except ModuleNotFoundError as error:  # Torch brings NVIDIA's bindings only on Linux.
+        return f'{error}: pip install "fused-ngp[cuda]"'
     except Exception as error:
         return f"{error} ({type(error).__name__})"
     if (remembered := cache.read(record)) is not None:

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import torch
 from ngp.errors import InputError
 from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import Views
-from ngp.io.files.atomic import check_writable, remove_partial_files
+from ngp.io.files.atomic import FileInUseError, check_writable, remove_partial_files
 from ngp.io.files.outputs import check_not_inputs, claim_folder
 from ngp.io.images.codec import write_image
 from ngp.pipeline.distributed.ranks import current_ranks, own_rank
@@ -150,7 +150,8 @@ class RunWriter:
         write_results(folder, self._trainer, self._run.budget)
         rendered = scene.render(self._camera, preview=True)[0].cpu()
         preview = torch.cat([self._photo, rendered], dim=1)
-        write_image(folder / PREVIEW_NAME, preview)
+        with suppress(FileInUseError):  # Looking at the preview must not end the training.
+            write_image(folder / PREVIEW_NAME, preview)
         while self._replaced_curves:
             self._replaced_curves.pop().unlink(missing_ok=True)
         if self._curves:

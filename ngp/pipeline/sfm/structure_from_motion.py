@@ -21,6 +21,7 @@ import torch
 from ngp.errors import InputError, NgpError
 from ngp.io.datasets.colmap_files import read_cameras, read_images, read_points
 from ngp.io.images.exif_lens import Lens
+from ngp.pipeline.processes import kill
 from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.sfm import colmap_worker
 
@@ -40,7 +41,8 @@ class Picture(NamedTuple):
 def require_pycolmap() -> None:
     if find_spec("pycolmap") is None:
         raise InputError(
-            'Estimating poses needs the package pycolmap: pip install "fused-ngp[poses]".'
+            'Estimating poses needs the package pycolmap: pip install "fused-ngp[poses]". '
+            "It has no wheel for Linux on Arm."
         )
 
 
@@ -98,15 +100,14 @@ def _run_worker(job: dict[str, Any], work: Path, progress: bool) -> dict[str, st
     ) as worker:
         assert worker.stdin is not None and worker.stdout is not None
         try:
-            with suppress(BrokenPipeError):  # Its output tells why it has ended.
+            with suppress(OSError):  # Its output tells why it has ended.
                 worker.stdin.write(json.dumps(job).encode() + b"\n")
                 worker.stdin.flush()
             reasons = _follow(worker.stdout, log, progress)
             code = worker.wait()
         finally:
-            worker.kill()
-            worker.wait()
-            with suppress(BrokenPipeError):
+            kill(worker)
+            with suppress(OSError):
                 worker.stdin.close()
     if reasons is None:
         _fail(work, _cause(code, log))

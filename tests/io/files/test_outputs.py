@@ -28,6 +28,7 @@ def grey_of(file):
     return round(float(read_mesh(file).materials[0].texture.image.float().mean()), 1)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
 def test_a_rewritten_file_keeps_its_permissions(tmp_path, mode):
     (file := tmp_path / "model").touch()

@@ -212,7 +212,7 @@ def painted(reach, **options):
 
 @pytest.mark.parametrize("stem", ["a", "my #1 é", '"q"', "a\\b", "-s 1", ".a", "狐", "a\udce9"])
 def test_an_obj_of_any_name_finds_its_texture_here_and_in_trimesh(tmp_path, stem):
-    if os.name == "nt" and stem != "a":
+    if os.name == "nt" and stem in ('"q"', "a\\b", "a\udce9"):
         pytest.skip("Windows has no such names")
     write_mesh(path := tmp_path / f"{stem}.obj", mesh := painted(0.3))
     assert read_mesh(path).materials[0].texture.wrap == "clamp"

@@ -1,3 +1,5 @@
+import os
+
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -37,8 +39,8 @@ def test_a_failure_keeps_the_old_video(tmp_path):
 
 @pytest.mark.parametrize("side", [2, 512], ids=["at the end", "while writing"])
 def test_an_encoder_that_gives_up_is_quoted(tmp_path, monkeypatch, side):
-    ffmpeg = tmp_path / "ffmpeg"
-    ffmpeg.write_text("#!/bin/sh\necho No space left >&2\nexit 1\n")
+    ffmpeg, start = tmp_path / "ffmpeg.bat", "@echo off" if os.name == "nt" else "#!/bin/sh"
+    ffmpeg.write_text(f"{start}\necho No space left >&2\nexit 1\n")
     ffmpeg.chmod(0o755)
     monkeypatch.setattr(imageio_ffmpeg, "get_ffmpeg_exe", lambda: str(ffmpeg))
     with (

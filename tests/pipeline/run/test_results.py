@@ -66,11 +66,11 @@ def test_a_mesh_that_was_replaced_loses_its_score(run, scene):
 
 
 def test_a_read_only_run_is_scored_all_the_same(run, monkeypatch, capsys):
-    def read_only(**_):  # Permissions would not stop root.
+    def read_only(_):  # Permissions would not stop root.
         raise OSError(30, "Read-only file system")
 
     before = results_of(run)
-    monkeypatch.setattr("tempfile.TemporaryFile", read_only)
+    monkeypatch.setattr("ngp.io.files.atomic._create_and_remove", read_only)
     assert main(["eval", str(run)]) == 0
     out, err = capsys.readouterr()
     assert "Held-out PSNR" in out and "not kept" in err and results_of(run) == before

@@ -1,9 +1,9 @@
 import json
-import os
 import subprocess
 import sys
 from importlib.util import find_spec
 
+import psutil
 import pytest
 import torch
 from PIL import Image
@@ -148,8 +148,7 @@ def test_an_interrupt_ends_colmap(photos, tmp_path, colmap_that, monkeypatch):
     monkeypatch.setattr(structure_from_motion, "_follow", interrupt)
     with pytest.raises(KeyboardInterrupt) as caught:
         ngp.estimate_poses(photos, tmp_path / "out", progress=False)
-    with pytest.raises(ProcessLookupError):
-        os.getpgid(caught.value.args[0])
+    assert not psutil.pid_exists(caught.value.args[0])
 
 
 def test_colmap_does_not_outlive_a_killed_parent(colmap_that):

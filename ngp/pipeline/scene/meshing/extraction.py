@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ngp.errors import NgpWarning
+from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Box
-from ngp.mesh.extraction.baking import SHARPEST, Target, bake, unwrapped
+from ngp.mesh.extraction.baking import SHARPEST, Target, bake, unwrapped, why_no_atlas
 from ngp.mesh.extraction.cleaning import (
     manifold,
     with_holes_closed,
@@ -99,6 +99,8 @@ class Extraction(NamedTuple):
 def extract(
     scene: SceneBase, options: Options, photos: TrainingPhotos, progress: bool
 ) -> Extraction:
+    if reason := why_no_atlas():
+        raise InputError(reason)
     full_precision = torch.autocast(scene.device.type, enabled=False)
     with torch.inference_mode(False), torch.no_grad(), full_precision:
         return _extract(scene, options, photos, progress)
