@@ -1,5 +1,5 @@
 # Every target sets up what it needs: a virtual environment, the dependencies and the kernels.
-# Needs Python 3.11 or newer and a C++ compiler.
+# Needs Python 3.11 or newer, on Linux or macOS.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -16,6 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test docs lint format set-up install install-dev clean
 .PHONY: test-foreign test-neon test-wide test-cuda test-emulated test-sanitized test-compiled
+.PHONY: wheels test-windows test-windows-short lint-workflow
 
 demo: set-up
 	$(BIN)/ngp demo --out runs/demo
@@ -47,6 +48,24 @@ test-sanitized: install-dev
 GPUS ?= sm_75 or sm_90 or sm_120
 test-compiled: install-dev
 	$(BIN)/python -m pytest -m every_architecture tests/cuda/test_compiler.py -k '$(GPUS)'
+
+# The Windows wheel on Windows Python. Needs Debian's wine and wine64, and micromamba.
+test-windows: install-dev
+	$(MAKE) $(VENV)/.wheel-tools
+	$(BIN)/python scripts/check_windows.py --torch '$(TORCH)'
+
+test-windows-short: install-dev
+	$(MAKE) $(VENV)/.wheel-tools
+	$(BIN)/python scripts/check_windows.py --torch '$(TORCH)' --short
+
+# The sdist and the wheels of all platforms, in dist/.
+wheels: $(VENV)/.wheel-tools
+	$(BIN)/python scripts/build_wheels.py
+
+# Needs micromamba.
+lint-workflow:
+	micromamba create --quiet --yes -p $(CURDIR)/build/actionlint -c conda-forge actionlint
+	build/actionlint/bin/actionlint
 
 # The manual as a site, in site/. A broken link or docstring fails it.
 docs: install-dev
@@ -102,4 +121,11 @@ $(VENV)/.tools: $(VENV)/.packages
 	$(call list,['optional-dependencies']['dev']) > $@.txt
 	$(call list,['optional-dependencies']['docs']) >> $@.txt
 	$(PIP) $(BYTECODE) --requirement $@.txt
+	touch $@
+
+# uv unpacks the compiler's many small files in a fraction of pip's time.
+$(VENV)/.wheel-tools: pyproject.toml | $(BIN)/pip
+	$(call list,['optional-dependencies']['wheels']) > $@.txt
+	$(PIP) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement $@.txt
 	touch $@
