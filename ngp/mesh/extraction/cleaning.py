@@ -18,9 +18,8 @@ _LARGEST_OPENING = 0.1  # that is closed
 _SPECK = 4.0  # cells, below which a piece always goes
 _FEWEST_FACES = 8  # of a piece
 _FLATTEST_RIM = 0.3  # How far a hole's own normal must agree with the mean of those around it.
-_NUDGE = (
-    0.02  # The copies of a vertex move so far towards their faces, or readers would merge them.
-)
+# The copies of a vertex move so far towards their faces, or readers would merge them.
+_NUDGE = 0.02
 # Faces between pixel centres show in no picture, and nor do those in the depth of a crease.
 _MARGIN_RINGS = 2
 _SMALLEST_HOLE = 200  # faces

@@ -11,8 +11,9 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.geometry import Box, Cameras
 from ngp.geometry.inverse_depth import slopes
+from ngp.geometry.pinhole import image_plane, through_lens
 from ngp.mesh.extraction.cleaning import manifold
-from ngp.mesh.extraction.marching_cubes import BLOCK, isosurface, row_major
+from ngp.mesh.extraction.marching_cubes import BLOCK, cells_of, isosurface, row_major
 from ngp.mesh.extraction.region import Region
 from ngp.mesh.mesh import Mesh, in_fitting_precision
 from ngp.ops.checks import check_floats, check_integer
@@ -145,15 +146,7 @@ def surface_blocks(all_maps: Sequence[DepthMaps], shape: Sequence[int], n_views:
         points = points[((points >= 0) & (points < size)).all(1)]
         found.append(row_major((points / BLOCK).long(), counts).unique_consecutive().unique())
     keys, n_seeing = torch.cat(found).unique(return_counts=True)
-    keys = keys[n_seeing >= n_views]
-    return torch.stack([keys // counts[1:].prod(), keys // counts[2], keys], dim=1) % counts
-
-
-def image_plane(view: Cameras) -> tuple[Tensor, Tensor]:
-    """The x [1, W] and y [H, 1] of a pinhole's pixel centres, at a depth of 1."""
-    (width, height), (fx, fy, cx, cy) = view.sizes[0].tolist(), view.intrinsics[0].tolist()
-    columns, rows = (torch.arange(n, dtype=torch.float32) + 0.5 for n in (width, height))
-    return (columns[None] - cx) / fx, (rows[:, None] - cy) / fy
+    return cells_of(keys[n_seeing >= n_views], counts)
 
 
 def _n_across(maps: DepthMaps, size: Tensor) -> int:
@@ -163,9 +156,7 @@ def _n_across(maps: DepthMaps, size: Tensor) -> int:
 
 
 def _undistorted(camera: Cameras, depth: Tensor) -> Tensor:
-    x, y = torch.broadcast_tensors(*image_plane(camera))
-    at_origin = replace(camera, world_from_camera=torch.eye(4, device=camera.sizes.device))
-    pixels = at_origin.project(torch.stack([x, y, torch.ones_like(x)], dim=2)[None])[0][0].floor()
+    pixels = through_lens(camera, camera).floor()
     inside = ((pixels >= 0) & (pixels < camera.sizes)).all(dim=2, keepdim=True)
     columns, rows = pixels.where(inside, 0).long().to(depth.device).unbind(2)
     return depth[rows, columns].where(inside[..., 0].to(depth.device), 0)

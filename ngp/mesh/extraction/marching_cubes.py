@@ -63,7 +63,7 @@ def isosurface(values_at: Callable[[Tensor], Tensor], blocks: Tensor, shape: Seq
     for step in torch.eye(3, dtype=torch.int64):
         blocks = torch.cat([blocks - step, blocks, blocks + step])
         keys = row_major(blocks[((blocks >= 0) & (blocks < counts - 1)).all(1)], counts).unique()
-        blocks = torch.stack([keys // counts[1:].prod(), keys // counts[2], keys], 1) % counts
+        blocks = cells_of(keys, counts)
 
     offsets, parts = torch.ones([BLOCK] * 3).nonzero(), []
     for some in blocks.split(_BLOCKS_AT_ONCE):
@@ -86,6 +86,11 @@ def isosurface(values_at: Callable[[Tensor], Tensor], blocks: Tensor, shape: Seq
 def row_major(cells: Tensor, shape: Sequence[int] | Tensor) -> Tensor:
     """The numbers [...] of `cells` [..., 3] in a grid."""
     return (cells[..., 0] * shape[1] + cells[..., 1]) * shape[2] + cells[..., 2]
+
+
+def cells_of(numbers: Tensor, shape: Tensor) -> Tensor:
+    """[N, 3], the inverse of `row_major`."""
+    return torch.stack([numbers // shape[1:].prod(), numbers // shape[2], numbers], dim=1) % shape
 
 
 def _march(values: Tensor, origins: Tensor, shape: Sequence[int]) -> Mesh:

@@ -42,6 +42,10 @@ struct Footprint {
   }
 };
 
+NGP_INLINE Mask is_drawn(const float* depths, const Items& items) {
+  return read<1>(depths, items)[0] > 0.f;
+}
+
 // Sums over a footprint's pixels that tell where splats are idle, and where more are needed.
 struct FootprintUse {
   Real weight;  // its shares of their colours

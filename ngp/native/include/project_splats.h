@@ -277,10 +277,6 @@ NGP_INLINE Vec<3> through_lens(const Camera& camera, const ProjectedShape& shape
   return Vec<3>{d_ideal[0], d_ideal[1], -dot(d_ideal, ideal) - sum(d_shape.log_scales)} * k;
 }
 
-NGP_INLINE Mask is_drawn(const float* depths, const Items& items) {
-  return read<1>(depths, items)[0] > 0.f;
-}
-
 template <int K>
 NGP_INLINE void project_backward(const ProjectSplatsBackward& args, const Items& items) {
   const Camera& camera = *args.view.camera;

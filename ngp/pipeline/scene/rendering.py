@@ -84,7 +84,9 @@ def render(
         if output == "color" and gains is not None:
             _expose(frame, opacity[..., None], behind.to(frame), gains[index].to(frame))
         if output != "color":
-            frame = _geometry(output, cameras[index], opacity, distance, bounds, shape.volume.step)
+            camera, step = cameras[index], shape.volume.step
+            distance = _smoothed_distance(output, camera, opacity, distance, bounds, step)
+            frame = _geometry(output, camera, opacity, distance, bounds.radius)
         elif transparent:
             frame = torch.cat([frame, opacity[..., None].clamp_max(1)], dim=-1)
         if enlarged:
@@ -109,8 +111,7 @@ def render_splats(splats: Splats, camera: Cameras, output: str, background: str)
     unit = float(distances.median()) or 1.0
     harmonics = ((distances / unit - 0.5) / DC)[:, None, None].expand(-1, 1, 3)
     frame = rasterize(splats.replace(harmonics=harmonics), camera, background="transparent")[0]
-    # Splats have no march steps to smooth over.
-    return _geometry(output, camera, frame[..., 3], frame[..., 0], Bounds([0, 0, 0], unit), 1e-6)
+    return _geometry(output, camera, frame[..., 3], frame[..., 0], unit)
 
 
 @torch.no_grad()
@@ -130,15 +131,21 @@ def _expose(frame: Tensor, opacity: Tensor, background: Tensor, gains: Tensor) -
     frame.sub_(behind).mul_(gains).clamp_max_(opacity).add_(behind)
 
 
-def _geometry(
+def _smoothed_distance(
     output: str, camera: Cameras, opacity: Tensor, distance: Tensor, bounds: Bounds, step: float
 ) -> Tensor:
-    hit, radius = opacity >= _SURFACE_OPACITY, bounds.radius
-    # The mean over staggered rays is finer than a step. Contracted steps grow with the distance.
+    """The mean over staggered rays is finer than a step. Contracted steps grow with distance."""
+    hit = opacity >= _SURFACE_OPACITY
     beyond = (distance - float(bounds.normalize(camera.centers).norm())).abs_()
     n_steps = distance / (step * beyond.clamp_min_(1).square_() if bounds.contracted else step)
     widths = _NORMAL_SMOOTHING if output == "normal" else _DEPTH_SMOOTHING
-    distance = (1 / smoothed((1 / distance).where(hit, 0), n_steps, widths)).where(hit, 0)
+    return (1 / smoothed((1 / distance).where(hit, 0), n_steps, widths)).where(hit, 0)
+
+
+def _geometry(
+    output: str, camera: Cameras, opacity: Tensor, distance: Tensor, radius: float
+) -> Tensor:
+    hit = opacity >= _SURFACE_OPACITY
     if output == "distance":
         return (distance * radius * hit)[..., None]
     offsets = camera.rays()[1][0].to(distance) * distance[..., None]

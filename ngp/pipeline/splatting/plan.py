@@ -20,10 +20,8 @@ _SHELL_SPLATS, _SHELL_SHARE = 3000, 0.1
 _SEED_SHARE = 0.3
 _GROWN = 0.65  # when the splats have their full number
 _N_ROUNDS = 14  # of pruning and splitting till then
-_COARSE, _SMALLEST_COARSE = (
-    0.32,
-    128**2,
-)  # till when pictures of so many pixels have half their side
+# Till when pictures of so many pixels have half their side.
+_COARSE, _SMALLEST_COARSE = 0.32, 128**2
 _VIEWS_FOR_DEGREE = (4, 12, 60)  # With fewer, a band would only tell the pictures apart.
 
 # The rates at the start and at the end.

@@ -28,6 +28,7 @@ from ngp.pipeline.stereo.patch_match import STRIDE, match_views
 
 FIELD_STRIDE = 2  # pixels from one of the field's rays to the next
 
+_RAYS_PER_WINDOW = STRIDE // FIELD_STRIDE  # along a side
 _FEWEST_VIEWS = 4  # for stereo
 _AGREEMENT = 4.0  # in pixels' lengths, between a match and the field
 _FEWEST_NEIGHBORS = 8  # of the 9 windows around a match that overrules the field
@@ -62,14 +63,12 @@ def find_depths(
     scene: SceneBase, region: Region, stack: ViewStack, field: Tensor, with_stereo: bool
 ) -> Depths:
     """`field` [V, H, W] is from `field_inverse_depth`, at `FIELD_STRIDE`."""
-    stack, ratio = (
-        stack._replace(cameras=region.cameras_in_voxels(stack.cameras)),
-        STRIDE // FIELD_STRIDE,
-    )
+    stack = stack._replace(cameras=region.cameras_in_voxels(stack.cameras))
     focal = float(stack.cameras.intrinsics[:, 0].median())
     field = torch.stack([smoothed(x, focal / FIELD_STRIDE, _SMOOTHING) for x in field])
-    planes, confirmed = _matches(stack, avg_pool2d(field, ratio), scene.device, with_stereo)
-    is_match = confirmed & _is_trusted(planes[..., 0], confirmed, field, focal)
+    guesses = avg_pool2d(field, _RAYS_PER_WINDOW)
+    planes, confirmed = _matches(stack, guesses, scene.device, with_stereo)
+    is_match = confirmed & _is_trusted(planes[..., 0], confirmed, field, guesses, focal)
     matches = DepthMaps.of(
         stack.cameras_at(STRIDE), planes[..., 0], is_match.float(), STRIDE * planes[..., 1:]
     )
@@ -81,18 +80,17 @@ def find_depths(
     if scene.bounds.contracted:
         is_open = _any_in_area(areas, dilated(~usable | on_border(areas.shape[1:], 1), _MARGIN))
     is_empty = (
-        _is_backdrop(areas, stack.colors, max_pool2d(field, ratio) == 0)
+        _is_backdrop(areas, stack.colors, max_pool2d(field, _RAYS_PER_WINDOW) == 0)
         if scene.backdrop
         else torch.zeros_like(is_blank)
     )
     if with_stereo:
-        guesses = avg_pool2d(field, ratio)
         is_match |= fill_with_planes(
             matches, confirmed, areas * (~is_empty & (guesses > 0)), guesses, region.shape
         )
 
     def enlarged(flags: Tensor) -> Tensor:
-        return flags.repeat_interleave(ratio, 1).repeat_interleave(ratio, 2)
+        return flags.repeat_interleave(_RAYS_PER_WINDOW, 1).repeat_interleave(_RAYS_PER_WINDOW, 2)
 
     parts = zip(field, enlarged(is_blank), strict=True)
     field = torch.stack(
@@ -114,16 +112,17 @@ def _matches(
     return found.planes, found.confirmed & (found.planes[..., 0] > 0)
 
 
-def _is_trusted(inverse: Tensor, confirmed: Tensor, field: Tensor, focal: float) -> Tensor:
+def _is_trusted(
+    inverse: Tensor, confirmed: Tensor, field: Tensor, guesses: Tensor, focal: float
+) -> Tensor:
     """A window on an outline matches one side for both, and one on a thin part matches what is
     behind that. Neighbouring views confirm those errors, but the field does not make them.
     """
-    ratio = STRIDE // FIELD_STRIDE
-    agrees = (avg_pool2d(field, ratio) - inverse).abs() < (_AGREEMENT / focal) * inverse
+    agrees = (guesses - inverse).abs() < (_AGREEMENT / focal) * inverse
     is_inner = avg_pool2d(confirmed.float(), 3, 1, 1, divisor_override=1) >= _FEWEST_NEIGHBORS
     is_inner &= ~on_outlines(inverse, focal / FIELD_STRIDE)
-    on_edge = max_pool2d(on_outlines(field, focal / FIELD_STRIDE).float(), ratio) > 0
-    is_hit = max_pool2d(-field, ratio) < 0
+    on_edge = max_pool2d(on_outlines(field, focal / FIELD_STRIDE).float(), _RAYS_PER_WINDOW) > 0
+    is_hit = max_pool2d(-field, _RAYS_PER_WINDOW) < 0
     return is_hit & (agrees | is_inner) & ~(on_edge & dilated(agrees, 1))
 
 

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from ngp.geometry.cameras import Cameras, facing
+from ngp.geometry.cameras import facing
 from ngp.geometry.floor import Plane
+from ngp.geometry.pinhole import pixel_rays
 from ngp.maths.filters import dilated
-from ngp.mesh.extraction.fusion import DepthMaps, image_plane
+from ngp.mesh.extraction.fusion import DepthMaps
 from ngp.pipeline.scene.subject.supports import find_support
 
 _MOST_PLANES, _N_POINTS = 6, 60_000
@@ -37,7 +38,7 @@ def fill_with_planes(
         areas: [V, h, w], a label from 1 up for each blank area.
         field: [V, h, w], its inverse depths.
     """
-    cameras, rays = maps.cameras, torch.stack([*map(_rays, maps.cameras)])
+    cameras, rays = maps.cameras, torch.stack([*map(pixel_rays, maps.cameras)])
     turns, eyes = cameras.world_from_camera[:, :3, :3].float(), cameras.centers.float()
     views = torch.arange(len(rays))[:, None, None].expand_as(areas)
     inverse = (maps.planes[..., :3] * rays).sum(3)[confirmed]
@@ -74,11 +75,6 @@ def fill_with_planes(
     return is_filled
 
 
-def _rays(camera: Cameras) -> Tensor:
-    x, y = torch.broadcast_tensors(*image_plane(camera))
-    return torch.stack([x, y, torch.ones_like(x)], dim=2)
-
-
 def _large_planes(
     points: Tensor, normals: Tensor, eyes: Tensor, tolerances: Tensor
 ) -> Iterator[tuple[Plane, Tensor]]:
@@ -90,11 +86,11 @@ def _large_planes(
         found = find_support(points, normals, eyes, float(tolerances.median()))
         if found is None:
             return
-        is_on = found.plane.heights(points).abs() < tolerances
+        gaps = found.plane.heights(points).abs()
+        is_on, is_off = gaps < tolerances, gaps > 2 * tolerances
         if is_on.sum() < fewest:
             return
         yield found.plane, points[is_on]
-        is_off = found.plane.heights(points).abs() > 2 * tolerances
         points, normals, tolerances = points[is_off], normals[is_off], tolerances[is_off]
         if not len(points):
             return

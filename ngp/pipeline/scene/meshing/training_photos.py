@@ -70,12 +70,6 @@ class TrainingPhotos:
             _warn(f"The field's render stands in for a photo. {error}")
             return None
 
-    def load_if_masked(self, index: int) -> Photos | None:
-        if index not in self:
-            return None
-        file = self._views.files[self._rows[index]]
-        return self.load(index) if file.has_mask else None
-
 
 def _warn(message: str) -> None:
     warnings.warn(message, NgpWarning, stacklevel=4)

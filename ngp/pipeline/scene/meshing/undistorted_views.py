@@ -1,15 +1,14 @@
 """Pinhole views that are cut to a box, and photos through any lens resampled to such views."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate, pad
 
 from ngp.geometry import Box, Cameras
+from ngp.geometry.pinhole import image_plane, through_lens
 from ngp.io.datasets.photos import Photos
-from ngp.mesh.extraction.fusion import image_plane
 from ngp.pipeline.scene.rendering import MAX_SIDE
 
 
@@ -68,14 +67,7 @@ def resampled(photo: Photos, view: Cameras) -> tuple[Tensor, Tensor]:
         width, height = (camera.sizes[0] * shrinking).ceil().long().tolist()
         layers = interpolate(layers[None], (height, width), mode="area")[0]
 
-    x, y = torch.broadcast_tensors(*image_plane(view))
-    if camera.bend_lines:
-        at_origin = replace(camera, world_from_camera=torch.eye(4))
-        pixels, _ = at_origin.project(torch.stack([x, y, torch.ones_like(x)], dim=-1)[None])
-    else:
-        focals, middle = camera.intrinsics[0].float().split(2)
-        pixels = torch.stack([x, y], dim=-1)[None] * focals + middle
-    places = (2 * pixels / camera.sizes[0] - 1).float()
+    places = (2 * through_lens(view, camera)[None] / camera.sizes[0] - 1).float()
     layers = grid_sample(layers[None], places, padding_mode="border", align_corners=False)[0]
     usable = (places[0].abs() < 1).all(-1) & (layers[4:] > 0.99).all(0)
     return layers[:4].permute(1, 2, 0).contiguous(), usable
