@@ -17,9 +17,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import lief
-from pyproject_hooks import quiet_subprocess_runner
-
 from build import ProjectBuilder
+from pyproject_hooks import quiet_subprocess_runner
 
 ROOT = Path(__file__).resolve().parents[1]
 TAGS = ("manylinux_2_28_x86_64", "manylinux_2_28_aarch64", "macosx_11_0_arm64", "win_amd64")

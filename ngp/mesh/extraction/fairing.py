@@ -158,8 +158,10 @@ class _Level:
         self, points: Tensor, normals: Tensor, umbrella: _Umbrella
     ) -> tuple[Tensor, Tensor, Tensor]:
         """[V] each: the photos' weights and pulls for `smoothest_steps`, and outlines' contrast."""
-        surface = (x.to(self._views) for x in (points, normals))
-        moments = photo_consistency(*surface, self._views, self._quads, self._depths, self._pixel)
+        points, normals = points.to(self._views), normals.to(self._views)
+        moments = photo_consistency(
+            points, normals, self._views, self._quads, self._depths, self._pixel
+        )
         total, mean, variance, covariance, slopes, contrast = moments.cpu().unbind(1)
         sums = total * torch.stack(
             [torch.ones_like(total), variance, mean * mean, covariance, slopes]

@@ -49,8 +49,8 @@ class ProjectSplats(SingleUse):
     def backward_kernel(
         spec: Any, saved: Tensors, d_outputs: Tensors, needed: Sequence[bool]
     ) -> Gradients:
-        arguments = *_grouped(spec, saved), *saved[6:], d_outputs[0]
-        return _project_splats_backward(*arguments)
+        footprints, depths = saved[6:]
+        return _project_splats_backward(*_grouped(spec, saved), footprints, depths, d_outputs[0])
 
 
 class ProjectSplatsInTorch(ProjectSplats):

@@ -34,7 +34,7 @@ def depth_fusion(
         planes: [V, H, W, 4], as native/include/depth_fusion.h describes them and the bands.
     """
     kernel = _depth_fusion if is_native(points) else reference.depth_fusion
-    return kernel(*(x.contiguous() for x in (points, views, planes)), band, band_pixels)
+    return kernel(points.contiguous(), views.contiguous(), planes.contiguous(), band, band_pixels)
 
 
 def self_tests(uniform: Random, normal: Random) -> Cases:

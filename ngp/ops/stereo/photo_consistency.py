@@ -44,7 +44,9 @@ def photo_consistency(
         pixel: A view with pixels no longer than this has the full weight.
     """
     kernel = _photo_consistency if is_native(points) else reference.photo_consistency
-    return kernel(*(x.contiguous() for x in (points, normals, views, quads, depths)), pixel)
+    inputs = (x.contiguous() for x in (points, normals, views, quads, depths))
+    points, normals, views, quads, depths = inputs
+    return kernel(points, normals, views, quads, depths, pixel)
 
 
 def self_tests(uniform: Random, normal: Random) -> Cases:
