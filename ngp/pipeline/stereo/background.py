@@ -61,7 +61,9 @@ def backdrop_frames(fixed_to: str, poses: Tensor, focus: Tensor, up: Tensor) -> 
 
 def find_background(thumbnails: Thumbnails, maps: DepthMaps, up: Tensor) -> Background | None:
     colors = avg_pool2d(thumbnails.colors.float(), STRIDE) / 255
-    return _backdrop(colors, maps, up) or _sky(thumbnails, colors, maps, up)
+    found = _backdrop(colors, maps, up) or _sky(thumbnails, colors, maps, up)
+    # Without a match before it, nothing tells where the scene is.
+    return found if found and found.depth_maps.confirmed.any() else None
 
 
 def _backdrop(colors: Tensor, maps: DepthMaps, up: Tensor) -> Background | None:
