@@ -48,19 +48,19 @@ struct Window {
         y((to_floats(row) + 0.5f) * float(kWindowStride) - 0.5f) {
     const Real centre = grey_at(args, first_pixel, x, y);
     Real total = {};
-    for (int tap = 0; tap < kWindowTaps; ++tap) {
+    repeat<kWindowTaps>([&](int tap) NGP_LAMBDA {
       deviations[tap] = grey_at(args, first_pixel, x + tap_x(tap), y + tap_y(tap));
       const Real unlike = (deviations[tap] - centre) * (1 / kGreyReach);
       total += weights[tap] = 1.f / (1.f + unlike * unlike);
       mean += weights[tap] * deviations[tap];
-    }
+    });
     total = 1.f / total;
     mean *= total;
-    for (int tap = 0; tap < kWindowTaps; ++tap) {
+    repeat<kWindowTaps>([&](int tap) NGP_LAMBDA {
       const Real deviation = deviations[tap] - mean;
       deviations[tap] = (weights[tap] *= total) * deviation;
       variance += deviations[tap] * deviation;
-    }
+    });
   }
 
   // It is 1 where the source does not see the window's centre.
@@ -77,14 +77,14 @@ struct Window {
                       (centre[1] > 0.f) & (centre[1] < centre[2] * float(args.height - 1));
     if (!any(seen)) return splat<Real>(1.f);
     Real sum = {}, squares = {}, products = {};
-    for (int tap = 0; tap < kWindowTaps; ++tap) {
+    repeat<kWindowTaps>([&](int tap) NGP_LAMBDA {
       const Vec<3> at = centre + across * splat<Real>(tap_x(tap)) + down * splat<Real>(tap_y(tap));
       const Real inverse = 1.f / at[2];
       const Real grey = grey_at(args, first_pixel, at[0] * inverse, at[1] * inverse) - mean;
       sum += weights[tap] * grey;
       squares += weights[tap] * grey * grey;
       products += deviations[tap] * grey;
-    }
+    });
     const Real spreads = (variance + kNoiseVariance) * (abs(squares - sum * sum) + kNoiseVariance);
     return seen ? 1.f - products / sqrt(spreads) : splat<Real>(1.f);
   }
