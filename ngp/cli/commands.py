@@ -13,6 +13,7 @@ from ngp.errors import InputError
 from ngp.io.files.outputs import check_not_inputs
 from ngp.io.paths import absolute_path
 from ngp.io.splats.splat_file import read_splats
+from ngp.mesh.extraction.baking import why_no_atlas
 from ngp.pipeline.demo import DEMO_FOLDER, MESH_NAME, run_demo
 from ngp.pipeline.evaluation.scoring import evaluate
 from ngp.pipeline.export import export
@@ -47,9 +48,8 @@ def _demo(
         device: Where to train and render.
     """
     scores = run_demo(out, seconds=seconds, device=device)
-    files = [out / name for name in (VIDEO_NAME, MESH_NAME)]
-    written = " and ".join(str(file) for file in files if file.expanduser().exists())
-    print(f"Wrote {written}\n{scores}", flush=True)
+    mesh = "" if why_no_atlas() else f" and {out / MESH_NAME}"
+    print(f"Wrote {out / VIDEO_NAME}{mesh}\n{scores}", flush=True)
 
 
 def _train(

@@ -13,6 +13,7 @@ from ngp.io.images.codec import quantize
 from ngp.io.splats.page import StagedSplats
 from ngp.mesh import Mesh, render
 from ngp.pipeline.scene.pictures import Background, depth_picture, normal_picture
+from ngp.pipeline.scene.rendering import GEOMETRY_REACH
 from ngp.pipeline.scene.scene import Scene
 from ngp.viewer.cropping import FieldCrop, crop_mesh
 
@@ -61,15 +62,16 @@ class Painter:
             return quantize(self._field_picture(camera, preview))
 
     def _field_picture(self, camera: Cameras, preview: bool) -> Tensor:
-        if self.output == "normal":  # A normal needs the rows beside it, or strips show seams.
-            camera = rows_of(camera, -1, int(camera.sizes[0, 1]) + 1)
+        # Geometry needs the rows beside it, or strips show seams.
+        height, margin = int(camera.sizes[0, 1]), 0 if self.output == "color" else GEOMETRY_REACH
+        camera = rows_of(camera, -margin, height + margin)
         scene = replace(self.scene, backdrop=None) if self.crop else self.scene
         frame = scene.render(
             camera, output=self.output, background=self.background, preview=preview
-        )[0].cpu()
+        )[0, margin : margin + height].cpu()
         if self.output == "depth":
             return depth_picture(frame, *self._depth_range(camera), self.background)
-        return normal_picture(frame[1:-1], self.background) if self.output == "normal" else frame
+        return normal_picture(frame, self.background) if self.output == "normal" else frame
 
     def _depth_range(self, camera: Cameras) -> tuple[float, float]:
         """From the camera's place alone, so that colours hold still between pictures."""

@@ -33,6 +33,8 @@ _BACKGROUNDS = {
 }
 _SURFACE_OPACITY = 0.5  # a ray with less has no depth or normal
 _DEPTH_SMOOTHING, _NORMAL_SMOOTHING = (1,), (1, 2, 3)  # in pixels
+# A depth or a normal depends on pixels up to so far off. It is even, as rays are staggered by twos.
+GEOMETRY_REACH = sum(_NORMAL_SMOOTHING) + 2
 
 
 class _Quality(NamedTuple):
