@@ -43,6 +43,7 @@ class Access:
 
     def __init__(self, address: str) -> None:
         self.prefix = "" if _is_loopback(address) else f"/{secrets.token_hex(16)}"
+        self.is_closing = False
 
     def guarding(self, handler: Handler) -> Handler:
         """`handler` for those requests that are allowed, pages and websockets alike."""
@@ -50,6 +51,8 @@ class Access:
         def guarded(connection: ServerConnection, request: Request) -> Response | None:
             if cause := self._objection(request):
                 return connection.respond(HTTPStatus.FORBIDDEN, f"{cause}\n")
+            if self.is_closing:  # A tab would take an answer for a restart, and reload too soon.
+                return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "The viewer has ended.\n")
             path = request.path.removeprefix(self.prefix)
             if response := handler(connection, Request(path, request.headers)):
                 response.headers["Content-Security-Policy"] = _FRAME_POLICY
@@ -141,6 +144,7 @@ def serving(host: str, port: int | None) -> Iterator[Server]:
             warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
             yield server
     finally:
+        server.access.is_closing = True
         with redirect_stdout(io.StringIO()):
             server.stop()
 
