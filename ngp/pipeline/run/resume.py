@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ngp.errors import InputError, NgpWarning
+from ngp.geometry import Cameras
 from ngp.io.datasets.dataset import Dataset
 from ngp.io.paths import absolute_path, exists
 from ngp.pipeline.distributed.photo_share import PhotoShare
@@ -22,6 +23,7 @@ from ngp.pipeline.run.checkpoint import CHECKPOINT_NAME, is_run, load
 from ngp.pipeline.run.input_paths import find_inputs
 from ngp.pipeline.run.tensor_file import REPLACE_IT, TensorFormat
 from ngp.pipeline.scene.provenance import IGNORES_PROFILES
+from ngp.pipeline.scene.view_records import was_trained_with
 from ngp.pipeline.training.config import TrainConfig
 from ngp.pipeline.training.trainer import Trainer
 
@@ -32,6 +34,7 @@ State = dict[str, Any]  # of tensors, JSON values, and more such dictionaries
 
 _FORMAT = TensorFormat("fused-ngp-training", 2, "state", "training state", layout_checked_from=2)
 _PIXEL_STRIDE = 61
+_CAMERA_CHECKSUM = "checksum of the cameras"
 _PIXEL_CHECKSUM = "checksum of the pixels"
 
 
@@ -74,6 +77,11 @@ class Run:
         self.settings |= fingerprint
         if not self.stored:
             return
+        # Each kind of processor rounds the poses in its own way as they are read.
+        if fingerprint[_CAMERA_CHECKSUM] != self.stored["run"][_CAMERA_CHECKSUM] and (
+            photos.ranks.broadcast(lambda: self._was_trained_with(photos.all_cameras))
+        ):
+            del fingerprint[_CAMERA_CHECKSUM]
         has_layers = photos.usable is not None or photos.depths is not None
         differs = fingerprint[_PIXEL_CHECKSUM] != self.stored["run"][_PIXEL_CHECKSUM]
         # The checksum covers pixels, masks and depths, and version 1 read the last two otherwise.
@@ -112,6 +120,10 @@ class Run:
     @property
     def _is_version_1(self) -> bool:
         return self.stored is not None and self.stored["format_version"] == 1
+
+    def _was_trained_with(self, cameras: Cameras) -> bool:
+        assert self.folder
+        return is_run(self.folder) and was_trained_with(load(self.folder), cameras)
 
     def _check_same(self, stored: State, given: dict[str, Any]) -> None:
         changes = [
@@ -194,7 +206,7 @@ def _fingerprint(share: PhotoShare) -> dict[str, Any]:
     sampled = [part for layer in layers for part in _sampled(share, *layer)]
     return {
         "number of photos": len(cameras),
-        "checksum of the cameras": _checksum([cameras.world_from_camera, cameras.sizes, *lenses]),
+        _CAMERA_CHECKSUM: _checksum([cameras.world_from_camera, cameras.sizes, *lenses]),
         _PIXEL_CHECKSUM: share.ranks.broadcast(lambda: _checksum(sampled)),
     }
 

@@ -35,6 +35,7 @@ Record = dict[str, Any]  # a view's `name`, and the checksums of its `files` and
 
 _ROW_STRIDE = 4
 _TOLERANCE = 1e-4  # of lenses, and of positions in radii of the subject
+_ROUNDING = 1e-6  # A few units in the last place of float32.
 # Distances between rotation matrices: 0.04 degrees, and 20, which is more than refinement turns.
 _GIVEN_TWIST, _REFINED_TWIST = 1e-3, 0.5
 
@@ -192,6 +193,20 @@ def views_to_score(scene: SceneBase, dataset: Dataset | str | os.PathLike[str] |
             "where its dataset is with --scene (in Python: dataset=...)."
         )
     return replace(dataset, test=trained.views.select(rows))
+
+
+def was_trained_with(scene: SceneBase, cameras: Cameras) -> bool:
+    """Whether `cameras` are the scene's as its dataset gave them, but for rounding."""
+    if not scene.cameras.sizes.equal(cameras.sizes):
+        return False
+    shifts = (cameras.centers - given_centers(scene)).norm(dim=1)
+    twists = (cameras.world_from_camera - scene.cameras.world_from_camera)[:, :3, :3]
+    largest_twist = _REFINED_TWIST if has_refined_poses(scene) else _ROUNDING
+    return bool(
+        shifts.max() <= _ROUNDING * scene.bounds.radius
+        and twists.norm(dim=(1, 2)).max() <= largest_twist
+        and torch.allclose(_lens(scene.cameras, 1), _lens(cameras, 1), _ROUNDING, _ROUNDING)
+    )
 
 
 def view_names(scene: SceneBase, split: str, n_views: int) -> list[str]:

@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -94,6 +95,23 @@ def test_what_differs_is_named_and_the_run_is_kept(sphere_copy, tmp_path):
     with pytest.raises(ngp.InputError, match="has no resume.safetensors"):
         train(sphere_copy, run, steps=4, resume=True)
     assert ngp.load(run).step == 2
+
+
+@pytest.mark.parametrize("refine_poses", [False, True])
+def test_cameras_may_be_rounded_otherwise_but_not_moved(sphere_copy, tmp_path, refine_poses):
+    run, file = tmp_path / "run", sphere_copy / "transforms_train.json"
+    train(sphere_copy, run, steps=2, config=SMALL, refine_poses=refine_poses)
+
+    def shift_a_camera(distance):
+        transforms = json.loads(file.read_text())
+        transforms["frames"][3]["transform_matrix"][2][3] += distance
+        file.write_text(json.dumps(transforms))
+
+    shift_a_camera(2e-7)
+    assert train(sphere_copy, run, steps=3, resume=True).step == 3
+    shift_a_camera(1e-4)
+    with pytest.raises(ngp.InputError, match="checksum of the cameras"):
+        train(sphere_copy, run, steps=4, resume=True)
 
 
 def test_after_a_full_disk_the_run_loads_and_resumes(sphere_dataset, tmp_path, monkeypatch):
