@@ -33,6 +33,7 @@ def _describe_scene(scene: Scene, version: int = FORMAT_VERSION) -> dict[str, An
         "step": scene.step,
         "seconds": scene.seconds,
         "mode": "unbounded" if scene.bounds.contracted else "object",
+        "background": _background(scene),
         "center": scene.bounds.center.tolist(),
         "radius": scene.bounds.radius,
         "up": scene.up.tolist(),
@@ -41,6 +42,12 @@ def _describe_scene(scene: Scene, version: int = FORMAT_VERSION) -> dict[str, An
         "refined_poses": has_refined_poses(scene),
         **{key: scene.provenance.get(key) for key in ("dataset", "downscale", "holdout", "seed")},
     }
+
+
+def _background(scene: Scene) -> str | None:
+    if not scene.backdrop:
+        return None
+    return "sky" if scene.backdrop.config.fixed_to == "world" else "backdrop"
 
 
 def _describe_dataset(dataset: Dataset) -> dict[str, Any]:
@@ -96,6 +103,7 @@ def _run_rows(facts: dict[str, Any]) -> dict[str, str]:
         "Views": f"{facts['n_train']} training, {facts['n_test']} held out",
         "Poses": "refined in training" if facts["refined_poses"] else "as given",
         "Bounds": f"{facts['mode']}, centre ({center}), radius {facts['radius']:.4g}",
+        "Background": facts["background"] or "none",
         "Format": f"version {facts['format_version']}",
     }
 

@@ -47,7 +47,7 @@ class Scores:
         psnr_matched: With each half of a render at the exposure and white balance that fit the
             other half of its photo. It equals `psnr` for a scene that learned no exposures.
         covered: The share of the pixels that count. It is 1, except for a subject without its
-            surroundings, and for an unbounded scene's mesh.
+            surroundings, and for the mesh of a scene that is unbounded or has a backdrop.
 
     Internal: the constructor.
     """

@@ -52,7 +52,8 @@ def save(scene: Scene, path: str | os.PathLike[str]) -> Path:
 
 
 def check_finite(scene: Scene, path: str | os.PathLike[str]) -> None:
-    if not all(weights.isfinite().all() for weights in scene.field.weights()):
+    models = filter(None, [scene.field, scene.backdrop])
+    if not all(weights.isfinite().all() for model in models for weights in model.parameters()):
         raise TrainingError(
             f"The weights are not finite, so {path} was not written. "
             "Train again with a lower learning_rate."

@@ -72,6 +72,8 @@ class Backdrop(nn.Module):
             output_activation="sigmoid",
             generator=generator,
         )
+        # Or places that no photo was taken from would tint it at random.
+        self.mlp.layers()[0][0].data[:, -_N_CODES:] = 0
 
     def weights(self) -> tuple[Tensor, Tensor]:
         return self.grid.table, self.mlp.weights

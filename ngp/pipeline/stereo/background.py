@@ -32,6 +32,7 @@ _FEWEST_SKY_COLORS = 0.3
 _BELOW_HORIZON, _MOST_BELOW = -math.sin(math.radians(6)), 0.05  # A wall goes on there.
 _MOST_SKY_MATCHES = 0.2
 _FEWEST_SKY = 0.01  # of all windows
+_FEWEST_GROUND = 0.05  # of the windows on the pictures' lower edges
 
 
 class Background(NamedTuple):
@@ -61,7 +62,12 @@ def backdrop_frames(fixed_to: str, poses: Tensor, focus: Tensor, up: Tensor) -> 
 
 def find_background(thumbnails: Thumbnails, maps: DepthMaps, up: Tensor) -> Background | None:
     colors = avg_pool2d(thumbnails.colors.float(), STRIDE) / 255
-    found = _backdrop(colors, maps, up) or _sky(thumbnails, colors, maps, up)
+    sky, backdrop = _sky(thumbnails, colors, maps, up), _backdrop(colors, maps, up)
+    found = backdrop or sky
+    # A horizon looks the same from each side too, but the ground below it goes on out of view.
+    lower_edge = _edge_toward(maps.directions @ -up.float())
+    if sky and backdrop and _share(backdrop.depth_maps.confirmed[lower_edge]) > _FEWEST_GROUND:
+        found = sky
     # Without a match before it, nothing tells where the scene is.
     return found if found and found.depth_maps.confirmed.any() else None
 
@@ -122,7 +128,7 @@ def _sky(thumbnails: Thumbnails, colors: Tensor, maps: DepthMaps, up: Tensor) ->
     elevations = maps.directions @ up.float()
     is_sky = shares((blue - red > _BLUE) | (colors.amin(dim=1) > _WHITE)) > _FEWEST_SKY_COLORS
     is_sky &= shares(elevations < _BELOW_HORIZON) < _MOST_BELOW
-    is_sky &= shares(_top_edge(elevations)) > 0
+    is_sky &= shares(_edge_toward(elevations)) > 0
     # Clouds match with next to no disparity. A ceiling's texture has more.
     is_near = maps.confirmed & (maps.distances * maps.spreads < 0.5)
     is_sky &= shares(is_near) < _MOST_SKY_MATCHES
@@ -134,8 +140,8 @@ def _sky(thumbnails: Thumbnails, colors: Tensor, maps: DepthMaps, up: Tensor) ->
     return Background("world", surely, maybe, replace(maps, confirmed=maps.confirmed & ~maybe))
 
 
-def _top_edge(elevations: Tensor) -> Tensor:
-    """[V, h, w] bool: of each picture's four edges, the one that looks highest."""
+def _edge_toward(elevations: Tensor) -> Tensor:
+    """[V, h, w] bool: of each picture's four edges, the one with the largest `elevations`."""
     edges = torch.zeros(4, *elevations.shape[1:], dtype=torch.bool)
     edges[0, 0] = edges[1, -1] = edges[2, :, 0] = edges[3, :, -1] = True
     means = torch.stack([elevations[:, edge].mean(dim=1) for edge in edges])

@@ -52,7 +52,8 @@ class TrainConfig:
         occupancy_resolution: 32, 64, ... 512. The grid is refined up to this, as long as its
             cells stay larger than half a step.
         distortion_weight: Of the loss that pulls each ray's weight into one surface.
-        nearness_weight: Of the loss against floaters, on rays that end close to their camera.
+        nearness_weight: Of the loss against floaters, which holds rays to the depths that stereo
+            allows. Cut-out objects have none.
         depth_weight: Of the loss that holds rays to the dataset's depth maps, if it has any.
         fit_exposure: Learn each photo's exposure and white balance. By default this is done unless
             the scene is a cut-out object.

@@ -13,7 +13,8 @@ from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.volume import Composited
 
 _SIDE = 20  # regions along each side of a photo
-_FIRST_STEP, _STEPS_PER_UPDATE = 96, 24
+# A passer-by in a plain colour is soon learned, and then has no error to be told by.
+_FIRST_STEP, _STEPS_PER_UPDATE = 12, 24
 _MEMORY = 10.0  # A region's mean is over about its last so many rays.
 _LEAST_BIAS, _BIAS_OVER_USUAL = 0.06, 4.0
 _MOST_MATCHED = 0.2
