@@ -24,6 +24,7 @@ _SAME_COLOR, _FEWEST_SAME = 0.08, 0.5
 _MOST_BORDER_SURFACE = 0.3
 _CORE_VIEWS, _FEWEST_CORE_POINTS = 0.6, 0.85
 _STILL_MARGIN = 0.1  # A surface must match this much better than a picture that stands still.
+_POINTS_PER_WINDOW, _FEWEST_COVERING = 6, 0.2  # The second is a part of the usual number.
 
 # A sky is smooth, above the horizon, and blue or as bright as a camera records.
 _SKY_CONTRAST, _SKY_LEVEL = 0.03, 0.45
@@ -93,16 +94,33 @@ def _backdrop(colors: Tensor, maps: DepthMaps, up: Tensor) -> Background | None:
 
     tripod, by_hand = (int((costs < MATCH).sum()) for costs in still.values())
     solid = dilated(surface, 1)
-    labels, n_labels = components(~dilated(eroded(solid, 2), 3) & is_same)
+    # A round object's rim stands still too. What one view sees edge-on, others have matched.
+    core = eroded(solid, 2)
+    covered = _covered(maps, surface & dilated(core, 2))
+    labels, n_labels = components(~(dilated(core, 3) | dilated(covered, 1)) & is_same)
     outside = torch.zeros(n_labels + 1, dtype=torch.bool).index_fill_(
         0, labels[:, border].flatten(), True
     )
     return Background(
         "subject" if by_hand > 1.1 * tripod else "camera",
         surely=outside[labels] & (labels > 0),
-        maybe=~eroded(solid, 2),
-        depth_maps=replace(maps, confirmed=surface & dilated(eroded(solid, 2), 2)),
+        maybe=~(core | eroded(covered, 1)),
+        depth_maps=replace(maps, confirmed=surface & dilated(core, 2)),
     )
+
+
+def _covered(maps: DepthMaps, surface: Tensor) -> Tensor:
+    """[V, h, w] bool: the windows on which many points of all views' `surface` [V, h, w] fall."""
+    points, (n_views, height, width) = maps.points[surface], surface.shape
+    points = points[:: len(points) // (_POINTS_PER_WINDOW * height * width) + 1]
+    counts = torch.zeros(n_views, height * width)
+    for count, camera in zip(counts, maps.level.cameras, strict=True):
+        pixels, depths = (x[0] for x in camera.project(points))
+        inside = ((pixels >= 0) & (pixels < camera.sizes)).all(dim=1) & (depths > 0)
+        columns, rows = (pixels[inside] / STRIDE).long().unbind(1)
+        count += (rows * width + columns).bincount(minlength=len(count))
+    counts = avg_pool2d(counts.view_as(surface), 3, 1, 1)
+    return counts > _FEWEST_COVERING * counts[surface].median()
 
 
 def _still_costs(maps: DepthMaps, fixed_to: str, up: Tensor) -> Tensor:
