@@ -11,9 +11,10 @@ from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.editing import edited
 from ngp.pipeline.scene.meshing.extraction import Options, extract
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
-from ngp.pipeline.scene.provenance import ONLY_SUBJECT, is_only_subject
+from ngp.pipeline.scene.provenance import ONLY_SUBJECT
 from ngp.pipeline.scene.subject.cells import restricted, subject_cells
 from ngp.pipeline.scene.subject.segmentation import check_circles, segment
+from ngp.pipeline.scene.subject.stance import base_provenance, is_subject
 
 
 class Scene(SceneBase):
@@ -37,16 +38,19 @@ class Scene(SceneBase):
 
         The new scene shares this one's weights, and has no sky or backdrop. An object that was
         trained from cut-out photos is its own subject. `occupies` tells which points are the
-        subject's.
+        subject's, and its mesh is one closed piece with a flat base.
 
         Raises:
             InputError: The photos circle nothing, or there is no surface where they look.
         """
-        if is_only_subject(self) or not (self.bounds.contracted or self.backdrop):
+        if is_subject(self):
             return self
+        if not (self.bounds.contracted or self.backdrop):
+            return replace(self, provenance=self.provenance | base_provenance(self, None))
         check_circles(self.upright_cameras)
-        field = restricted(self.field, subject_cells(segment(self), self.field.occupancy))
-        provenance = self.provenance | {ONLY_SUBJECT: True}
+        found = segment(self)
+        field = restricted(self.field, subject_cells(found, self.field.occupancy))
+        provenance = self.provenance | {ONLY_SUBJECT: True} | base_provenance(self, found.base)
         return replace(self, field=field, backdrop=None, provenance=provenance)
 
     def cropped(self, box: Box) -> Self:

@@ -24,6 +24,7 @@ from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.cells import Cells, restricted, subject_cells
 from ngp.pipeline.scene.subject.segmentation import segment, solid_points
 from ngp.pipeline.stereo.morphology import eroded
+from ngp.pipeline.scene.subject.stance import base_provenance
 from ngp.pipeline.training.priors import EITHER, SURFACE
 
 # When the subject is looked for: once the fog has cleared, and when its shape is final.
@@ -42,6 +43,7 @@ class SubjectFit:
         self._scales = (_SIDE / photos.all_cameras.sizes).float().to(whole.device)
         self._progress = 0.0
         self._cells: Cells | None = None
+        self._base: dict[str, list[float]] = {}
         self._maps: Tensor | None = None
         self._is_wanted: Tensor | None = None  # for each of the pool's slots
 
@@ -68,41 +70,43 @@ class SubjectFit:
 
     def state_dict(self) -> dict[str, Any]:
         cells = self._cells and self._cells._asdict()
-        return {"progress": self._progress, "cells": cells, "maps": self._maps}
+        return {"progress": self._progress, "cells": cells, "base": self._base, "maps": self._maps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._progress = state["progress"]
         if state["cells"]:
-            self._publish(Cells(**state["cells"]))
+            self._publish(Cells(**state["cells"]), state["base"])
         if state["maps"] is not None:
             self._steer(state["maps"])
 
     def _search(self, is_last: bool) -> None:
         whole = replace(self._whole, cameras=self._published.cameras)
 
-        def search() -> tuple[Cells, Tensor | None] | str:
+        def search() -> tuple[Cells, dict[str, list[float]], Tensor | None] | str:
             try:
                 found = segment(whole)
             except InputError as error:
                 return str(error)
             cells = subject_cells(found, whole.field.occupancy)
+            base = base_provenance(whole, found.base)
             if is_last:
-                return cells, None
+                return cells, base, None
             points = solid_points(found) if whole.backdrop else found.subject
-            return cells, _outline_maps(whole.cameras, whole.bounds.denormalize(points))
+            return cells, base, _outline_maps(whole.cameras, whole.bounds.denormalize(points))
 
         result = self._photos.ranks.broadcast(search)
         if not isinstance(result, str):
-            self._publish(result[0])
-            if result[1] is not None:
-                self._pool.errors.mul_(self._steer(result[1]))
+            cells, base, maps = result
+            self._publish(cells, base)
+            if maps is not None:
+                self._pool.errors.mul_(self._steer(maps))
         elif is_last and self._cells is None:
             warnings.warn(f"The run holds the whole scene. {result}", NgpWarning, stacklevel=2)
 
-    def _publish(self, cells: Cells) -> None:
-        self._cells, scene = cells, self._published
+    def _publish(self, cells: Cells, base: dict[str, list[float]]) -> None:
+        self._cells, self._base, scene = cells, base, self._published
         scene.field, scene.backdrop = restricted(self._whole.field, cells), None
-        scene.provenance[ONLY_SUBJECT] = True
+        scene.provenance |= {ONLY_SUBJECT: True, **base}
 
     def _steer(self, maps: Tensor) -> Tensor:
         pool, photos = self._pool, self._photos

@@ -22,6 +22,7 @@ from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.provenance import note_given_poses
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.segmentation import check_circles
+from ngp.pipeline.scene.subject.stance import base_provenance
 from ngp.pipeline.training.backdrop_fit import BackdropFit
 from ngp.pipeline.training.capture import Capture, examine
 from ngp.pipeline.training.config import TrainConfig
@@ -119,7 +120,9 @@ class Trainer:
             note_given_poses(self.scene)
         self._exposure = ExposureFit(photos, device) if self._plan.fit_exposure else None
         self._subject = None
-        if subject and capture.kind != "object":
+        if subject and capture.kind == "object":
+            self.scene.provenance |= base_provenance(self.scene, None)
+        elif subject:
             check_circles(cameras, is_walk=capture.kind == "walk")
             self.scene = replace(self._whole)
             self._subject = SubjectFit(self._whole, self.scene, photos, self._error_map.pool)

@@ -41,17 +41,19 @@ _IN_MARGIN = 0.05  # With so many of its points in the pictures' margins, a plan
 # How much of what the photos' middles show must be left above a plane: the first and any further
 # one that goes on, and one that does not.
 _LEAST_LEFT, _LEAST_LEFT_ON_A_STAND = (0.02, 0.25), 0.5
+_TOUCHING = 0.1  # a plane, as a part of the subject's size
 _WIDEST_RIM = 0.08  # that a backdrop has learned, as a part of the subject's size
 
 
 class Segmentation(NamedTuple):
     """In the normalised frame: the points [P, 3] of the subject's surface and of other matter near
-    it, the planes that it is above, and the views that found them.
+    it, the planes that it is above, the one that it rests on, and the views that found them.
     """
 
     subject: Tensor
     others: Tensor
     planes: list[Plane]
+    base: Plane | None
     views: DepthViews
 
 
@@ -120,7 +122,8 @@ def segment(scene: SceneBase) -> Segmentation:
     planes = [Plane(plane.normal, plane.offset + _CUT * rough) for plane, rough in supports]
     for support in reversed(supports):
         part = part | (is_matter & _foot(points, part, support, views))
-    return Segmentation(points[part], points[is_matter & ~part], planes, views)
+    base = _base(supports, points[part], scene.up)
+    return Segmentation(points[part], points[is_matter & ~part], planes, base, views)
 
 
 def solid_points(found: Segmentation) -> Tensor:
@@ -165,6 +168,13 @@ def _main_part(points: Tensor, weights: Tensor, among: Tensor, voxel: float) -> 
     filled[cells.unbind(1)] = True
     labels = torch.from_numpy(ndimage.label(filled.numpy(), np.ones((3, 3, 3)))[0])[cells.unbind(1)]
     return among.masked_scatter(among, labels == labels.bincount(weights[among]).argmax())
+
+
+def _base(supports: list[Support], subject: Tensor, up: Tensor) -> Plane | None:
+    """Of the planes that `subject` [P, 3] touches, the most level."""
+    size = float((subject.amax(dim=0) - subject.amin(dim=0)).max())
+    touched = [x for x, _ in supports if x.heights(subject).min() < _TOUCHING * size]
+    return max(touched, key=lambda plane: float(plane.normal @ up.float()), default=None)
 
 
 def _clearance(support: Support, views: DepthViews) -> float:
