@@ -22,6 +22,7 @@ nav:
       - docs/poses.md
       - docs/viewer.md
       - docs/web-page.md
+      - docs/subject.md
       - docs/export.md
       - docs/splats.md
       - docs/hardware.md

@@ -23,8 +23,8 @@ from ngp.pipeline.scene.provenance import ONLY_SUBJECT
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.cells import Cells, restricted, subject_cells
 from ngp.pipeline.scene.subject.segmentation import segment, solid_points
-from ngp.pipeline.stereo.morphology import eroded
 from ngp.pipeline.scene.subject.stance import base_provenance
+from ngp.pipeline.stereo.morphology import eroded
 from ngp.pipeline.training.priors import EITHER, SURFACE
 
 # When the subject is looked for: once the fog has cleared, and when its shape is final.

@@ -31,7 +31,7 @@ class DepthViews:
         points, normals: [V, H, W, 3], NaN where a ray meets nothing.
         centrality: [H, W], from 1 in a picture's middle to 0.
         in_margin: [H, W] bool.
-        plain: [V, H, W] bool, the pixels that show nothing but a plain backdrop.
+        plain: [V, H, W] bool, the pixels that show nothing of the subject, by their colour.
     """
 
     def __init__(self, scene: SceneBase) -> None:
@@ -91,6 +91,16 @@ class DepthViews:
         counts = [self._count(some, slack) for some in points.split(_POINTS_AT_ONCE)]
         n_at, n_before = torch.cat(counts, dim=1)
         return n_at, n_before
+
+    def share_shown_in(self, points: Tensor, flags: Tensor, slack: float) -> Tensor:
+        """[P]: of the views that show `points` [P, 3], those with them in `flags` [V, H, W]."""
+
+        def share(some: Tensor) -> Tensor:
+            pixels, distances, in_view = self._project(some)
+            is_shown = in_view & (distances < self._depths.flatten(1).gather(1, pixels) + slack)
+            return (flags.flatten(1).gather(1, pixels) & is_shown).sum(0) / is_shown.sum(0)
+
+        return torch.cat([*map(share, points.split(_POINTS_AT_ONCE))])
 
     def _count(self, points: Tensor, slack: float) -> Tensor:
         pixels, distances, in_view = self._project(points)

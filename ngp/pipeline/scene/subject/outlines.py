@@ -1,17 +1,18 @@
 """Where a subject's outline is before a backdrop, by the colours of pictures [V, H, W, 3].
 
-Geometry cannot always tell. Matter of a plain backdrop's colour is invisible to training, and the
-rim of a round object stands still on a turntable, so the backdrop may have learned it.
+Geometry cannot always tell. Matter of the colour of a blank background is invisible to training,
+and the rim of a round object stands still on a turntable, so the backdrop may have learned it.
 """
 
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ngp.maths.filters import dilated
+from ngp.maths.filters import blurred, dilated
 from ngp.pipeline.stereo.morphology import components, eroded, on_border
 
 _SAME_COLOR = 0.06
+_LIKE_SURROUNDINGS = 0.05
 _PLAIN_SHARE = 0.9  # of the pixels that show a backdrop
 
 
@@ -26,6 +27,18 @@ def plain_backdrop(colors: Tensor, is_empty: Tensor) -> Tensor:
     is_outside = torch.zeros(n_labels + 1, dtype=torch.bool)
     is_outside[labels[is_empty | on_border(labels.shape[1:], 1)]] = True
     return is_outside[labels] & is_same
+
+
+def like_surroundings(colors: Tensor, outlines: Tensor) -> Tensor:
+    """[V, H, W] bool: all outside `outlines`, and what goes on from there in the same colour."""
+    is_outside = ~dilated(outlines, 1)
+    sums = torch.cat([colors, torch.ones_like(colors[..., :1])], dim=3) * is_outside[..., None]
+    near = blurred(sums.permute(0, 3, 1, 2), [1, 2])
+    sums = (near + 0.01 * blurred(near, [4, 8])).permute(0, 2, 3, 1)
+    is_same = (colors - sums[..., :3] / sums[..., 3:]).abs().amax(dim=3) < _LIKE_SURROUNDINGS
+    labels, n_labels = components(is_same | ~outlines)
+    is_joined = torch.zeros(n_labels + 1, dtype=torch.bool).index_fill_(0, labels[is_outside], True)
+    return is_joined[labels]
 
 
 def grown(outlines: Tensor, colors: Tensor, reach: int) -> Tensor:

@@ -18,10 +18,12 @@ from ngp.geometry import Cameras, from_unit_cube, to_unit_cube
 from ngp.geometry.coverage import find_coverage
 from ngp.geometry.floor import Plane
 from ngp.geometry.points import nearest_neighbors
+from ngp.maths.filters import dilated
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.subject.depth_views import DepthViews
-from ngp.pipeline.scene.subject.outlines import grown
+from ngp.pipeline.scene.subject.outlines import grown, like_surroundings
 from ngp.pipeline.scene.subject.supports import Support, find_support
+from ngp.pipeline.stereo.morphology import eroded
 
 _NARROWEST_ARC = math.radians(20)  # between the cameras and their middle, as the subject sees them
 _REACH = 0.7  # from the focus, as a part of the cameras' distance
@@ -41,6 +43,9 @@ _IN_MARGIN = 0.05  # With so many of its points in the pictures' margins, a plan
 # How much of what the photos' middles show must be left above a plane: the first and any further
 # one that goes on, and one that does not.
 _LEAST_LEFT, _LEAST_LEFT_ON_A_STAND = (0.02, 0.25), 0.5
+_FIN_SHARE = 0.6  # of the views
+_MOST_FINS, _MOST_OVERHANG = 0.4, 0.05  # of what the photos' middles show
+_WIDEST_NECK = 0.4  # beside the widths on both of its sides
 _TOUCHING = 0.1  # a plane, as a part of the subject's size
 _WIDEST_RIM = 0.08  # that a backdrop has learned, as a part of the subject's size
 
@@ -119,9 +124,13 @@ def segment(scene: SceneBase) -> Segmentation:
             if beside.float().mean() > _LEAST_BESIDE:
                 part, supports = above, [*supports, support]
 
+    fins = _fins(points, weights, part, views)
+    part = _main_part(points, weights, part & ~fins, voxel)
+    part = _without_overhang(points, weights, part, voxel, views)
     planes = [Plane(plane.normal, plane.offset + _CUT * rough) for plane, rough in supports]
     for support in reversed(supports):
         part = part | (is_matter & _foot(points, part, support, views))
+    views.plain |= ~dilated(views.outlines(points[part]), 1) & views.outlines(points[fins])
     base = _base(supports, points[part], scene.up)
     return Segmentation(points[part], points[is_matter & ~part], planes, base, views)
 
@@ -163,11 +172,48 @@ def _main_part(points: Tensor, weights: Tensor, among: Tensor, voxel: float) -> 
 
     if not among.any():
         return among
-    cells = ((points[among] - points[among].amin(dim=0)) / voxel).long()
-    filled = torch.zeros((cells.amax(dim=0) + 1).tolist(), dtype=torch.bool)
-    filled[cells.unbind(1)] = True
-    labels = torch.from_numpy(ndimage.label(filled.numpy(), np.ones((3, 3, 3)))[0])[cells.unbind(1)]
+    filled, cells = _voxelized(points[among], voxel)
+    labels = torch.from_numpy(ndimage.label(filled.numpy(), np.ones((3, 3, 3)))[0])[cells]
     return among.masked_scatter(among, labels == labels.bincount(weights[among]).argmax())
+
+
+def _voxelized(points: Tensor, voxel: float) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """[X, Y, Z] bool, the voxels that have one of `points` [P, 3], and the indices [P] of those."""
+    cells = ((points - points.amin(dim=0)) / voxel).long()
+    filled = torch.zeros((cells.amax(dim=0) + 1).tolist(), dtype=torch.bool)
+    return filled.index_put_(cells.unbind(1), torch.tensor(True)), cells.unbind(1)
+
+
+def _fins(points: Tensor, weights: Tensor, part: Tensor, views: DepthViews) -> Tensor:
+    """[P] bool: what in most views only carries on the colour of the subject's surroundings."""
+    outside = like_surroundings(views.colors, eroded(dilated(views.outlines(points[part]), 1), 1))
+    shares = views.share_shown_in(points[part], outside, _SLACK * views.pixel)
+    fins = part.masked_scatter(part, shares > _FIN_SHARE)
+    # If that is much of it, the subject itself has that colour.
+    return fins & (weights[fins].sum() < _MOST_FINS * weights[part].sum())
+
+
+def _without_overhang(
+    points: Tensor, weights: Tensor, part: Tensor, voxel: float, views: DepthViews
+) -> Tensor:
+    """[P] bool: `part`, cut at its narrowest from anything that most pictures' edges cut off."""
+    from skimage.graph import MCP
+
+    n_framing = views.count_in(points[part], ~views.in_margin.expand_as(views.plain))
+    is_cut_off = n_framing < len(views.eyes) / 2
+    if not is_cut_off.any():
+        return part
+    filled, cells = _voxelized(points[part], voxel)
+    starts = torch.stack(cells, dim=1)[is_cut_off].unique(dim=0).tolist()
+    costs = MCP(np.where(filled.numpy(), 1.0, -1.0)).find_costs(starts)[0]
+    steps = torch.from_numpy(costs).long() - 1
+    widths, steps = steps[filled].bincount(), steps[cells]
+    lost = steps.bincount(weights[part]).cumsum(0) / weights[part].sum()
+    before, after = widths.cummax(0).values, widths.flip(0).cummax(0).values.flip(0)
+    narrowing = (widths / before.minimum(after)).masked_fill(lost > _MOST_OVERHANG, 1)
+    if narrowing.min() > _WIDEST_NECK:
+        return part
+    return _main_part(points, weights, part.masked_scatter(part, steps > narrowing.argmin()), voxel)
 
 
 def _base(supports: list[Support], subject: Tensor, up: Tensor) -> Plane | None:
