@@ -94,6 +94,16 @@ def without_crumbs(mesh: Mesh) -> Mesh:
     return with_faces(mesh, counts[pieces] >= min(_FEWEST_FACES, int(counts.max())))
 
 
+def largest_piece(mesh: Mesh) -> Mesh:
+    """The piece of a closed mesh that has the most volume, which a cavity's never does."""
+    if not len(mesh.faces):
+        return mesh
+    pieces = _pieces(mesh.faces, len(mesh.vertices))[mesh.faces[:, 0]]
+    a, b, c = mesh.vertices.double()[mesh.faces].unbind(1)
+    volumes = pieces.bincount((a * torch.linalg.cross(b, c)).sum(1))
+    return with_faces(mesh, pieces == volumes.argmax())
+
+
 def without_floaters(mesh: Mesh, keep_near: bool = True) -> Mesh:
     """Drops specks and small pieces, but with `keep_near` not those beside a large one."""
     from scipy.spatial import KDTree

@@ -38,7 +38,7 @@ class Scene(SceneBase):
 
         The new scene shares this one's weights, and has no sky or backdrop. An object that was
         trained from cut-out photos is its own subject. `occupies` tells which points are the
-        subject's.
+        subject's, and its mesh is one closed piece with a flat base.
 
         Raises:
             InputError: The photos circle nothing, or there is no surface where they look.

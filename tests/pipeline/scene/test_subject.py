@@ -1,7 +1,9 @@
 import pytest
 import torch
+import trimesh
 
 import ngp
+from ngp.cli import main
 from ngp.pipeline.scene.subject.stance import base_of
 from tests import captures
 
@@ -46,11 +48,27 @@ def test_a_resumed_run_still_holds_only_the_subject(trainer, photos):
     assert resumed.scene.provenance == trainer.scene.provenance
 
 
-def test_the_subject_of_a_whole_scene_is_found_after_training(trainer):
+def test_the_subject_of_a_whole_scene_is_a_solid_that_stands_on_its_floor(trainer, tmp_path):
     whole = trainer._whole
     whole = ngp.Scene(whole.field, whole.bounds, whole.cameras)
     subject = whole.subject()
     assert overlap(subject) > 0.85 > 0.3 > overlap(whole)
+    with pytest.warns(ngp.NgpWarning, match="field's renders"):
+        ngp.export(subject, tmp_path / "a.stl", height=0.155, resolution=32, progress=False)
+    solid = trimesh.load(tmp_path / "a.stl")
+    assert solid.is_volume and solid.body_count == 1
+    assert solid.bounds[:, 2] == pytest.approx([0, 155], abs=1e-3)
+    assert solid.extents[:2] == pytest.approx([116, 110], rel=0.1)
+    assert solid.area_faces[solid.triangles[..., 2].max(1) < 1e-3].sum() > 0.002 * solid.area
+
+
+@pytest.mark.parametrize(("flags", "top"), [("", 1.0), ("--crop -2 -2 -2 2 2 0.4", 0.4)])
+def test_a_cut_out_object_is_closed_in_the_datasets_frame(sphere_run, tmp_path, flags, top):
+    flags += " --subject --resolution 24 --refine-steps 4"
+    assert main(["export", str(sphere_run), "--out", str(tmp_path / "a.ply"), *flags.split()]) == 0
+    solid = trimesh.load(tmp_path / "a.ply")
+    assert solid.is_volume and solid.body_count == 1
+    assert solid.bounds[:, 2] == pytest.approx([-1, top], abs=0.15)
 
 
 def test_photos_that_circle_nothing_are_refused(sphere_run):

@@ -13,6 +13,7 @@ from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Box
 from ngp.mesh.extraction.baking import SHARPEST, Target, bake, unwrapped, why_no_atlas
 from ngp.mesh.extraction.cleaning import (
+    largest_piece,
     manifold,
     with_holes_closed,
     without_crumbs,
@@ -33,6 +34,7 @@ from ngp.pipeline.scene.meshing.depth_maps import (
     find_depths,
 )
 from ngp.pipeline.scene.meshing.region import subject_box
+from ngp.pipeline.scene.meshing.solid import closed, flattened
 from ngp.pipeline.scene.meshing.surface import (
     PIXELS_PER_CELL,
     FieldProbe,
@@ -45,6 +47,7 @@ from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.meshing.undistorted_views import pixel_size
 from ngp.pipeline.scene.meshing.views import BoxViews, ViewStack, within_grid
 from ngp.pipeline.scene.provenance import is_only_subject
+from ngp.pipeline.scene.subject.stance import is_subject
 
 _T = TypeVar("_T")
 
@@ -134,7 +137,6 @@ def _extract(
         targets = [
             within_grid(x, depths.shown(k, x.camera), region.shape) for k, x in enumerate(targets)
         ]
-    del depths
 
     pixel = float(pixel_size(stack.cameras, region.box).median()) / region.cell
     greys = GreyViews(region.cameras_in_voxels(stack.cameras), stack.greys, stack.usable, pixel)
@@ -143,9 +145,16 @@ def _extract(
     else:
         say("Fitting the surface to the photos", enabled=progress)
         mesh = exact_surface(mesh, greys, scene.device)
+    base = None
+    if is_subject(scene):
+        mesh, base = closed(scene, region, depths, mesh, options.crop)
+    del depths
     usual = min(_USUAL_FACES, max(_FEWEST_USUAL_FACES, len(mesh.faces) // _RAW_FACES_PER_FACE))
     mesh = decimated(mesh, options.faces or usual)
-    mesh = without_crumbs(manifold(without_hidden_faces(mesh, greys.cameras, scene.device)))
+    if base:
+        mesh = largest_piece(mesh)
+    else:
+        mesh = without_crumbs(manifold(without_hidden_faces(mesh, greys.cameras, scene.device)))
     if not len(mesh.faces):
         raise no_surface(scene, region)
     del stack, greys
@@ -160,7 +169,7 @@ def _extract(
     refiner = Refiner(mesh, image, 0.0 if is_cut_out else _CAPTURE_STIFFNESS)
     for step, target in enumerate(_counted("Refining", _shuffled(targets, n_steps), progress)):
         refiner.step(target, step / n_steps)
-    mesh = refiner.result()
+    mesh = flattened(refiner.result(), base, mesh) if base else refiner.result()
     vertices = region.to_dataset(mesh.vertices.cpu()).to(mesh.vertices.device)
     return Extraction(in_fitting_precision(mesh.replace(vertices=vertices)), n_unseen)
 
