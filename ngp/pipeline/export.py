@@ -23,7 +23,7 @@ from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.pictures import photo_picture, shrunk, thumbnail_camera
 from ngp.pipeline.scene.provenance import has_refined_poses
 from ngp.pipeline.scene.scene import Scene
-from ngp.pipeline.scene.subject.stance import placed
+from ngp.pipeline.scene.subject.stance import placed, standing_up
 
 _PICTURE_SIDE = 800
 _PICTURE_ROLE = "comparison"
@@ -98,7 +98,7 @@ def export(
         photos = TrainingPhotos(scene, dataset)
         mesh, n_unseen = extract(scene, options, photos, progress)
         comparison = _comparison(scene, as_stored(path, mesh), *_example(scene, photos))
-        up = scene.up
+        up = standing_up(scene)
         if height is not None:
             mesh = placed(mesh, up, height * _UNITS_PER_METRE.get(suffix, 1), suffix in _Y_UP)
         stored = mesh.replace(normals=mesh.vertex_normals()) if suffix == ".glb" else mesh
