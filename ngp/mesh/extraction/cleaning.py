@@ -67,7 +67,7 @@ def manifold(mesh: Mesh) -> Mesh:
 
     corners = (opposite >= 0).nonzero()[:, 0]
     across = opposite[corners] - opposite[corners] % 3 + (opposite[corners] + 1) % 3
-    fans = _pieces(torch.stack([corners, across], dim=1), faces.numel())
+    fans = connected_pieces(torch.stack([corners, across], dim=1), faces.numel())
     owners = faces.new_empty(int(fans.max()) + 1).index_put_((fans,), faces.flatten())
     vertices, is_copy = mesh.vertices[owners], owners.bincount()[owners] > 1
     if is_copy.any():
@@ -89,16 +89,27 @@ def without_crumbs(mesh: Mesh) -> Mesh:
     """Drops the pieces that have only a few faces, unless none has more."""
     if not len(mesh.faces):
         return mesh
-    pieces = _pieces(mesh.faces, len(mesh.vertices))[mesh.faces[:, 0]]
+    pieces = connected_pieces(mesh.faces, len(mesh.vertices))[mesh.faces[:, 0]]
     counts = pieces.bincount()
     return with_faces(mesh, counts[pieces] >= min(_FEWEST_FACES, int(counts.max())))
+
+
+def rings_from_rim(mesh: Mesh, most: int) -> Tensor:
+    """[V]: how many edges each vertex is from an open side, counted up to `most`."""
+    is_near = torch.zeros(len(mesh.vertices), dtype=torch.bool)
+    is_near[mesh.faces.flatten()[opposite_sides(mesh.faces) == -1]] = True
+    rings = torch.zeros(len(mesh.vertices), dtype=torch.int64)
+    for _ in range(most):
+        rings += ~is_near
+        is_near[mesh.faces[is_near[mesh.faces].any(dim=1)]] = True
+    return rings
 
 
 def largest_piece(mesh: Mesh) -> Mesh:
     """The piece of a closed mesh that has the most volume, which a cavity's never does."""
     if not len(mesh.faces):
         return mesh
-    pieces = _pieces(mesh.faces, len(mesh.vertices))[mesh.faces[:, 0]]
+    pieces = connected_pieces(mesh.faces, len(mesh.vertices))[mesh.faces[:, 0]]
     a, b, c = mesh.vertices.double()[mesh.faces].unbind(1)
     volumes = pieces.bincount((a * torch.linalg.cross(b, c)).sum(1))
     return with_faces(mesh, pieces == volumes.argmax())
@@ -108,7 +119,7 @@ def without_floaters(mesh: Mesh, keep_near: bool = True) -> Mesh:
     """Drops specks and small pieces, but with `keep_near` not those beside a large one."""
     from scipy.spatial import KDTree
 
-    pieces = _pieces(mesh.faces, len(mesh.vertices))
+    pieces = connected_pieces(mesh.faces, len(mesh.vertices))
     low, high = (_by_piece(mesh.vertices, pieces, how) for how in ("amin", "amax"))
     sizes, diagonal = (high - low).norm(dim=1), float((high.amax(0) - low.amin(0)).norm())
     kept = sizes >= min(_SMALL * diagonal, float(sizes.max()))
@@ -146,7 +157,7 @@ def without_hidden_faces(mesh: Mesh, cameras: Cameras, device: torch.device) -> 
         kept = reached.index_fill_(0, mesh.faces[kept].flatten(), True)[mesh.faces].any(1)
 
     hidden = mesh.faces[~kept]
-    pieces = _pieces(hidden, len(mesh.vertices))
+    pieces = connected_pieces(hidden, len(mesh.vertices))
     is_hole = torch.bincount(pieces[hidden[:, 0]], minlength=len(pieces)) < _SMALLEST_HOLE
     has_rim = torch.zeros_like(is_hole).index_fill_(0, pieces[mesh.faces[kept].flatten()], True)
     return with_faces(mesh, kept | (is_hole & has_rim)[pieces[mesh.faces[:, 0]]])
@@ -156,7 +167,7 @@ def _rims(faces: Tensor, opposite: Tensor) -> tuple[Tensor, Tensor]:
     """The open sides [R, 2], as faces across them would run, and the number of each one's loop."""
     rims = torch.stack([faces.roll(-1, 1).flatten(), faces.flatten()], dim=1)[opposite == -1]
     used, ends = rims.unique(return_inverse=True)
-    return rims, _pieces(ends, len(used))[ends[:, 0]]
+    return rims, connected_pieces(ends, len(used))[ends[:, 0]]
 
 
 def _with_patches(mesh: Mesh, rims: Tensor, holes: Tensor, n_rings: Tensor) -> Mesh:
@@ -182,7 +193,7 @@ def _with_patches(mesh: Mesh, rims: Tensor, holes: Tensor, n_rings: Tensor) -> M
     )
 
 
-def _pieces(faces: Tensor, n_vertices: int) -> Tensor:
+def connected_pieces(faces: Tensor, n_vertices: int) -> Tensor:
     """[V], a number for each set of vertices that `faces`, or edges, connect."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

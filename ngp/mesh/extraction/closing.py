@@ -1,7 +1,7 @@
 """Makes one solid of a surface that is open where no camera looked.
 
 Near the surface, the solid's signed distance is that of the nearest faces. Further off it is
-continued by the signed heat method (Feng and Crane 2024), which carries a rim on as it curves.
+the smoothest one that fits (Calakli and Taubin 2011), which carries a rim on as it curves.
 Lengths are in the cells of a voxel grid, and all is on the CPU.
 """
 
@@ -15,14 +15,17 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, normalize
 
 from ngp.geometry.floor import Plane
+from ngp.mesh.extraction.cleaning import rings_from_rim
 from ngp.mesh.extraction.marching_cubes import BLOCK, isosurface, row_major
 from ngp.mesh.mesh import Mesh
 
-_COARSE_CELLS = 72  # across the surface, for its continuation
+_COARSE_CELLS = 48  # across the surface, for its continuation
 _MARGIN = 0.15  # of the surface's size: the solid may reach so far beyond it
-_N_CORRECTIONS = 2
+_STIFFNESS, _SIDE_WEIGHT = 0.02, 0.01
+_N_ITERATIONS, _LEAST_BENDING = 120, 1e-2  # of conjugate gradients, and of their scaling
 _BAND = 3.0  # The continuation is cut off there, so that it cannot outvote a thin part.
 _CONTINUATION_WEIGHT = 0.01  # beside the 0.67 that a point on a whole sheet has
+_SEAM_RINGS = 8
 _SLACK = 1.0  # coarse cells, by which the solid may reach into empty space
 _POINTS_AT_ONCE = 1 << 15
 
@@ -49,16 +52,20 @@ class Solid:
 
     Args:
         is_empty: Which of some points [P, 3] are known to be outside. It bounds the continuation.
+        floor: What it stands on. It is continued down through that, and is not closed before.
     """
 
-    def __init__(self, mesh: Mesh, is_empty: Callable[[Tensor], Tensor]) -> None:
+    def __init__(
+        self, mesh: Mesh, is_empty: Callable[[Tensor], Tensor], floor: Plane | None = None
+    ) -> None:
         low, high = mesh.vertices.aminmax(dim=0)
         margin = _MARGIN * float((high - low).max()) + 3 * BLOCK
         corner = self._corner = (low - margin).floor()
         n_blocks = ((high + margin - corner) / BLOCK).ceil().long()
         samples = _Samples.of(mesh.replace(vertices=mesh.vertices - corner))
-        self._far = _Continuation(samples, BLOCK * n_blocks, lambda x: is_empty(x + corner))
-        self._near = _NearField(samples, n_blocks)
+        floor = floor and Plane(floor.normal, -float(floor.heights(corner)))
+        self._far = _Continuation(samples, BLOCK * n_blocks, lambda x: is_empty(x + corner), floor)
+        self._near = _NearField(samples._replace(areas=samples.areas * _fading(mesh)), n_blocks)
 
     def above(self, planes: Sequence[Plane]) -> Mesh:
         """The watertight surface of its part that is above all `planes`."""
@@ -120,12 +127,16 @@ class _NearField:
 class _Continuation:
     """A smooth signed distance from 0 to `size` [3], kept on a coarse grid.
 
-    The normals are diffused, set to unit length and integrated. Both steps are diagonal in the
-    cosine transform.
+    It bends least, as a thin plate does, while it keeps to the samples' tangent planes. The cosine
+    transform makes the Laplacian diagonal.
     """
 
     def __init__(
-        self, samples: _Samples, size: Tensor, is_empty: Callable[[Tensor], Tensor]
+        self,
+        samples: _Samples,
+        size: Tensor,
+        is_empty: Callable[[Tensor], Tensor],
+        floor: Plane | None,
     ) -> None:
         from scipy import fft, ndimage
 
@@ -133,7 +144,10 @@ class _Continuation:
         shape = [fft.next_fast_len(math.ceil(n / self._cell) + 1, True) for n in size.tolist()]
         self._shape, waves = shape, np.ix_(*(np.pi * np.arange(n) / n for n in shape))
         laplacian = sum(2 - 2 * np.cos(wave) for wave in waves)
-        # A kernel that falls as the fifth power of distance. A Gaussian would drown in rounding.
+        self._distances = self._cell * self._smoothest(samples, laplacian, floor)
+
+        # The plate rounds the surface off, and would leave a step where it takes over from it.
+        # The kernel falls as the fifth power of distance. A Gaussian would drown in rounding.
         times = [4.0**k / 2 for k in range(math.ceil(math.log2(max(shape))))]
         kernel = sum(np.exp(-time * laplacian) / time for time in times)
 
@@ -141,14 +155,8 @@ class _Continuation:
             grid = self._splat(samples.points, samples.areas * values)
             return fft.idctn(fft.dctn(grid.numpy()) * kernel)
 
-        directions = np.stack([diffused(part) for part in samples.normals.T])
-        directions /= np.linalg.norm(directions, axis=0) + 1e-300
-        divergence = sum(_divergence(part, axis) for axis, part in enumerate(directions))
-        integral = fft.idctn(fft.dctn(divergence) / -np.maximum(laplacian, 1e-12) * (laplacian > 0))
-        self._distances = torch.from_numpy(self._cell * integral).float()
         weights = diffused(torch.ones_like(samples.areas))
-        for _ in range(_N_CORRECTIONS):  # The level that lies on the surface differs over it.
-            self._distances -= torch.from_numpy(diffused(self.at(samples.points)) / weights)
+        self._distances -= torch.from_numpy(diffused(self.at(samples.points)) / weights)
 
         is_open = (self._distances < self._cell).flatten()
         points = self._cell * _grid_points(shape)
@@ -166,6 +174,37 @@ class _Continuation:
         grid = places.flip(1).view(1, 1, 1, -1, 3)
         return grid_sample(self._distances[None, None], grid, "bilinear", "border", True).flatten()
 
+    def _smoothest(self, samples: _Samples, laplacian: Any, floor: Plane | None) -> Tensor:
+        """In coarse cells. The unknowns are cosine coefficients, which Jacobi's scaling suits."""
+        from scipy import fft, ndimage
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        shape, step = self._shape, int(self._cell**2 / 4) + 1
+        points, normals, areas = (x[::step] for x in samples)
+        coarse = _Samples(points / self._cell, normals, areas * step / self._cell**2)
+        near = _NearField(coarse, (torch.tensor(shape) + BLOCK - 1) // BLOCK)
+        sums, weights = near.at(_grid_points(shape)).view(2, *shape).numpy()
+        # The grid's sides are outside. Without their distances the plate would level off there.
+        on_sides = _SIDE_WEIGHT * ~ndimage.binary_erosion(np.ones(shape, bool), iterations=2)
+        if floor:
+            on_sides *= (floor.heights(self._cell * _grid_points(shape)) > 0).view(shape).numpy()
+        sums += on_sides * (ndimage.distance_transform_edt(weights < 0.3) + 0.5)
+        weights += on_sides
+        bending = (_STIFFNESS * laplacian**2).astype(np.float32)
+        scales = (1 / (bending + _LEAST_BENDING)).ravel()
+
+        def system(coefficients: Any) -> Any:
+            spectrum = coefficients.reshape(shape)
+            fit = fft.dctn(weights * fft.idctn(spectrum, norm="ortho"), norm="ortho")
+            return (fit + bending * spectrum).ravel()
+
+        operator, jacobi = (
+            LinearOperator([len(scales)] * 2, f, dtype=np.float32) for f in (system, scales.__mul__)
+        )
+        goal = fft.dctn(sums, norm="ortho").ravel()
+        solution = cg(operator, goal, maxiter=_N_ITERATIONS, M=jacobi)[0]
+        return torch.from_numpy(fft.idctn(solution.reshape(shape), norm="ortho"))
+
     def _splat(self, points: Tensor, values: Tensor) -> Tensor:
         firsts = (points / self._cell).long()
         shares = points / self._cell - firsts
@@ -178,11 +217,10 @@ class _Continuation:
         return sums.double().view(self._shape)
 
 
-def _divergence(values: Any, axis: int) -> Any:
-    """The part of it along `axis`, with no flow through the grid's sides."""
-    values = np.moveaxis(values, axis, 0)
-    flows = (values[1:] + values[:-1]) / 2
-    return np.moveaxis(np.diff(flows, axis=0, prepend=0, append=0), 0, axis)
+def _fading(mesh: Mesh) -> Tensor:
+    """[V], weights by which the surface gives way evenly to its continuation, towards a rim."""
+    shares = rings_from_rim(mesh, _SEAM_RINGS) / _SEAM_RINGS
+    return (1.5 * _CONTINUATION_WEIGHT * shares / (1 - shares)).clamp_max(1)
 
 
 def _spread(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:

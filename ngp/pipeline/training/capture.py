@@ -18,7 +18,7 @@ from torch.nn.functional import avg_pool2d
 
 from ngp.geometry import Bounds, Cameras
 from ngp.geometry.bounds import find_focus, find_strays, normalized_cameras
-from ngp.geometry.upright import rolled, up_direction
+from ngp.geometry.upright import set_upright, up_direction
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.scene.backdrop import BackdropConfig, camera_codes
 from ngp.pipeline.scene.provenance import quarter_turns
@@ -98,9 +98,8 @@ def examine(
         )
     n_pixels = min(max(_STEREO_PIXELS * budget**_STEREO_POWER, _FEWEST_PIXELS), _MOST_PIXELS)
     thumbnails = make_thumbnails(photos, framing.bounds, n_pixels)
-    up = up_direction(
-        rolled(cameras, quarter_turns(photos.all_gather(list(photos.files))) if photos.files else 0)
-    )
+    turns = quarter_turns(photos.all_gather(list(photos.files))) if photos.files else 0
+    up = up_direction(set_upright(cameras, turns))
 
     def unbounded() -> Capture:
         maps = thumbnails and match_views(

@@ -32,8 +32,10 @@ def test_a_cylinder_is_carried_round_its_unseen_side_and_down_to_its_floor():
     whole = surface((POINTS[..., :2].norm(dim=-1) - 12).maximum(POINTS[..., 2] - 14))
     x, y, z = whole.vertices.unbind(1)
     is_seen = ((y.atan2(x).abs() > math.radians(45)) | (z > 13.5)) & (z > -10)
-    mesh = Solid(with_faces(whole, is_seen[whole.faces].all(1)), nothing).above([FLOOR])
-    assert checked(mesh).bounds[:, 2] == pytest.approx([-14, 14], abs=0.25)  # Corners bulge.
+    mesh = Solid(with_faces(whole, is_seen[whole.faces].all(1)), nothing, FLOOR).above([FLOOR])
+    bottom, top = checked(mesh).bounds[:, 2]
+    assert bottom == pytest.approx(-14, abs=0.1) and top < 14.5  # The gap's corner bulges.
+    assert mesh.vertices[mesh.vertices[:, 0] < -3, 2].max() == pytest.approx(14, abs=0.25)
     side = mesh.vertices[mesh.vertices[:, 2].abs() < 9]
     errors = (side[:, :2].norm(dim=1) - 12).abs()
     # A flat lid on the gap would be 3.5 off.
@@ -43,7 +45,7 @@ def test_a_cylinder_is_carried_round_its_unseen_side_and_down_to_its_floor():
 def test_a_tube_ends_where_space_is_known_to_be_empty():
     tube = surface(POINTS[..., :2].norm(dim=-1) - 8)
     tube = with_faces(tube, (tube.vertices[:, 2] < 5)[tube.faces].all(1))
-    mesh = Solid(tube, lambda points: points[:, 2] > 6).above([FLOOR])
+    mesh = Solid(tube, lambda points: points[:, 2] > 6, FLOOR).above([FLOOR])
     assert checked(mesh).bounds[1, 2] == pytest.approx(6.5, abs=1.5)
 
 

@@ -53,8 +53,7 @@ def test_the_subject_of_a_whole_scene_is_a_solid_that_stands_on_its_floor(traine
     whole = ngp.Scene(whole.field, whole.bounds, whole.cameras)
     subject = whole.subject()
     assert overlap(subject) > 0.85 > 0.3 > overlap(whole)
-    with pytest.warns(ngp.NgpWarning, match="field's renders"):
-        ngp.export(subject, tmp_path / "a.stl", height=0.155, resolution=32, progress=False)
+    ngp.export(subject, tmp_path / "a.stl", height=0.155, resolution=32, progress=False)
     solid = trimesh.load(tmp_path / "a.stl")
     assert solid.is_volume and solid.body_count == 1
     assert solid.bounds[:, 2] == pytest.approx([0, 155], abs=1e-3)

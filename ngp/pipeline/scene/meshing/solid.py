@@ -9,7 +9,14 @@ from torch import Tensor
 from ngp.errors import NgpWarning
 from ngp.geometry import Box
 from ngp.geometry.floor import Plane
-from ngp.mesh.extraction.cleaning import largest_piece, opposite_sides, with_faces
+from ngp.mesh.extraction.cleaning import (
+    connected_pieces,
+    largest_piece,
+    opposite_sides,
+    rings_from_rim,
+    with_faces,
+    without_floaters,
+)
 from ngp.mesh.extraction.closing import Solid
 from ngp.mesh.extraction.fusion import BAND
 from ngp.mesh.extraction.region import Region
@@ -23,6 +30,7 @@ _SMALLEST_BASE = 0.002  # of the area
 _ON_BASE = 0.4
 _SKIRT_HEIGHT, _SKIRT_COSINE = 0.03, math.cos(math.radians(50))  # of what is left of a floor
 _RIM_WIDTH = 0.012  # of the surface's size
+_FEWEST_MATCHES, _FEWEST_VIEWS = 1.5, 0.5  # of a vertex. The second is a part of the usual number.
 _EMPTY_VOTES = 1.5  # views that see through a point
 _MOST_LOST = 0.1  # of the area, without a warning
 
@@ -42,7 +50,7 @@ def closed(
     else:
         base = _under(mesh, (scene.up @ region.box.axes).float())
     sides = [_in_voxels(side, region) for side in _sides(crop)] if crop else []
-    solid = Solid(_without_rims(mesh), is_empty)
+    solid = Solid(_without_rims(_without_fringes(mesh, depths)), is_empty, base)
     whole = solid.above([base, *sides])
     areas = face_areas(whole)
     if not crop and areas[_is_flat(whole, base)].sum() < _SMALLEST_BASE * areas.sum():
@@ -83,13 +91,22 @@ def _without_skirt(mesh: Mesh, base: Plane) -> Mesh:
     return with_faces(mesh, ~is_skirt[mesh.faces].all(dim=1))
 
 
+def _without_fringes(mesh: Mesh, depths: Depths) -> Mesh:
+    """Beyond the last match towards a side that no photo shows, the field may have any shape."""
+    matches, field = (maps.votes(mesh.vertices).support for maps in depths)
+    n_views = matches + field
+    is_vague = (matches < _FEWEST_MATCHES) & (n_views < _FEWEST_VIEWS * n_views.median())
+    is_vague = is_vague[mesh.faces].all(dim=1)
+    pieces = connected_pieces(mesh.faces[is_vague], len(mesh.vertices))
+    rim = mesh.faces.flatten()[opposite_sides(mesh.faces) == -1]
+    is_fringe = is_vague & torch.isin(pieces[mesh.faces[:, 0]], pieces[rim])
+    return without_floaters(with_faces(mesh, ~is_fringe), keep_near=False)
+
+
 def _without_rims(mesh: Mesh) -> Mesh:
     """They are ragged and curl, and would lead the closing astray."""
-    is_near = torch.zeros(len(mesh.vertices), dtype=torch.bool)
-    is_near[mesh.faces.flatten()[opposite_sides(mesh.faces) == -1]] = True
-    for _ in range(int(_RIM_WIDTH * (mesh.vertices.amax(0) - mesh.vertices.amin(0)).max())):
-        is_near[mesh.faces[is_near[mesh.faces].any(dim=1)]] = True
-    is_kept = ~is_near[mesh.faces].all(dim=1)
+    n_rings = 1 + int(_RIM_WIDTH * (mesh.vertices.amax(0) - mesh.vertices.amin(0)).max())
+    is_kept = (rings_from_rim(mesh, n_rings) == n_rings)[mesh.faces].any(dim=1)
     return with_faces(mesh, is_kept) if is_kept.any() else mesh
 
 
