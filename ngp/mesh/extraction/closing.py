@@ -22,7 +22,7 @@ from ngp.mesh.mesh import Mesh
 _COARSE_CELLS = 48  # across the surface, for its continuation
 _MARGIN = 0.15  # of the surface's size: the solid may reach so far beyond it
 _STIFFNESS, _SIDE_WEIGHT = 0.02, 0.01
-_N_ITERATIONS, _LEAST_BENDING = 120, 1e-2  # of conjugate gradients, and of their scaling
+_N_ITERATIONS, _LEAST_BENDING = 300, 1e-3  # of conjugate gradients, and of their scaling
 _BAND = 3.0  # The continuation is cut off there, so that it cannot outvote a thin part.
 _CONTINUATION_WEIGHT = 0.01  # beside the 0.67 that a point on a whole sheet has
 _SEAM_RINGS = 8

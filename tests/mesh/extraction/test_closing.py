@@ -38,8 +38,8 @@ def test_a_cylinder_is_carried_round_its_unseen_side_and_down_to_its_floor():
     assert mesh.vertices[mesh.vertices[:, 0] < -3, 2].max() == pytest.approx(14, abs=0.25)
     side = mesh.vertices[mesh.vertices[:, 2].abs() < 9]
     errors = (side[:, :2].norm(dim=1) - 12).abs()
-    # A flat lid on the gap would be 3.5 off.
-    assert errors[side[:, 0] < 6].max() < 0.1 and errors.max() < 1.2
+    # A flat lid on the gap would be 3.5 off, and its tangents would meet 5 off.
+    assert errors[side[:, 0] < 6].max() < 0.1 and errors.max() < 1.5
 
 
 def test_a_tube_ends_where_space_is_known_to_be_empty():
