@@ -19,6 +19,7 @@ from ngp.pipeline.progress import ProgressBar
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.editing import keeps
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
+from ngp.pipeline.splatting.novel_views import novel_cameras, path_points
 from ngp.pipeline.splatting.optimizer import SplatOptimizer
 from ngp.pipeline.splatting.plan import Plan
 from ngp.pipeline.splatting.seeding import seed, shell
@@ -29,6 +30,7 @@ from ngp.pipeline.splatting.targets import (
     has_sky,
     is_part,
     make_target,
+    novel_target,
 )
 from ngp.splats import Splats
 
@@ -36,6 +38,7 @@ DEFAULT_SECONDS, DEFAULT_COUNT = 120.0, 500_000
 
 _PHOTOS_AT_ONCE = 8
 _LEAST_FITTING = 0.5  # of the seconds, however long the start took
+_STEPS_PER_NOVEL_VIEW = 2
 _ERROR_MEMORY = 0.98
 _FARTHEST_FLOAT32 = 100  # radii from the origin, within which a position keeps its detail
 
@@ -130,6 +133,11 @@ class _Fit:
         parts += [shell(scene, self._n_shell)] if self._n_shell else []
         splats = Splats.concatenate(parts).with_degree(plan.degree_at(0, len(targets)))
         self._optimizer = SplatOptimizer(splats.to(scene.device), self._generator)
+        self._path = scene.bounds.normalize(path_points(scene.cameras))
+        self._novel: list[Target] = []
+        if n_novel := plan.n_novel_views(len(scene.cameras)):
+            cameras = novel_cameras(scene.cameras, n_novel, self._generator)
+            self._novel = [novel_target(scene, camera, plan.most_pixels) for camera in cameras]
         self._order = self._shuffled()
         self._round = self._resampled_at = self.n_steps = 0
         self._error: Tensor | None = None
@@ -143,7 +151,10 @@ class _Fit:
                 optimizer.keep_blur(self._targets, self._factor / factor)
                 self._factor, self._targets = factor, coarsened(self._finest, factor)
             optimizer.raise_degree(plan.degree_at(progress, len(self._targets)))
-        error = optimizer.step(self._targets[next(self._order)], plan.rule_at(progress))
+        rule, (turn, phase) = plan.rule_at(progress), divmod(self.n_steps, _STEPS_PER_NOVEL_VIEW)
+        if self._novel and not phase:
+            optimizer.step(self._novel[turn % len(self._novel)], rule)
+        error = optimizer.step(self._targets[next(self._order)], rule)
         self._error = error if self._error is None else error.lerp(self._error, _ERROR_MEMORY)
         self.n_steps += 1
 
@@ -165,6 +176,7 @@ class _Fit:
 
     def _resample(self, n: int) -> None:
         self._optimizer.resample(n, (self.n_steps - self._resampled_at) / len(self._targets))
+        self._optimizer.clear(self._path)
         self._order, self._resampled_at = self._shuffled(), self.n_steps
 
     def _shuffled(self) -> Iterator[int]:

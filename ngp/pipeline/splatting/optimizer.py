@@ -22,6 +22,7 @@ _LEAST_OPACITY = 0.02
 _LEAST_WEIGHT = 0.3  # in pixels, over a pass through all pictures
 # The halves of a splat lie so many deviations to either side, and keep its mean and its variance.
 _SPLIT_OFFSET = 0.7
+_CLEARANCE = 8.0  # in deviations. Nearer a camera, a splat covers its picture even from the side.
 _ERROR_POWER = 2.0  # Higher puts more of the new splats where the errors are largest.
 
 
@@ -49,7 +50,9 @@ class SplatOptimizer:
         footprints, depths = project_splats(self._splats, target.view)
         layers = SplatLayers(footprints, depths, height, width, _MIN_TRANSMITTANCE)
         background = torch.rand(3, generator=self._generator).to(depths)
-        wanted = SplatTarget(target.pixels, target.weights, target.gains, background, _KNEE, 1.0)
+        wanted = SplatTarget(
+            target.pixels, target.weights, target.gains, background, _KNEE, target.weight
+        )
         sums, squared_error = compare_splats(layers, wanted)
         rule = rule._replace(most_scale=rule.most_scale * max(width, height))
         update_splats(target.view, rule, footprints, sums, self._splats, self._moments, self._uses)
@@ -80,6 +83,19 @@ class SplatOptimizer:
         self._uses = self._uses.new_zeros(len(sources), 2)
         self._split((copies.cumsum(0) - 2)[copies == 2])
         self._n_updates = self._moments[:, -1].clone()
+
+    def clear(self, eyes: Tensor) -> None:
+        """Shrink the splats that would hide the view from any of `eyes` [P, 3]."""
+        from scipy.spatial import KDTree
+
+        positions, log_scales = self._splats[:2]
+        reaches = _CLEARANCE * log_scales.amax(dim=1).exp().cpu()
+        # Most are small, and a search within a bound ends at once.
+        tree, usual = KDTree(eyes.numpy()), float(reaches.median()) * 4
+        for chosen, bound in ((reaches <= usual, usual), (reaches > usual, math.inf)):
+            distances, _ = tree.query(positions.cpu()[chosen].numpy(), distance_upper_bound=bound)
+            most = (torch.from_numpy(distances).to(log_scales) / _CLEARANCE + 1e-9).log()
+            log_scales[chosen] = log_scales[chosen].minimum(most[:, None])
 
     def raise_degree(self, degree: int) -> None:
         self._splats = self._splats._replace(harmonics=self.splats.with_degree(degree).harmonics)

@@ -11,10 +11,11 @@ from ngp.pipeline.training.plan import fit_to_device
 
 _UNIT_CORE_SECONDS, _UNIT_STEPS = 240, 3000  # a budget of 1
 _N_SPLATS, _SPLATS_POWER = 220_000, 0.6  # More splats are sharper, and leave fewer steps.
-_PIXELS_PER_SPLAT = 25  # of all pictures. With fewer, splats learn each one by heart.
+_PIXELS_PER_SPLAT = 70  # of all pictures. With fewer, splats learn each one by heart.
 _MOST_PIXELS_PER_SPLAT = 4  # of one picture. More only cost time.
 _FEWEST_SPLATS = 2000  # Smaller counts cut the splats, and not the pictures.
 _RENDERS = 120  # of the field, at a budget of 1
+_ENOUGH_VIEWS = 100  # Novel views make up for fewer photos.
 _SHELL_SPLATS, _SHELL_SHARE = 3000, 0.1
 
 _SEED_SHARE = 0.3
@@ -22,7 +23,7 @@ _GROWN = 0.65  # when the splats have their full number
 _N_ROUNDS = 14  # of pruning and splitting till then
 # Till when pictures of so many pixels have half their side.
 _COARSE, _SMALLEST_COARSE = 0.32, 128**2
-_VIEWS_FOR_DEGREE = (4, 12, 60)  # With fewer, a band would only tell the pictures apart.
+_VIEWS_FOR_DEGREE = (4, 30, 60)  # With fewer, a band would only tell the pictures apart.
 
 # The rates at the start and at the end.
 _FIRST_RULE = SplatRule(
@@ -67,6 +68,9 @@ class Plan:
     @property
     def n_shell(self) -> int:
         return min(_SHELL_SPLATS, int(_SHELL_SHARE * min(self.count, self._affordable)))
+
+    def n_novel_views(self, n_views: int) -> int:
+        return min(max(0, _ENOUGH_VIEWS - n_views), self.most_renders)
 
     def n_splats_at(self, progress: float, n_pixels: int) -> int:
         """Without the shell, for pictures that show the scene in `n_pixels` together."""

@@ -14,7 +14,7 @@ from ngp.geometry.bounds import normalized_cameras
 from ngp.io.datasets.photos import Photos
 from ngp.io.datasets.views import map_on_threads
 from ngp.io.images.codec import as_rgba, box_filter, quantize
-from ngp.native.splats import SplatView
+from ngp.native.splats import BLUR, SplatView
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.editing import is_cropped, is_edited
 from ngp.pipeline.scene.exposure import gains_at
@@ -26,6 +26,9 @@ _OPAQUE = 0.9  # Rays through a field stop short of full opacity.
 # A photo shows something else than the render where their means over such blocks are so far apart.
 _BLOCK, _MOST_BIAS = 8, 0.08
 
+# A novel view has one pixel in so many each way, and counts as this part of a photo.
+_NOVEL_STRIDE, _NOVEL_WEIGHT = 4, 0.5
+
 
 class Target(NamedTuple):
     camera: Cameras  # in the normalised frame
@@ -33,6 +36,7 @@ class Target(NamedTuple):
     pixels: Tensor  # uint8 [H, W, 4], with straight alpha
     weights: Tensor | None  # uint8 [H, W], 0 where masked
     gains: Tensor  # [3], from the splats' colours to the picture's
+    weight: float = 1.0  # of each pixel's loss
 
 
 def is_part(scene: SceneBase) -> bool:
@@ -78,11 +82,23 @@ def make_target(scene: SceneBase, index: int, photo: Photos | None, most_pixels:
         usable = None if photo.usable is None else photo.part(photo.usable, 0).byte() * 255
         pixels, weights = _shrunk(photo.image(0), usable, factor)
     if photo is None or not shows_all(scene):
-        picture = _render(scene, small)
+        picture = _render(scene, small, preview=True)
         if photo is not None:
             picture[..., :3] = _with_detail(picture, pixels[..., :3] / (255 * gains), weights)
         pixels, weights, gains = torch.from_numpy(quantize(picture)), None, torch.ones(3)
     return _target(normalized_cameras(small, scene.bounds), pixels, weights, gains.to(scene.device))
+
+
+def novel_target(scene: SceneBase, camera: Cameras, most_pixels: float) -> Target:
+    """Some of the pixels of the field's render. Splats are sampled alike, with no more blur."""
+    camera = _downscaled(camera, _factor(camera, most_pixels))
+    stride = min(_NOVEL_STRIDE, *camera.sizes[0].tolist())
+    camera = _downscaled(camera, stride)
+    pixels = torch.from_numpy(quantize(_render(scene, camera, preview=False)))
+    gains = torch.ones(3, device=scene.device)
+    target = _target(normalized_cameras(camera, scene.bounds), pixels, None, gains)
+    view = target.view._replace(blur=BLUR / stride**2)
+    return target._replace(view=view, weight=_NOVEL_WEIGHT * stride**2)
 
 
 def coarsened(targets: list[Target], factor: int) -> list[Target]:
@@ -119,12 +135,12 @@ def _shrunk(pixels: Tensor, weights: Tensor | None, factor: int) -> tuple[Tensor
     return pixels, weights
 
 
-def _render(scene: SceneBase, camera: Cameras) -> Tensor:
+def _render(scene: SceneBase, camera: Cameras, *, preview: bool) -> Tensor:
     """Straight RGBA [H, W, 4]."""
     if has_sky(scene):
-        color = scene.render(camera, preview=True)[0].cpu()
+        color = scene.render(camera, preview=preview)[0].cpu()
         return pad(color, (0, 1), value=1)
-    return scene.render(camera, background="transparent", preview=True)[0].cpu()
+    return scene.render(camera, background="transparent", preview=preview)[0].cpu()
 
 
 def _with_detail(picture: Tensor, photo: Tensor, weights: Tensor | None) -> Tensor:
