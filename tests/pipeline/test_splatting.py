@@ -15,7 +15,7 @@ from ngp.pipeline.evaluation.metrics import psnr
 from ngp.pipeline.splatting.optimizer import SplatOptimizer
 from ngp.pipeline.splatting.seeding import SKY_RADIUS, shell
 from ngp.pipeline.splatting.targets import make_target
-from ngp.splats import render
+from ngp.splats import Splats, render
 from ngp.splats.splats import tensors_of
 
 
@@ -101,6 +101,7 @@ def test_ctrl_c_writes_what_there_is(scene, tmp_path, monkeypatch):
     real = SplatOptimizer.step
 
     def step(*arguments):
+        monkeypatch.setattr(SplatOptimizer, "step", real)
         signal.raise_signal(signal.SIGINT)
         return real(*arguments)
 
@@ -136,3 +137,13 @@ def test_a_scene_that_spz_cannot_hold_is_refused_before_the_work(scene, tmp_path
     splats = splat(far, tmp_path / "a.ply", steps=20)
     assert splats.positions.dtype == torch.float64
     assert (splats.positions - bounds.center).norm(dim=1).median() < 1.2
+
+
+def test_the_cameras_way_is_cleared_of_strays_and_of_splats_that_reach_it():
+    positions = torch.tensor([[0.1, 0, 0], [0, 0.08, 0], [0, 0, 1.0]])
+    splats = Splats.from_points(positions, torch.ones(3, 3), 0.05, opacity=0.5)
+    optimizer = SplatOptimizer(splats, torch.Generator())
+    optimizer.clear(torch.zeros(1, 3), is_stray=torch.tensor([True, False, True]))
+    optimizer.resample(0, 0)
+    assert torch.equal(optimizer.splats.positions, positions[1:])
+    assert optimizer.splats.log_scales.exp()[:, 0].tolist() == pytest.approx([0.01, 0.05])

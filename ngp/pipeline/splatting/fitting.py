@@ -175,8 +175,10 @@ class _Fit:
         return splats
 
     def _resample(self, n: int) -> None:
-        self._optimizer.resample(n, (self.n_steps - self._resampled_at) / len(self._targets))
-        self._optimizer.clear(self._path)
+        scene, optimizer = self._scene, self._optimizer
+        is_matter = scene.occupies(scene.bounds.denormalize(optimizer.splats.positions))
+        optimizer.clear(self._path, ~is_matter)
+        optimizer.resample(n, (self.n_steps - self._resampled_at) / len(self._targets))
         self._order, self._resampled_at = self._shuffled(), self.n_steps
 
     def _shuffled(self) -> Iterator[int]:

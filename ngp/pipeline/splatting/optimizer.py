@@ -23,6 +23,7 @@ _LEAST_WEIGHT = 0.3  # in pixels, over a pass through all pictures
 # The halves of a splat lie so many deviations to either side, and keep its mean and its variance.
 _SPLIT_OFFSET = 0.7
 _CLEARANCE = 8.0  # in deviations. Nearer a camera, a splat covers its picture even from the side.
+_NEAR = 0.2  # to the cameras, in the normalised frame
 _ERROR_POWER = 2.0  # Higher puts more of the new splats where the errors are largest.
 
 
@@ -84,18 +85,15 @@ class SplatOptimizer:
         self._split((copies.cumsum(0) - 2)[copies == 2])
         self._n_updates = self._moments[:, -1].clone()
 
-    def clear(self, eyes: Tensor) -> None:
-        """Shrink the splats that would hide the view from any of `eyes` [P, 3]."""
+    def clear(self, eyes: Tensor, is_stray: Tensor) -> None:
+        """Free the view from `eyes` [P, 3]: shrink the splats near them, and hide the stray ones."""
         from scipy.spatial import KDTree
 
-        positions, log_scales = self._splats[:2]
-        reaches = _CLEARANCE * log_scales.amax(dim=1).exp().cpu()
-        # Most are small, and a search within a bound ends at once.
-        tree, usual = KDTree(eyes.numpy()), float(reaches.median()) * 4
-        for chosen, bound in ((reaches <= usual, usual), (reaches > usual, math.inf)):
-            distances, _ = tree.query(positions.cpu()[chosen].numpy(), distance_upper_bound=bound)
-            most = (torch.from_numpy(distances).to(log_scales) / _CLEARANCE + 1e-9).log()
-            log_scales[chosen] = log_scales[chosen].minimum(most[:, None])
+        positions, log_scales, _, logits, _ = self._splats
+        found, _ = KDTree(eyes.numpy()).query(positions.cpu().numpy(), distance_upper_bound=_NEAR)
+        distances = torch.from_numpy(found).to(log_scales)
+        log_scales.clamp_(max=(distances[:, None] / _CLEARANCE + 1e-9).log())
+        logits.masked_fill_(is_stray & distances.isfinite(), math.log(_LEAST_OPACITY / 2))
 
     def raise_degree(self, degree: int) -> None:
         self._splats = self._splats._replace(harmonics=self.splats.with_degree(degree).harmonics)
