@@ -1,6 +1,6 @@
 """Reconstruct a signed distance field from photos, in the manner of NeuS (Wang et al. 2021).
 
-python scripts/examples/sdf_from_photos.py [SCENE] --steps 1000 --out surface.ply
+python scripts/examples/sdf_from_photos.py [SCENE] --steps 1000 --out surface.ply [--seen]
 
 The photos must be transparent around their object, as those of the demo scene are.
 """
@@ -9,7 +9,6 @@ import argparse
 from pathlib import Path
 
 import torch
-from skimage.measure import marching_cubes
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
@@ -97,11 +96,27 @@ def fit(sampler: ngp.RaySampler, n_steps: int, resolution: int = 128, n_rays: in
     return surface
 
 
+def box_of(bounds: ngp.Bounds) -> ngp.Box:
+    return ngp.Box(bounds.center, [2 * bounds.radius] * 3)
+
+
 def zero_level(surface: Surface, bounds: ngp.Bounds) -> ngp.mesh.Mesh:
     """A closed mesh in the dataset's frame. Where no photo looked, it is the field's guess."""
-    mesh = ngp.mesh.Mesh(*marching_cubes(surface.sample(surface.resolution).numpy(), 0)[:2])
-    vertices = 2 * mesh.vertices / (surface.resolution - 1) - 1
-    return mesh.replace(vertices=bounds.denormalize(vertices))
+    return ngp.mesh.marching_cubes(surface.sample(surface.resolution), box=box_of(bounds))
+
+
+def seen_part(surface: Surface, bounds: ngp.Bounds, cameras: ngp.Cameras) -> ngp.mesh.Mesh:
+    """Only what the `cameras` see, fused from the depths that the field renders for them."""
+    cameras, depths = cameras.resized(surface.resolution, surface.resolution), []
+    for camera in cameras:
+        origins, directions = (x.reshape(-1, 3) for x in camera.rays())
+        rays, _ = surface.render(bounds.normalize(origins).float(), directions.float())
+        ahead = directions.float() @ camera.world_from_camera[0, :3, 2].float()
+        depth = bounds.radius * rays.depth.detach() * ahead
+        depths.append(depth.where(rays.opacity > 0.5, torch.inf).view(surface.resolution, -1))
+    return ngp.mesh.fuse_depths(
+        cameras, torch.stack(depths), box_of(bounds), resolution=surface.resolution
+    )
 
 
 if __name__ == "__main__":
@@ -109,11 +124,16 @@ if __name__ == "__main__":
     parser.add_argument("scene", nargs="?", default=DEMO_SCENE)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--out", default="surface.ply")
+    parser.add_argument("--seen", action="store_true", help="keep only what the photos show")
     options = parser.parse_args()
     torch.manual_seed(0)
     photos = ngp.load_dataset(options.scene).train.load()
     sampler = ngp.RaySampler(photos)
     if sampler.bounds.contracted:
         parser.error("the photos' transparency does not enclose an object")
-    ngp.io.write_mesh(options.out, zero_level(fit(sampler, options.steps), sampler.bounds))
+    surface, bounds = fit(sampler, options.steps), sampler.bounds
+    mesh = (
+        seen_part(surface, bounds, photos.cameras) if options.seen else zero_level(surface, bounds)
+    )
+    ngp.io.write_mesh(options.out, mesh)
     print(f"Wrote {options.out}, at a training PSNR of {sampler.psnr:.1f} dB")

@@ -66,4 +66,7 @@ def test_a_signed_distance_field_is_learned_from_photos():
     closed = script["zero_level"](surface, sampler.bounds)
 
     # The first ball is 2.7 cells or more from the truth, and seeds end between 0.7 and 1.2.
-    assert max(mean_distances(closed, truth)) < 1.6 * (2 * sampler.bounds.radius / 40)
+    cell = 2 * sampler.bounds.radius / 40
+    assert max(mean_distances(closed, truth)) < 1.6 * cell
+    seen = script["seen_part"](surface, sampler.bounds, photos.cameras[::5])
+    assert max(mean_distances(seen, closed)) < cell / 2
