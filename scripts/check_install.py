@@ -100,7 +100,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="Zoë's café ") as folder, chdir(folder):
         lay_out(arguments.short)
-        score = train(60, 8) if arguments.short else train(200, 2)
+        score = train(60, 8) if arguments.short else train(1000, 2)
         if not arguments.score_only:
             render_and_export()
     print(json.dumps(score))

@@ -1,5 +1,6 @@
 """Fixtures for every test: the optional public data, and a tiny scene that is made analytically."""
 
+import ctypes
 import gc
 import json
 import math
@@ -52,6 +53,12 @@ def skip_without_symlinks(monkeypatch):
 
     if sys.platform == "win32":
         monkeypatch.setattr(Path, "symlink_to", checked)
+
+
+@pytest.fixture
+def long_names():
+    if sys.platform == "win32" and hasattr(ctypes.cdll.ntdll, "wine_get_version"):
+        pytest.skip("Wine 8 gives wrong errors for paths of over 260 characters")
 
 
 @pytest.fixture(scope="session")

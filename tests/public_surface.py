@@ -42,7 +42,7 @@ def command_line():
             if parameter.default is parameter.empty:
                 required.append(flag if parameter.kind is parameter.KEYWORD_ONLY else "ARGUMENT")
                 continue
-            optional.append(f"{flag}, by default {parameter.default}")
+            optional.append(f"{flag}, by default {parameter.default}".replace("\\", "/"))
             for hint in (hints[name], *get_args(hints[name])):
                 if get_origin(hint) is Literal:
                     optional += [f"{flag} {choice}" for choice in get_args(hint)]

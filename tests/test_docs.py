@@ -186,4 +186,6 @@ def test_no_block_escapes_by_its_language(page):
 
 def test_the_readme_links_to_every_page():
     readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+    assert [
+        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme
+    ] == []

@@ -3,6 +3,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -154,7 +155,7 @@ def test_demo_prints_the_video_and_the_score(ngp, monkeypatch):
         commands, "run_demo", lambda out, seconds, device: Scores(seconds, 0.9, 4, 0.1)
     )
     out = ngp("demo --out here --seconds 31.5").out
-    assert "here/orbit.mp4" in out and "here/mesh.glb" in out and "PSNR 31.50 dB" in out
+    assert f"{Path('here/orbit.mp4')} and {Path('here/mesh.glb')}" in out and "PSNR 31.50 dB" in out
 
 
 def assert_refused(result, *causes):

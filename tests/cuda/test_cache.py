@@ -15,7 +15,8 @@ spec.loader.exec_module(cache)
 entry = cache.path_for("cubin", "shared")
 for _ in range(200):
     cache.write(entry, sys.argv[2].encode() * 100_000)
-    assert len(set(cache.read(entry))) == 1
+    found = cache.read(entry)  # Windows opens no file while it is being replaced.
+    assert (found is None and sys.platform == "win32") or len(set(found)) == 1
 """
 
 

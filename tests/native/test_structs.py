@@ -1,6 +1,7 @@
 import ctypes
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def test_the_compiler_reads_the_headers_as_we_do():
     source += "".join(f'#include "ngp/native/include/{struct.stem}.h"\n' for struct in found)
     source += "using namespace ngp;\n" + "".join(f"static_assert({claim});\n" for claim in claims)
     compiler = shlex.split(os.environ.get("CXX", "c++"))
+    if not shutil.which(compiler[0]):
+        pytest.skip("needs a C++ compiler")
     command = [*compiler, "-std=c++17", "-w", "-fsyntax-only", f"-I{ROOT}", "-xc++", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True, check=False)
     assert result.returncode == 0, result.stderr

@@ -2,6 +2,7 @@ import itertools
 import json
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -41,6 +42,7 @@ def lines_of(monkeypatch, capfd):
     return run
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="peak memory comes from wait4")
 def test_side_by_side_gives_a_table_and_results_that_plot(
     lines_of, sphere_dataset, tmp_path, monkeypatch
 ):
@@ -70,6 +72,7 @@ def test_side_by_side_gives_a_table_and_results_that_plot(
     assert curves == [[[0.1, ours["psnr"]]], [[3, 3], [9, 9]]] and Image.open(plot).format == "PNG"
 
 
+@pytest.mark.skipif(not shutil.which("c++"), reason="the peaks' loops need a C++ compiler")
 def test_a_kernels_rate_is_its_work_over_its_time_and_is_set_against_the_peak(
     lines_of, monkeypatch
 ):

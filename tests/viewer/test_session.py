@@ -50,7 +50,8 @@ def upper_half(viewer, center=0.0):
 
 def shown_command(tab):
     found = re.search("<code.*?>(ngp .*)</code>", tab.text)
-    return shlex.split(html.unescape(found[1]))[1:] if found else []
+    line = html.unescape(found[1]) if found else ""
+    return shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)[1:]
 
 
 def middle(picture):
@@ -301,7 +302,8 @@ def test_an_export_that_fails_says_why_in_the_page(viewer, monkeypatch, stand_in
     python = viewer.folder / "python"
     monkeypatch.setattr("sys.executable", str(python))
     tab.set("Export mesh")
-    tab.wait(lambda: 'role="alert"' in tab.text and str(python) in tab.text)
+    cause = "not found|cannot find" if os.name == "nt" else re.escape(str(python))
+    tab.wait(lambda: 'role="alert"' in tab.text and re.search(cause, tab.text))
 
     # test_export_job has the real errors.
     for script, message in [

@@ -99,7 +99,9 @@ def test_checking_a_folder_creates_it_empty(tmp_path):
     ],
     ids=["folder", "pipe", "under a file", "file", "long"],
 )
-def test_unusable_places_are_named(tmp_path, check, name, message):
+def test_unusable_places_are_named(tmp_path, check, name, message, request):
+    if len(name) > 255:
+        request.getfixturevalue("long_names")
     (tmp_path / "file").touch()
     if name == "pipe":
         if not hasattr(os, "mkfifo"):

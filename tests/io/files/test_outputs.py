@@ -56,8 +56,11 @@ def test_an_input_is_known_under_any_name(tmp_path, name):
 
 
 @pytest.mark.parametrize("claim", [claim_file, claim_folder])
-def test_a_second_writer_is_refused_and_nothing_is_left(tmp_path, claim):
-    target = tmp_path / "new" / ("n" * 250)
+@pytest.mark.parametrize("length", [1, 250])
+def test_a_second_writer_is_refused_and_nothing_is_left(tmp_path, claim, length, request):
+    if length > 1:
+        request.getfixturevalue("long_names")
+    target = tmp_path / "new" / ("n" * length)
 
     def second():
         with claim(target):

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -40,7 +41,8 @@ def test_frames_of_a_phone_held_upright_come_out_upright(tmp_path):
     with VideoWriter(tmp_path / "a.mp4") as video:
         for i in range(300):
             video.write(torch.cat([torch.full((16, 16, 1), i / 300), torch.ones(16, 16, 1)], dim=1))
-    turn = ["-v", "error", "-display_rotation", "-90", "-i", "a.mp4", "-c", "copy", "b:é.mov"]
+    name = "é.mov" if sys.platform == "win32" else "b:é.mov"  # ffmpeg takes b: for a protocol.
+    turn = ["-v", "error", "-display_rotation", "-90", "-i", "a.mp4", "-c", "copy", name]
     subprocess.run([ffmpeg_program(), *turn[:-1], f"file:{turn[-1]}"], cwd=tmp_path, check=True)
     frames = np.stack(list(read_frames(tmp_path / turn[-1], list(range(1, 300)), 100)))
     assert frames.shape == (299, 32, 16, 3) and frames[:, 24].min() > 240

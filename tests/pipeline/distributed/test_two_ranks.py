@@ -25,6 +25,10 @@ ENVIRONMENT = os.environ | {
 TORCHRUN = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"
 NO_HANG = 240  # seconds
 
+pytestmark = pytest.mark.skipif(
+    sys.platform == "win32", reason="torchrun needs libuv, which torch's Windows wheel lacks"
+)
+
 
 @pytest.fixture(scope="module")
 def job(sphere_dataset, sphere_run, tmp_path_factory):
