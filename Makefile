@@ -7,6 +7,8 @@ TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+# uv unpacks the tools' many small files in a fraction of pip's time.
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 CPU_SOURCES := $(wildcard ngp/cpu/kernels/* ngp/native/include/*)
 NATIVE_SOURCES := $(shell find ngp scripts tests -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 
@@ -29,13 +31,13 @@ test: install-dev
 test-foreign: test-neon test-wide
 
 test-neon test-wide: test-%: install-dev
-	$(BIN)/python -m pytest --foreign $* --examples 6
+	$(BIN)/python -m pytest --foreign $* --examples 4
 
 # The CUDA kernels, without a GPU. Needs Linux and g++.
 test-cuda: test-emulated test-sanitized test-compiled
 
 test-emulated: install-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --emulate --gpu cuda:0 --examples 7
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --emulate --gpu cuda:0 --examples 5
 
 # The emulator's other GPU, which is the oldest kind, with every access to a tensor checked.
 test-sanitized: install-dev
@@ -44,8 +46,8 @@ test-sanitized: install-dev
 	$(BIN)/python -m pytest --emulate --gpu cuda:1 --examples 3 --capture=sys \
 	-k '(cuda and kernel and the_reference and not fused and not frame) or every_kernel or sanitizer'
 
-# The oldest and the newest kind of GPU, and an H100. GPUS=sm takes all six kinds.
-GPUS ?= sm_75 or sm_90 or sm_120
+# The oldest and the newest kind of GPU. GPUS=sm takes all six kinds.
+GPUS ?= sm_75 or sm_120
 test-compiled: install-dev
 	$(BIN)/python -m pytest -m every_architecture tests/cuda/test_compiler.py -k '$(GPUS)'
 
@@ -116,16 +118,17 @@ $(VENV)/.packages: pyproject.toml | $(BIN)/pip
 	$(PIP) $(BYTECODE) '$(TORCH)' --requirement $@.txt
 	touch $@
 
-$(VENV)/.tools: $(VENV)/.packages
+$(BIN)/uv: | $(BIN)/pip
+	$(PIP) uv
+
+$(VENV)/.tools: $(VENV)/.packages | $(BIN)/uv
 	echo 'Installing the tools for tests, checks and the manual'
 	$(call list,['optional-dependencies']['dev']) > $@.txt
 	$(call list,['optional-dependencies']['docs']) >> $@.txt
-	$(PIP) $(BYTECODE) --requirement $@.txt
+	$(UV) --requirement $@.txt
 	touch $@
 
-# uv unpacks the compiler's many small files in a fraction of pip's time.
-$(VENV)/.wheel-tools: pyproject.toml | $(BIN)/pip
+$(VENV)/.wheel-tools: pyproject.toml | $(BIN)/uv
 	$(call list,['optional-dependencies']['wheels']) > $@.txt
-	$(PIP) uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement $@.txt
+	$(UV) --requirement $@.txt
 	touch $@

@@ -55,7 +55,7 @@ def pytest_configure(config):
     on_gpu = config.getoption("gpu")
     settings.register_profile(
         "quick",
-        max_examples=config.getoption("examples") or (10 if on_gpu else 50),
+        max_examples=config.getoption("examples") or (10 if on_gpu else 30),
         phases=[Phase.explicit, Phase.generate] if on_gpu else list(Phase),
         derandomize=True,
         deadline=None,

@@ -302,8 +302,8 @@ def test_an_export_that_fails_says_why_in_the_page(viewer, monkeypatch, stand_in
     python = viewer.folder / "python"
     monkeypatch.setattr("sys.executable", str(python))
     tab.set("Export mesh")
-    cause = "not found|cannot find" if os.name == "nt" else re.escape(str(python))
-    tab.wait(lambda: 'role="alert"' in tab.text and re.search(cause, tab.text))
+    cause = "Cannot use" if os.name == "nt" else str(python)  # Windows' error names no file.
+    tab.wait(lambda: 'role="alert"' in tab.text and cause in tab.text)
 
     # test_export_job has the real errors.
     for script, message in [
