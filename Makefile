@@ -31,7 +31,7 @@ test: install-dev
 test-foreign: test-neon test-wide
 
 test-neon test-wide: test-%: install-dev
-	$(BIN)/python -m pytest --foreign $* --examples 4
+	$(BIN)/python -m pytest --foreign $* --examples 6
 
 # The CUDA kernels, without a GPU. Needs Linux and g++.
 test-cuda: test-emulated test-sanitized test-compiled
