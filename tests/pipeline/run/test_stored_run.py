@@ -2,7 +2,8 @@
 
 format_2 is a room's run with exposure gains and refined poses, stopped at step 120 of 160.
 release_0_1 has a finished and an interrupted run of photos with Display P3's primaries, and a run
-of a video. format_3 is an interrupted run of the same photos.
+of a video. format_3 is an interrupted run of the same photos, and format_3_backdrop one of a figure
+before a backdrop.
 """
 
 import json
@@ -126,3 +127,11 @@ def test_a_run_of_format_3_finds_its_photos_converts_them_and_resumes(released):
         scores = ngp.evaluate(ngp.load(run), progress=False)
         assert scores.psnr == pytest.approx(old["psnr"], abs=0.05)
         assert ngp.train(run, resume=True, progress=False).step == 150
+
+
+def test_a_run_of_format_3_keeps_its_backdrop_and_resumes(tmp_path):
+    folder = shutil.copytree(STORED.with_name("format_3_backdrop"), tmp_path / "moved")
+    scene, stored = ngp.load(folder / "run"), read_image(folder / "first_view.png")[..., :3] / 255
+    assert scene.backdrop and psnr(scene.render(scene.cameras[0])[0], stored) > 35
+    resumed = ngp.train(folder / "run", resume=True, progress=False)
+    assert resumed.step == 150 and psnr(resumed.render(scene.cameras[0])[0], stored) > 28
