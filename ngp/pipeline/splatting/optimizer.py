@@ -86,7 +86,7 @@ class SplatOptimizer:
         self._n_updates = self._moments[:, -1].clone()
 
     def clear(self, eyes: Tensor, is_stray: Tensor) -> None:
-        """Free the view from `eyes` [P, 3]: shrink the splats near them, and hide the stray ones."""
+        """Free the view from `eyes` [P, 3]: of the splats near them, shrink all and hide strays."""
         from scipy.spatial import KDTree
 
         positions, log_scales, _, logits, _ = self._splats

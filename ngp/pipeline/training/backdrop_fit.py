@@ -9,8 +9,8 @@ from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.training.priors import BACKDROP, SURFACE
 from ngp.volume import Composited
 
-# Losses on the opacity of a ray that surely shows the backdrop, of one that has its colour to within
-# a photo's noise, and of one that has about its colour.
+# Losses on the opacity of a ray that surely shows the backdrop, of one that has its colour to
+# within a photo's noise, and of one that has about its colour.
 _SURE_WEIGHT, _SAME_WEIGHT, _ALIKE_WEIGHT = 0.01, 0.01, 0.001
 _SAME, _ALIKE, _UNLIKE = 0.02, 0.06, 0.075  # root mean squares of differences in colour
 # The rim of a round object stands still in the photos too, so at first only the field may learn it.

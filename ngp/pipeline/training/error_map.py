@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d
 
 from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds, training_rows
@@ -18,6 +19,7 @@ from ngp.pipeline.training.framing import PATCH_SIZE
 from ngp.pipeline.training.running_errors import RunningErrors
 
 _FIRST_ERROR = 0.1  # of a patch that holds anything, until a ray has been there
+_FIRST_SMALL_ERROR = 3e-4
 _ERROR_RENEWAL = 0.4  # the say that one ray has in its patch's error
 _ERROR_CAP = 1.75  # patches beyond this many times the batches' mean error are all equally likely
 _MIN_PDF = 0.02  # keeps an eye on patches that are already right
@@ -83,6 +85,11 @@ class ErrorMap:
         sums = update_error_map(self.pool.errors, _ERROR_RENEWAL, batch, errors)
         self.running.note(errors.shape[0], sums)
 
+    def expect_little_of(self, maps: Tensor) -> None:
+        """Start with few rays where `maps` [N, h, w] bool, one for each photo, are true."""
+        is_hard = slots_touched(self.pool, self._photos, ~maps)
+        self.pool.errors.masked_fill_(~is_hard & (self.pool.errors > 0), _FIRST_SMALL_ERROR)
+
     def pixel_indices(self, batch: RayBatch, places: Tensor) -> Tensor:
         """The rows [R, K] of the pool's pixels at `places` [R, K, 2] in each ray's photo."""
         sizes = self.pool.cameras[batch.images][:, None, -2:].long()
@@ -105,6 +112,14 @@ class ErrorMap:
         self.pool.errors.copy_(errors)
         self.running.restore(state["means"])
         self._random.bit_generator.state = state["random"]
+
+
+def slots_touched(pool: PixelPool, photos: PhotoShare, maps: Tensor) -> Tensor:
+    """For each slot, whether its patch meets a true cell of its photo's `maps` [N, h, w]."""
+    shapes = (-(-photos.cameras.sizes // pool.patch_size)).flip(1).tolist()
+    own = zip(maps.cpu()[photos.is_own, None].float(), shapes, strict=True)
+    patches = torch.cat([adaptive_max_pool2d(*pair).flatten() for pair in own]) > 0
+    return _by_slot(patches).to(pool.errors.device)
 
 
 def _slots(n_patches: int) -> tuple[int, Tensor]:

@@ -46,6 +46,11 @@ class PriorMaps:
         self._scales = scales.float().to(device)
         self._starts = (views * self._height * self._width).to(device)
 
+    def labels(self) -> Tensor:
+        """[N, h, w], what each photo shows."""
+        cells = torch.arange(self._height * self._width, device=self._starts.device)
+        return self._rows[self._starts[:, None] + cells, 3].view(-1, self._height, self._width)
+
     def at(self, batch: RayBatch) -> RayPriors:
         columns, rows = (batch.places * self._scales.index_select(0, batch.images)).long().unbind(1)
         cells = self._starts.index_select(0, batch.images) + rows * self._width + columns

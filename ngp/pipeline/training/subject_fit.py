@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d
 
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Cameras
@@ -25,6 +24,7 @@ from ngp.pipeline.scene.subject.cells import Cells, restricted, subject_cells
 from ngp.pipeline.scene.subject.segmentation import segment, solid_points
 from ngp.pipeline.scene.subject.stance import base_provenance
 from ngp.pipeline.stereo.morphology import eroded
+from ngp.pipeline.training.error_map import slots_touched
 from ngp.pipeline.training.priors import EITHER, SURFACE
 
 # When the subject is looked for: once the fog has cleared, and when its shape is final.
@@ -109,12 +109,8 @@ class SubjectFit:
         scene.provenance |= {ONLY_SUBJECT: True, **base}
 
     def _steer(self, maps: Tensor) -> Tensor:
-        pool, photos = self._pool, self._photos
-        shapes = (-(-photos.cameras.sizes // pool.patch_size)).flip(1).tolist()
-        own = zip(maps.cpu()[photos.is_own, None].float(), shapes, strict=True)
-        patches = torch.cat([adaptive_max_pool2d(*pair).flatten() for pair in own]) != _AWAY
-        by_slot = patches[torch.arange(len(patches)) * pool.patch_stride % len(patches)]
-        self._maps, self._is_wanted = maps.to(pool.errors.device), by_slot.to(pool.errors.device)
+        self._maps = maps.to(self._pool.errors.device)
+        self._is_wanted = slots_touched(self._pool, self._photos, maps != _AWAY)
         return self._is_wanted
 
 

@@ -35,7 +35,7 @@ from ngp.pipeline.training.framing import (
 from ngp.pipeline.training.losses import PhotoLoss
 from ngp.pipeline.training.plan import budget_of, fit_to_device, make_plan
 from ngp.pipeline.training.pose_refiner import PoseRefiner
-from ngp.pipeline.training.priors import PriorMaps
+from ngp.pipeline.training.priors import BACKDROP, PriorMaps
 from ngp.pipeline.training.running_errors import Readback
 from ngp.pipeline.training.subject_fit import SubjectFit
 from ngp.pipeline.training.train_state import TrainState
@@ -115,6 +115,8 @@ class Trainer:
         self._transients = Transients(photos, device) if capture.priors else None
         backdrop = self._whole.backdrop
         self._backdrop = BackdropFit(backdrop, cameras, bounds) if backdrop else None
+        if backdrop and self._priors and not state:
+            self._error_map.expect_little_of(self._priors.labels() == BACKDROP)
         self._refiner = PoseRefiner(self._error_map.pool, photos, bounds) if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
