@@ -17,6 +17,7 @@ from ngp.mesh.extraction.cleaning import (
     manifold,
     with_holes_closed,
     without_crumbs,
+    without_floaters,
     without_hidden_faces,
 )
 from ngp.mesh.extraction.decimation import decimated
@@ -157,6 +158,8 @@ def _extract(
         mesh = without_crumbs(manifold(without_hidden_faces(mesh, greys.cameras, scene.device)))
     if not len(mesh.faces):
         raise no_surface(scene, region)
+    if not is_cut_out:  # Only outlines vouch for a small piece beside a large one.
+        mesh = without_floaters(mesh, keep_near=False)
     del stack, greys
 
     say(f"Unwrapping {len(mesh.faces):,} faces", enabled=progress)
