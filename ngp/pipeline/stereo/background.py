@@ -66,9 +66,10 @@ def find_background(thumbnails: Thumbnails, maps: DepthMaps, up: Tensor) -> Back
     sky, backdrop = _sky(thumbnails, colors, maps, up), _backdrop(colors, maps, up)
     found = backdrop or sky
     # A horizon looks the same from each side too, but the ground below it goes on out of view.
-    lower_edge = _edge_toward(maps.directions @ -up.float())
-    if sky and backdrop and _share(backdrop.depth_maps.confirmed[lower_edge]) > _FEWEST_GROUND:
-        found = sky
+    if sky and backdrop:
+        lower_edge = _edge_toward(maps.directions @ -up.float())
+        if _share(backdrop.depth_maps.confirmed[lower_edge]) > _FEWEST_GROUND:
+            found = sky
     # Without a match before it, nothing tells where the scene is.
     return found if found and found.depth_maps.confirmed.any() else None
 
@@ -93,10 +94,10 @@ def _backdrop(colors: Tensor, maps: DepthMaps, up: Tensor) -> Background | None:
         return None
 
     tripod, by_hand = (int((costs < MATCH).sum()) for costs in still.values())
-    solid = dilated(surface, 1)
+    core = eroded(dilated(surface, 1), 2)
+    confirmed = surface & dilated(core, 2)
     # A round object's rim stands still too. What one view sees edge-on, others have matched.
-    core = eroded(solid, 2)
-    covered = _covered(maps, surface & dilated(core, 2))
+    covered = _covered(maps, confirmed)
     labels, n_labels = components(~(dilated(core, 3) | dilated(covered, 1)) & is_same)
     outside = torch.zeros(n_labels + 1, dtype=torch.bool).index_fill_(
         0, labels[:, border].flatten(), True
@@ -105,7 +106,7 @@ def _backdrop(colors: Tensor, maps: DepthMaps, up: Tensor) -> Background | None:
         "subject" if by_hand > 1.1 * tripod else "camera",
         surely=outside[labels] & (labels > 0),
         maybe=~(core | eroded(covered, 1)),
-        depth_maps=replace(maps, confirmed=surface & dilated(core, 2)),
+        depth_maps=replace(maps, confirmed=confirmed),
     )
 
 

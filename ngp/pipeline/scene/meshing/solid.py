@@ -12,7 +12,6 @@ from ngp.geometry.floor import Plane
 from ngp.mesh.extraction.cleaning import (
     connected_pieces,
     largest_piece,
-    opposite_sides,
     rings_from_rim,
     with_faces,
     without_floaters,
@@ -98,8 +97,8 @@ def _without_fringes(mesh: Mesh, depths: Depths) -> Mesh:
     is_vague = (matches < _FEWEST_MATCHES) & (n_views < _FEWEST_VIEWS * n_views.median())
     is_vague = is_vague[mesh.faces].all(dim=1)
     pieces = connected_pieces(mesh.faces[is_vague], len(mesh.vertices))
-    rim = mesh.faces.flatten()[opposite_sides(mesh.faces) == -1]
-    is_fringe = is_vague & torch.isin(pieces[mesh.faces[:, 0]], pieces[rim])
+    on_rim = rings_from_rim(mesh, 1) == 0
+    is_fringe = is_vague & torch.isin(pieces[mesh.faces[:, 0]], pieces[on_rim])
     return without_floaters(with_faces(mesh, ~is_fringe), keep_near=False)
 
 
