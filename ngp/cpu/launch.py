@@ -4,7 +4,7 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,24 @@ _scratch = _Scratch()
 def launch(args: Filled) -> None:
     """Run the kernel that takes the struct `args`."""
     kernel = _entry_point(forced_isa or library.default_isa(), type(args).__name__)
+    if args.live:
+        _update_live(args)
     _scratch.host.n_threads = torch.get_num_threads()
     while n_bytes := kernel(ctypes.byref(args), ctypes.byref(_scratch.host)):
         _scratch.grow(n_bytes)
+
+
+def _update_live(args: Filled) -> None:
+    if not hasattr(args, "live_members"):
+        args.live_members = []
+        for path, value in args.live.items():
+            *outer, name = path.split(".")
+            owner, cell = (
+                reduce(getattr, outer, args),
+                ctypes.c_double.from_address(value.data_ptr()),
+            )
+            # The struct must not hold itself, or its tensors would wait for the garbage collector.
+            view = type(owner).from_address(ctypes.addressof(owner))
+            args.live_members.append((view, name, type(getattr(owner, name)), cell))
+    for owner, name, kind, cell in args.live_members:
+        setattr(owner, name, kind(cell.value))

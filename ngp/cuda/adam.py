@@ -12,7 +12,7 @@ from ngp.native.structs import Filled
 def adam_factored(args: Filled) -> None:
     grid = args.given["grid"]
     table, n = grid.given["table"], grid.n_entries * grid.n_features
-    state = {key: args.given[key].view(-1) for key in ("means", "squares")}
+    state = {key: args.given["moments"].given[key] for key in ("means", "squares")}
     state |= {"rule": args.given["rule"], "values": table.view(-1)}
     # An atomic adds halves in pairs, which a single feature does not fill.
     if table.dtype != torch.float16 or grid.n_features == 1:

@@ -12,6 +12,7 @@ import torch
 from ngp.cuda import compiler
 from ngp.cuda.compiler import Program
 from ngp.errors import GpuError
+from ngp.native.header import constant
 from ngp.native.structs import Filled
 
 OLDEST_ARCHITECTURE = 75  # the first with ldmatrix and mma.m16n8k8
@@ -70,7 +71,8 @@ class Gpu:
     def launch(self, program: Program, name: str, args: Filled, n_blocks: int) -> None:
         """Queue a kernel on torch's current stream. Kernels stride, so it may get fewer blocks."""
         stream = _driver().CUstream(torch.cuda.current_stream(self._index).cuda_stream)
-        parameters = ctypes.c_void_p(ctypes.addressof(args))
+        memory = _with_live(args) if args.live else args
+        parameters = ctypes.c_void_p(ctypes.addressof(memory))
         with self._current():
             kernel = self._kernels.get((program, name)) or self._load(program, name)
             _call(
@@ -134,8 +136,19 @@ def run(program: Program, args: Filled, n_threads: int, name: str | None = None)
     """Launch a kernel with work for `n_threads`. By default it has the name of its struct."""
     if n_threads:
         program = program if args.aligned else program._replace(aligned=False)
+        if args.live:
+            updates = "; ".join(f"args.{path} = *live[{k}]" for k, path in enumerate(args.live))
+            program = program._replace(sizes=(*program.sizes, ("LIVE", updates)))
         n_blocks = -(-n_threads // program.n_threads)
         gpu_at(args.beside.device).launch(program, name or type(args).__name__, args, n_blocks)
+
+
+def _with_live(args: Filled) -> Any:
+    """The struct WithLive of kernels/block.cuh."""
+    addresses = (ctypes.c_void_p * constant("kMostLive"))(
+        *(x.data_ptr() for x in args.live.values())
+    )
+    return ctypes.create_string_buffer(bytes(args) + bytes(addresses))
 
 
 def _call(name: str, *arguments: Any) -> list[Any]:

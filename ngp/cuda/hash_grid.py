@@ -24,7 +24,9 @@ def hash_grid_d_table(args: Filled) -> None:
 
 def scatter(factors: Filled, sums: Filled) -> None:
     """Add the table's gradient, from a struct's `points` and `d_features`, to `sums`."""
-    given = {key: factors.given[key] for key in ("grid", "points", "d_features")}
+    given = {key: x for key, x in factors.given.items() if key in ("grid", "n_points", "points")}
+    width = factors.grid.n_levels * factors.grid.n_features
+    given["d_features"] = factors.given["d_features"][:, :width].contiguous()
     args = structs.Scatter(sums=sums, **given)
     program = Program("table_gradient", (grid_sizes(args.grid), ("RUN", _RUN)))
     if sums.n_halves:

@@ -14,7 +14,7 @@ from ngp.cuda.launch import launch
 from ngp.native import structs
 from ngp.native.header import constant
 from ngp.native.inputs import FieldShape, MlpShape, Rays, Tape
-from ngp.native.structs import Filled
+from ngp.native.structs import Filled, Live
 
 _N_THREADS = 256
 _WARP_MEMORY_BYTES = 1424
@@ -40,16 +40,16 @@ def trace_forward(trace: Filled, **records: Tensor) -> Filled:
     return args.given["records"]
 
 
-def record(field: Filled, rays: Rays, n_samples: int | None = None) -> tuple[Tensor, ...]:
+def record(field: Filled, rays: Rays | Filled, n_samples: int | None = None) -> tuple[Tensor, ...]:
     """The results of a forward pass, and then its `Tape`."""
-    n_rays = len(rays.origins)
+    trace = structs.TraceForward(field=field, rays=rays)
+    n_rays, new = trace.rays.n_rays, trace.results[0].new_empty
     if n_samples is None:
         n_samples = min(_MAX_GUESS, int(2 * _samples_per_ray * n_rays))
-    states = rays.origins.new_empty(n_rays, constant("kRayRecordFloats") + constant("kRayInputs"))
+    states = new(n_rays, constant("kRayRecordFloats") + constant("kRayInputs"))
     # Few distinct sizes let the allocator reuse the last batch's memory.
     width = constant("kSampleRecordFloats") + field.sample_mlp.n_inputs
-    pages = rays.origins.new_empty(1 << n_samples.bit_length(), width)
-    trace = structs.TraceForward(field=field, rays=rays)
+    pages = new(1 << n_samples.bit_length(), width)
     records = trace_forward(trace, **_arrays(states, pages))
     return *trace.results, states, records.given["counters"], pages
 
@@ -57,28 +57,36 @@ def record(field: Filled, rays: Rays, n_samples: int | None = None) -> tuple[Ten
 def replay(field: Filled, rays: Rays, tape: Tape, upstream: dict[str, Tensor]) -> Any:
     """The outputs of the struct TraceBackward."""
     global _samples_per_ray
-    arrays = _arrays(tape.rays, tape.pages)
-    d_shades = arrays["rays"][:, :1] * upstream["d_color"]  # The record starts with the opacity.
-    d_ray_inputs, d_ray_weights = _through(field.given["ray_mlp"], arrays["ray_inputs"], d_shades)
-
-    n = int(tape.tiles[-1, -1])  # A training step's one wait for the GPU.
+    n = int(tape.tiles[-1, -1])  # This makes the host wait for the GPU.
     _samples_per_ray = max(1.0, n / max(1, len(tape.rays)))
     if n > len(tape.pages):
         tape = Tape(*record(field, rays, n)[4:])
-        arrays = _arrays(tape.rays, tape.pages)
+    return backward(field, tape, upstream, len(tape.rays), n)
 
+
+def backward(
+    field: Filled,
+    tape: Tape,
+    upstream: dict[str, Tensor],
+    n_rays: int | Live,
+    n_samples: int | Live,
+) -> tuple[Tensor, ...]:
+    """The same, for a tape that holds all of its `n_samples`."""
+    arrays, n = _arrays(tape.rays, tape.pages), getattr(n_samples, "capacity", n_samples)
+    d_shades = arrays["rays"][:, :1] * upstream["d_color"]  # The record starts with the opacity.
+    by_rays = _through(field.given["ray_mlp"], n_rays, arrays["ray_inputs"], d_shades)
     args = structs.Replay(
-        records=arrays | {"counters": tape.tiles},
-        step=field.volume.step,
+        records=arrays | {"counters": tape.tiles, "n_rays": n_rays},
+        step=field.given["volume"].given["step"],
         min_gradient_density=field.min_gradient_density,
-        d_ray_inputs=d_ray_inputs,
+        d_ray_inputs=by_rays[0],
         n_samples=n,
         **upstream,
     )
     launch(args)
     points, d_outputs = args.results
-    by_samples = _through(field.given["sample_mlp"], arrays["features"][:n], d_outputs)
-    return points, *by_samples, d_ray_weights
+    by_samples = _through(field.given["sample_mlp"], n_samples, arrays["features"][:n], d_outputs)
+    return points, *by_samples, by_rays[1]
 
 
 def program_for(stem: str, field: Filled, recording: bool) -> Program:
@@ -93,8 +101,11 @@ def program_for(stem: str, field: Filled, recording: bool) -> Program:
     return Program(stem, sizes, _N_THREADS, _shared_bytes(*networks), min_blocks=2)
 
 
-def _through(network: Filled, inputs: Tensor, d_outputs: Tensor) -> tuple[Tensor, Tensor]:
-    launch(args := structs.MlpBackward(mlp=network, inputs=inputs, d_outputs=d_outputs))
+def _through(
+    network: Filled, n_rows: int | Live, inputs: Tensor, d_outputs: Tensor
+) -> tuple[Tensor, Tensor]:
+    rows = {"n_rows": n_rows, "inputs": inputs, "d_outputs": d_outputs}
+    launch(args := structs.MlpBackward(mlp=network, **rows))
     return args.results
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ngp.native.inputs import MAX_LOG_DENSITY
+from ngp.native.training import NEARNESS_REACH
 
 
 class _Density(torch.autograd.Function):
@@ -35,3 +36,8 @@ def bounded_exp(x: Tensor) -> Tensor:
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     finite = x.nan_to_num()
     return (x.detach().clamp_max(MAX_LOG_DENSITY) + (finite - finite.detach())).exp()
+
+
+def nearness(inverse_distances: Tensor) -> Tensor:
+    """It goes as the logarithm of a near distance, and as the inverse of a far one."""
+    return (inverse_distances + 1 / NEARNESS_REACH).log()

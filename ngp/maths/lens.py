@@ -128,3 +128,9 @@ def _fold_radius(distortion: Tensor) -> Tensor:
     radial_slope = 1 + r2 * (3 * k1 + r2 * (5 * k2 + r2 * (7 * k3 + r2 * (9 * k4))))
     n_rising = (radial_slope > 6 * torch.hypot(p1, p2) * r).cumprod(dim=-1).sum(dim=-1)
     return r[(n_rising - 1).clamp_min(0)]
+
+
+def stereographic(frames: Tensor, directions: Tensor, scale: float) -> Tensor:
+    """Places [R, 2] around (0.5, 0.5) of `directions` [R, 3], turned by flat `frames` [R, 9]."""
+    local = (frames.unflatten(1, (3, 3)) * directions[:, :, None]).sum(dim=1)
+    return local[:, :2] * (scale / (1.001 + local[:, 2:])) + 0.5

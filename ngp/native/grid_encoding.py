@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ngp.native import structs
-from ngp.native.structs import Filled
+from ngp.native.structs import Filled, Live
 
 INTERPOLATIONS = ("nearest", "linear", "smoothstep")
 SUM, XOR, PAIRED = range(3)  # `Addressing` in include/grid_encoding.h
@@ -87,9 +87,9 @@ class GridShape(NamedTuple):
         table = values if values.ndim == 2 else self.table(values)
         return structs.GridEncoding(table=table, **_kept(_general_members, self, table.device))
 
-    def paired_struct(self, table: Tensor) -> Filled:
+    def paired_struct(self, table: Tensor, **live: Live) -> Filled:
         """For the faster kernels of the "paired" layout."""
-        filled = structs.Grid(table=table, **_kept(_paired_members, self, table.device))
+        filled = structs.Grid(table=table, **_kept(_paired_members, self, table.device) | live)
         filled.shape = self  # The host would have to wait to read a GPU's `levels`.
         return filled
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ngp.native import structs
 from ngp.native.grid_encoding import GridShape
-from ngp.native.structs import Filled
+from ngp.native.structs import Filled, Live
 
 ACTIVATIONS = ("none", "relu", "leaky_relu", "sigmoid", "tanh", "exp", "softplus", "squareplus")
 
@@ -146,10 +146,10 @@ class FieldShape(NamedTuple):
     volume: Volume
     sampling: Sampling
 
-    def struct(self, weights: Weights) -> Filled:
+    def struct(self, weights: Weights, **of_grid: Live) -> Filled:
         return structs.Field(
             volume=self.volume,
-            grid=self.grid.paired_struct(weights.table),
+            grid=self.grid.paired_struct(weights.table, **of_grid),
             sample_mlp=self.sample_mlp.struct(weights.sample_mlp),
             ray_mlp=self.ray_mlp.struct(weights.ray_mlp),
             **self.sampling._asdict(),
@@ -162,45 +162,6 @@ class Tape(NamedTuple):
     rays: Tensor
     tiles: Tensor
     pages: Tensor
-
-
-class PixelPool(NamedTuple):
-    """The training pixels, and the error of each square patch of them."""
-
-    cameras: Tensor  # [N, 25] float32 rows of the struct Camera
-    starts: Tensor  # [N, 2] int64: each image's first pixel and first patch
-    pixels: Tensor  # [P, 4] uint8
-    errors: Tensor  # [n_patches] float32, by slot
-    patch_stride: int  # slot k is patch k * patch_stride modulo n_patches
-    patch_size: int
-
-
-class RayBatch(NamedTuple):
-    """R training rays.
-
-    Attributes:
-        origins: [R, 3].
-        directions: [R, 3], of unit length.
-        jitter: [R] in [0, 1), which shifts each ray's samples.
-        backgrounds: [R, 3] random colours, which force the field to learn opacity.
-        targets: [R, 3] the pixels over those colours.
-        pdf: [R] each ray's probability density, relative to the likeliest.
-        slots: [R] int64, where the error of each ray's patch is kept.
-        images: [R] int64, each ray's photo.
-        places: [R, 2] where in its photo each ray is, in pixel coordinates.
-
-    Internal: the constructor, `pdf`, `slots`.
-    """
-
-    origins: Tensor
-    directions: Tensor
-    jitter: Tensor
-    backgrounds: Tensor
-    targets: Tensor
-    pdf: Tensor
-    slots: Tensor
-    images: Tensor
-    places: Tensor
 
 
 class Shot(NamedTuple):

@@ -3,6 +3,7 @@
 Such a call checks each tensor against its declaration, and allocates the outputs. It takes:
 
     a number   It may be left out if a tensor's shape or dtype tells it. An enum's is its name.
+               A `Live` one is read from the device when the kernel runs.
     a struct   Filled already, or as a dict or a named tuple of its members.
     a tensor   An optional one may be left out. True asks for an optional output.
 """
@@ -12,7 +13,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,8 +23,8 @@ from ngp.native import header
 from ngp.native.header import Member
 
 # A ctypes structure. Beside its members it has its `struct`; the values as `given`, which keeps the
-# tensors alive; its outputs as `results`; a tensor that it lies `beside`; and whether all of its
-# tensors are `aligned` to 16 bytes.
+# tensors alive; its outputs as `results`; a tensor that it lies `beside`; whether all of its
+# tensors are `aligned` to 16 bytes; and the values of its `live` members, by their dotted paths.
 Filled = Any
 
 # Set while torch traces shapes. Structs then only allocate their outputs, and are never launched.
@@ -43,8 +44,21 @@ _DTYPES = {
     "BFloat16": torch.bfloat16,
     "Half": torch.float16,
     "float": torch.float32,
+    "double": torch.float64,
 }
 _ALLOCATORS = {"zeroed": "new_zeros", "ones": "new_ones"}
+
+
+class Live(NamedTuple):
+    """A number that changes from launch to launch of one filled struct.
+
+    Attributes:
+        value: [] float64, on the struct's device.
+        capacity: What tensors and launches are sized for, if it is a count. It never exceeds that.
+    """
+
+    value: Tensor
+    capacity: int = 0
 
 
 class _Array:
@@ -123,7 +137,7 @@ class Struct:
     def _fill(self, given: dict[str, Any], beside: Any, dry: bool) -> Filled:
         if not self.names.issuperset(given):
             raise TypeError(f"{self.name} has no {sorted(given.keys() - self.names)}")
-        members, aligned, results = {}, True, []
+        members, aligned, results, live = {}, True, [], {}
         for key, struct in self.structs.items():
             inner = given.get(key, {})
             if not hasattr(inner, "given"):
@@ -131,13 +145,17 @@ class Struct:
                 inner = given[key] = struct._fill(values, beside, dry)
             if beside is None:
                 beside = inner.beside
-            elif inner.beside.device != beside.device:
+            elif inner.beside is not None and inner.beside.device != beside.device:
                 found = inner.beside.device
                 raise InputError(f"{key} must be on the device '{beside.device}', got '{found}'")
             members[key] = inner
             aligned &= inner.aligned
+            if inner.live:
+                live |= {f"{key}.{path}": value for path, value in inner.live.items()}
         for key in self.numbers:
             value = given[key] if key in given else self._infer(key, given)
+            if type(value) is Live:
+                live[key], value = value
             members[key] = _enum_value(value) if type(value) is str else value
 
         args: Filled = (SimpleNamespace if dry else self.ctype)(**members)  # Sizes may be symbols.
@@ -162,6 +180,7 @@ class Struct:
                 setattr(args, array.name, address := tensor.data_ptr())
                 aligned &= address % 16 == 0
         args.given, args.results, args.beside, args.aligned = given, tuple(results), beside, aligned
+        args.live = live
         return args
 
     def _infer(self, key: str, given: dict[str, Any]) -> int:

@@ -26,6 +26,8 @@ class SparseAdam(torch.optim.Optimizer):
     on the step number alone, so runs repeat exactly.
 
     `weight_decay` is decoupled, as in AdamW, and like the rest applies only to values that move.
+
+    Internal: `advance`, `moments`.
     """
 
     # Torch wraps these in a guard that imports its whole compiler, which takes over a second.
@@ -58,19 +60,26 @@ class SparseAdam(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            lr, (beta1, beta2) = float(group["lr"]), group["betas"]
-            decay = lr * group["weight_decay"]
             for parameter in group["params"]:
-                if (gradient := parameter.grad) is None:
-                    continue
-                state = self.state[parameter]
-                if not state:
-                    state.update({key: _new_moment(parameter) for key in _MOMENTS}, step=0)
-                step = state["step"] = state["step"] + 1
-                rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
-                rule = AdamRule(rate, beta1, beta2, group["eps"], decay, step % 2**32)
-                adam(rule, parameter, state["exp_avg"], state["exp_avg_sq"], gradient)
+                if (gradient := parameter.grad) is not None:
+                    rule = self.advance(group, parameter)
+                    adam(rule, parameter, *self.moments(parameter), gradient)
         return loss
+
+    def moments(self, parameter: Tensor) -> tuple[Tensor, Tensor]:
+        state = self.state[parameter]
+        if not state:
+            state.update({key: _new_moment(parameter) for key in _MOMENTS}, step=0)
+        return state["exp_avg"], state["exp_avg_sq"]
+
+    def advance(self, group: dict[str, Any], parameter: Tensor) -> AdamRule:
+        """Count a step of one of the `group`'s parameters, and return the rule for it."""
+        if not (state := self.state[parameter]):
+            self.moments(parameter)
+        lr, (beta1, beta2) = float(group["lr"]), group["betas"]
+        step = state["step"] = state["step"] + 1
+        rate = lr * math.sqrt(1 - beta2**step) / (1 - beta1**step)
+        return AdamRule(rate, beta1, beta2, group["eps"], lr * group["weight_decay"], step % 2**32)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # Torch casts all state to its parameter's dtype, and float16 would flush the squares.

@@ -5,7 +5,8 @@ looked up in a field are in the unit cube, with any contraction already applied.
 `traverse` and `OccupancyCascade` instead work in whatever frame their boxes are in.
 """
 
-from ngp.native.inputs import RayBatch, Sampling
+from ngp.native.inputs import Sampling
+from ngp.native.training import RayBatch
 from ngp.volume.cascade import OccupancyCascade
 from ngp.volume.composite import Composited, composite, composite_alphas, render
 from ngp.volume.march import Samples, march

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import ngp
-from ngp.native.inputs import PixelPool
+from ngp.native.training import PixelPool
 from ngp.nn import SparseAdam
 from ngp.ops.training.draw_rays import draw_rays
 from ngp.ops.training.error_map import update_error_map

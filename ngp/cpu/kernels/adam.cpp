@@ -1,8 +1,7 @@
 // Adam, a vector of values at a time.
 #include <algorithm>
 
-#include "ngp/cpu/kernels/hash_grid.h"
-#include "ngp/native/include/adam.h"
+#include "ngp/cpu/kernels/adam.h"
 
 namespace ngp {
 namespace {
@@ -20,7 +19,8 @@ struct Parameter {
     const AdamState<Floats> state = {load_floats(values + at),
                                      HasMomentum ? load_floats(means + at) : Floats{},
                                      load_floats(squares + at)};
-    const auto [value, mean, square] = state.stepped<HasMomentum>(rule, gradient);
+    using Root = std::conditional_t<std::is_same_v<Value, Half>, RoughRoot, ExactRoot>;
+    const auto [value, mean, square] = state.stepped<HasMomentum, Root>(rule, gradient);
     const Uints noise =
         rounding_noise(rule.seed + uint32_t(index) * kGolden, Uints(lane_numbers()));
     store_rounded(values + at, value, noise >> 16);
@@ -69,8 +69,7 @@ struct Parameter {
 
 // Calls body(parameter) with the arrays' types, and whether there is momentum, in its type.
 template <class Args, class Body>
-void with_parameter(const Args& args, int32_t storage, void* values, const Body& body) {
-  AdamRule rule = args.rule;
+void with_parameter(AdamRule rule, const Args& args, void* values, const Body& body) {
   rule.seed = scramble(rule.seed);
   const auto with_types = [&](auto* typed_values, auto* means) {
     using Value = std::remove_pointer_t<decltype(typed_values)>;
@@ -80,14 +79,14 @@ void with_parameter(const Args& args, int32_t storage, void* values, const Body&
       return body(Parameter<Value, Moment, false>{rule, typed_values, means, squares});
     body(Parameter<Value, Moment, true>{rule, typed_values, means, squares});
   };
-  if (storage == kHalf) return with_types((Half*)values, (BFloat16*)args.means);
+  if (args.storage == kHalf) return with_types((Half*)values, (BFloat16*)args.means);
   with_types((float*)values, (float*)args.means);
 }
 
 }  // namespace
 
 NGP_KERNEL(AdamDense) {
-  with_parameter(args, args.storage, args.values, [&](auto parameter) {
+  with_parameter(args.rule, args, args.values, [&](auto parameter) {
     parallel_ranges(host, args.n_values, 1 << 15, [&](int64_t begin, int64_t end, int) {
       parameter.update_range(begin, end, args.gradient);
     });
@@ -95,15 +94,17 @@ NGP_KERNEL(AdamDense) {
   return 0;
 }
 
+void TableUpdate::operator()(int64_t first, int64_t count, float* gradient) const {
+  with_parameter(rule, moments, grid.table,
+                 [&](auto parameter) { parameter.update_touched(first, count, gradient); });
+}
+
 NGP_KERNEL(AdamFactored) {
   Arena arena(host);
-  TableGradient gradient(args.grid, args.n_points, args.points, args.d_features, host, arena);
+  RowsGradient gradient(args.grid, args.n_points, host, arena);
   if (!arena.fits()) return arena.bytes();
-  with_parameter(args, args.grid.storage, args.grid.table, [&](auto parameter) {
-    gradient.for_each_slice([&](int64_t first, int64_t count, float* sums) {
-      parameter.update_touched(first, count, sums);
-    });
-  });
+  const TableUpdate update = {args.rule, args.grid, args.moments};
+  gradient.sum(args.points, args.d_features, args.n_columns, update);
   return 0;
 }
 

@@ -9,13 +9,14 @@ namespace {
 
 // Sweeps the slots from a random one, and keeps the first `n` that are accepted.
 void pick_slots(const DrawRays& args, uint32_t key, int n, int32_t* slots, float* pdf) {
+  const float scale = *args.error_scale;
   int32_t slot = scale_below(scramble(key), args.n_patches);
   for (int n_picked = 0, n_tries = 0; n_picked < n;) {
     const int n_left = min<int64_t>(kLanes, args.n_patches - slot);
     float last_errors[kLanes] = {};
     if (n_left < kLanes) std::copy_n(args.errors + slot, n_left, last_errors);
     const Floats errors = load(n_left < kLanes ? last_errors : args.errors + slot);
-    const Floats probability = clamp(errors * args.error_scale, args.min_pdf, 1.f);
+    const Floats probability = clamp(errors * scale, args.min_pdf, 1.f);
     const Ints tries = lane_numbers() + n_tries;
     const Floats dice = to_floats(Ints(random_bits(key, Uints(tries) + 1) >> 8)) * 0x1p-24f;
     const Compactor accepted(((dice < probability) | (tries >= kMaxTries)) &
@@ -45,7 +46,7 @@ NGP_KERNEL(DrawRays) {
     }
     for (int i = 0; i < end - begin; ++i)
       for (uint32_t row = 0; row < picks[i].side; ++row)
-        __builtin_prefetch(row_of(args, picks[i], row));
+        __builtin_prefetch(args.pixels + 4 * row_of(args, picks[i], row));
     for (int64_t ray = begin; ray < end; ++ray) write_ray(args, ray, picks[ray - begin]);
   });
   return 0;

@@ -167,6 +167,12 @@ void differentiate(const GridEncodingBackward& args, const Columns<D>& columns, 
     for (int axis = 0; axis < D; ++axis) args.d_points[i * D + axis] = sums[axis][i];
 }
 
+// A run of one level's entries, whose gradient one thread sums.
+struct Slice {
+  int level;
+  int64_t begin, end;  // within the level
+};
+
 // One thread sums a slice in the order of the points, so any number of threads gives the same bits.
 template <int D, int F>
 void scatter(const GridEncodingBackward& args, const Columns<D>& columns, const Slice& slice) {

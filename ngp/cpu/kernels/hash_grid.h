@@ -11,18 +11,22 @@ namespace ngp {
 template <int N>
 using Constant = std::integral_constant<int, N>;
 
-// Calls body(D, F) with the grid's sizes as compile-time constants.
+// These call body(F) and body(D, F) with the grid's sizes as compile-time constants.
+template <class AnyGrid, class Body>
+auto with_features(const AnyGrid& grid, const Body& body) {
+  if (grid.n_features == 1) return body(Constant<1>{});
+  if (grid.n_features == 2) return body(Constant<2>{});
+  if (grid.n_features == 4) return body(Constant<4>{});
+  return body(Constant<8>{});
+}
+
 template <class AnyGrid, class Body>
 auto with_sizes(const AnyGrid& grid, const Body& body) {
-  const auto with_features = [&](auto dims) {
-    if (grid.n_features == 1) return body(dims, Constant<1>{});
-    if (grid.n_features == 2) return body(dims, Constant<2>{});
-    if (grid.n_features == 4) return body(dims, Constant<4>{});
-    return body(dims, Constant<8>{});
-  };
-  if (grid.n_dims == 2) return with_features(Constant<2>{});
-  if (grid.n_dims == 3) return with_features(Constant<3>{});
-  return with_features(Constant<4>{});
+  return with_features(grid, [&](auto features) {
+    if (grid.n_dims == 2) return body(Constant<2>{}, features);
+    if (grid.n_dims == 3) return body(Constant<3>{}, features);
+    return body(Constant<4>{}, features);
+  });
 }
 
 // Writes the features of `n` <= kBlock points as rows, `stride` floats apart. Coordinate `a` of
@@ -34,48 +38,31 @@ using Encoder = void (*)(const Grid& grid, const float* coordinates, int axis_st
 enum class Access { kCoherent, kScattered };
 Encoder encoder_for(const Grid& grid, Access access);
 
-// A run of one level's entries, whose gradient one thread sums.
-struct Slice {
-  int level;
-  int64_t begin, end;  // within the level; multiples of 16
-};
+// From `n` <= kBlock rows to [n_dims, kBlock].
+void transpose_points(const float* points, int n_dims, int n, float* coordinates);
 
-// Turns gradients by the features into gradients by the table.
-//
-// Each slice is summed by one thread in the order of the points. That takes no atomics, and gives
-// the same bits for any number of threads.
-class TableGradient {
- public:
-  TableGradient(const Grid& grid, int64_t n_points, const float* points, const float* d_features,
-                const Host& host, Arena& arena);
+// The cells that a block of points falls in, at one level.
+template <int D>
+struct Cells {
+  static constexpr int kPairs = 1 << (D - 1);
+  alignas(64) uint32_t entries[kPairs][kBlock];
+  alignas(64) float weights[kPairs][kBlock];
+  alignas(64) float fractions[kBlock];  // along the first axis
 
-  // Calls consume(first, count, gradient) for runs of values that make up the active levels.
-  // `consume` must leave `gradient` zeroed.
-  template <class Consume>
-  void for_each_slice(const Consume& consume) {
-    prepare();
-    parallel_tasks(host_, grid_.n_active_levels * n_slices_, [&](int64_t task, int thread) {
-      const Slice slice = slice_of(task);
-      if (slice.begin == slice.end) return;
-      consume((grid_.levels[slice.level].start + slice.begin) * grid_.n_features,
-              (slice.end - slice.begin) * grid_.n_features, sum(slice, thread));
-    });
+  // One copy serves every width and type of table. Inlined, it is most of this file's code.
+  __attribute__((noinline)) void locate(const Level& level, const float* coordinates,
+                                        int64_t axis_stride, int n) {
+    for (int i = 0; i < n; i += kLanes) {
+      Floats point[D];
+      for (int axis = 0; axis < D; ++axis) point[axis] = load(coordinates + axis * axis_stride + i);
+      const Cell<D, Floats, Uints> cell(level, point);
+      store(fractions + i, cell.fraction[0]);
+      for (int pair = 0; pair < kPairs; ++pair) {
+        store(entries[pair] + i, cell.entries[pair]);
+        store(weights[pair] + i, cell.weights[pair]);
+      }
+    }
   }
-
- private:
-  void prepare();
-  Slice slice_of(int64_t task) const;
-  float* sum(const Slice& slice, int thread);
-
-  const Grid& grid_;
-  const int64_t n_points_;
-  const float* points_;
-  const float* d_features_;
-  const Host& host_;
-  int64_t n_slices_;  // of each level
-  Shares<float> coordinates_;
-  Shares<float> sums_;
-  Shares<int64_t> n_zeroed_;
 };
 
 }  // namespace ngp

@@ -125,14 +125,16 @@ NGP_INLINE void Network::add_gradient(const Layer& layer, const float* in, const
   }
 }
 
-float* Network::backward(const float* inputs, int n, float* rows, float* gradient) const {
+float* Network::backward(const float* inputs, int n, const float* activations, float* rows,
+                         float* gradient) const {
   float *d_out = rows + d_rows_, *d_in = d_out + d_size_;
   for (int l = n_layers_ - 1; l >= 0; --l, std::swap(d_out, d_in)) {
     const Layer& layer = layers_[l];
     const int n_in = layer.n_in, n_out = layer.n_out;
-    const float* in = l == 0 ? inputs : rows + layers_[l - 1].outputs_at;
+    const float* in = l == 0 ? inputs : activations + layers_[l - 1].outputs_at;
     const bool masked = l < n_layers_ - 1 && layer.activation == kRelu;
-    if (!masked) through_activation(layer.activation, rows + layer.outputs_at, d_out, n * n_out);
+    if (!masked)
+      through_activation(layer.activation, activations + layer.outputs_at, d_out, n * n_out);
     add_gradient(layer, in, d_out, n, n, gradient);
     // A ReLU before this layer masks the product as it leaves the registers.
     const bool keep_all = l == 0 || layers_[l - 1].activation != kRelu;
@@ -199,7 +201,7 @@ void Network::sum_gradients(const Host& host, Shares<float> gradients, int64_t n
     return;
   }
   float* total = gradients[0];
-  parallel_ranges(host, gradient_floats_, 1024, [&](int64_t begin, int64_t end, int) {
+  parallel_ranges(host, gradient_floats_, 512, [&](int64_t begin, int64_t end, int) {
     for (int64_t task = 1; task < n_tasks; ++task)
       for (int64_t i = begin; i < end; i += kLanes)
         store(total + i, load(total + i) + load(gradients[task] + i));
@@ -260,7 +262,7 @@ NGP_KERNEL(MlpBackward) {
       std::fill_n(d_outputs, n * network.output_stride(), 0.f);
       copy_rows(d_outputs, network.output_stride(), args.d_outputs + first * n_out, n_out, n,
                 n_out);
-      const float* d_inputs = network.backward(inputs, n, rows[thread], gradient);
+      const float* d_inputs = network.backward(inputs, n, rows[thread], rows[thread], gradient);
       copy_rows(args.d_inputs + first * n_in, n_in, d_inputs, stride, n, n_in);
     });
   });

@@ -24,10 +24,24 @@ class Network {
   // `inputs` has input_stride() floats a row, with finite padding. Returns the outputs.
   float* forward(const float* inputs, int n, float* rows) const;
 
-  // After forward(), the caller fills d_outputs(), with zero padding. backward() then adds to
-  // `gradient` and returns the gradient by the inputs.
+  // forward() leaves its activations in the first activation_floats() of `rows`.
+  int64_t activation_floats() const { return d_rows_; }
+  const float* outputs(const float* activations) const {
+    return activations + layers_[n_layers_ - 1].outputs_at;
+  }
+  NGP_INLINE void copy_activations(float* to, int to_row, const float* from, int from_row) const {
+    for (const Layer* layer = layers_; layer < layers_ + n_layers_; ++layer) {
+      const int64_t at = layer->outputs_at, n = layer->n_out;
+      for (int64_t k = 0; k < n; k += kLanes)
+        store(to + at + to_row * n + k, load(from + at + from_row * n + k));
+    }
+  }
+
+  // The caller fills d_outputs(), with zero padding. backward() then adds to `gradient` and
+  // returns the gradient by the inputs.
   float* d_outputs(float* rows) const { return rows + d_rows_; }
-  float* backward(const float* inputs, int n, float* rows, float* gradient) const;
+  float* backward(const float* inputs, int n, const float* activations, float* rows,
+                  float* gradient) const;
 
   // The same two for `n` <= kBlock / 2 rows of values that are followed by `n` rows of tangents.
   float* forward_pairs(const float* inputs, int n, float* rows) const;

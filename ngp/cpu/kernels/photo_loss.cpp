@@ -6,17 +6,17 @@ namespace ngp {
 
 NGP_KERNEL(PhotoLoss) {
   constexpr int kRaysPerTask = 1024;
-  const int64_t n = args.n_rays, n_tasks = ceil_div(n, kRaysPerTask);
+  const int64_t n = args.objective.batch.n_rays, n_tasks = ceil_div(n, kRaysPerTask);
   Arena arena(host);
   float* sums = arena.take<float>(n_tasks);
   if (!arena.fits()) return arena.bytes();
   parallel_ranges(host, n, kRaysPerTask, [&](int64_t begin, int64_t end, int) {
     float sum = 0;
-    for (int64_t ray = begin; ray < end; ++ray) sum += score_ray(args, ray);
+    for (int64_t ray = begin; ray < end; ++ray) score_ray(args, ray, sum);
     sums[begin / kRaysPerTask] = sum;
   });
-  *args.loss = 0;
-  for (int64_t task = 0; task < n_tasks; ++task) *args.loss += sums[task];
+  *args.objective.loss = 0;
+  for (int64_t task = 0; task < n_tasks; ++task) *args.objective.loss += sums[task];
   return 0;
 }
 

@@ -76,7 +76,7 @@ void Tracer::gather(const Tile& tile, int64_t first_ray, RayState* states, Recor
                          densities[i],
                          alphas[i],
                          ray},
-                        features + i * stride);
+                        i, features, rows[thread]);
         }
       }
     });
@@ -116,7 +116,8 @@ NGP_KERNEL(TraceForward) {
     tile.read(args.rays, begin, end - begin);
     RayState states[kMaxTile];
     if (tape.rays) {
-      Recorder recorder(tape, n_pages_taken, begin / kTapeTile, tracer.sample_mlp.input_stride());
+      Recorder recorder(tape, n_pages_taken, begin / kTapeTile, tracer.sample_mlp,
+                        /*with_activations=*/false);
       tracer.gather(tile, begin, states, &recorder, thread);
       std::copy_n(states, tile.n_rays, reinterpret_cast<RayState*>(tape.rays) + begin);
     } else {

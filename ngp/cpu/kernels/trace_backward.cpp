@@ -4,62 +4,30 @@
 #include "ngp/cpu/kernels/trace.h"
 
 namespace ngp {
-namespace {
 
-// The loss's derivatives by everything that a ray has gathered.
-struct RayGradient {
-  alignas(64) float d_channels[kChannels];
-  RayAdjoint adjoint;
-};
-
-void through_shading(const TraceBackward& args, const Tracer& tracer, int64_t first_ray, int n_rays,
-                     RayGradient* gradients, float* d_weights, int thread) {
-  const RayState* states = reinterpret_cast<const RayState*>(args.tape.rays) + first_ray;
-  for (int64_t ray = 0, at = first_ray; ray < n_rays; ++ray, ++at) {
-    gradients[ray] = {
-        {},
-        adjoint_of(states[ray].sums, args.d_opacity[at], args.d_depth[at], args.d_distortion[at])};
+void Tracer::back_through_ray_mlp(int n, const int32_t* rays, const float* inputs,
+                                  const RayState* states, RayGradient* gradients, float* d_weights,
+                                  int thread) const {
+  const float* d_inputs = ray_mlp.backward(inputs, n, rows[thread], rows[thread], d_weights);
+  for (int i = 0; i < n; ++i) {
+    const RayState& state = states[rays[i]];
+    RayGradient& gradient = gradients[rays[i]];
+    const int at = i * ray_mlp.input_stride() + kHarmonics;
+    Floats along_mean = {};
+    for (int c = 0; c < kChannels; c += kLanes) {
+      const Floats d_sum = load(d_inputs + at + c) * inverse_weight(state.sums);
+      store(gradient.d_channels + c, d_sum);
+      along_mean += d_sum * load(inputs + at + c);
+    }
+    if (state.sums.weight > kMinWeight) gradient.adjoint.d_weight -= sum_lanes<kLanes>(along_mean);
   }
-
-  Tile tile;
-  tile.read(args.rays, first_ray, n_rays);
-  const Network& mlp = tracer.ray_mlp;
-  tracer.shade(tile, states, thread, [&](int n, const int32_t* rays, float* inputs, float* colors) {
-    const int stride = mlp.output_stride();
-    float* d_colors = mlp.d_outputs(tracer.rows[thread]);
-    std::fill_n(d_colors, n * stride, 0.f);
-    for (int i = 0; i < n; ++i) {
-      for (int c = 0; c < 3; ++c) {
-        const float d_color = args.d_color[(first_ray + rays[i]) * 3 + c];
-        d_colors[i * stride + c] =
-            d_color * opacity_of(states[rays[i]].sums, args.field.min_transmittance);
-        gradients[rays[i]].adjoint.d_weight += d_color * colors[i * stride + c];
-      }
-    }
-    const float* d_inputs = mlp.backward(inputs, n, tracer.rows[thread], d_weights);
-    for (int i = 0; i < n; ++i) {
-      const RayState& state = states[rays[i]];
-      RayGradient& gradient = gradients[rays[i]];
-      const int at = i * mlp.input_stride() + kHarmonics;
-      Floats along_mean = {};
-      for (int c = 0; c < kChannels; c += kLanes) {
-        const Floats d_sum = load(d_inputs + at + c) * inverse_weight(state.sums);
-        store(gradient.d_channels + c, d_sum);
-        along_mean += d_sum * load(inputs + at + c);
-      }
-      if (state.sums.weight > kMinWeight)
-        gradient.adjoint.d_weight -= sum_lanes<kLanes>(along_mean);
-    }
-  });
 }
 
-// Writes the page's points and feature gradients from row `first` of the results.
-void through_page(const TraceBackward& args, const Tracer& tracer, Page& page, int64_t first,
-                  RayGradient* gradients, float* d_weights, int thread) {
-  const Network& mlp = tracer.sample_mlp;
-  const float step = args.field.volume.step, min_gradient_density = args.field.min_gradient_density;
-  const float* outputs = mlp.forward(page.features(), page.count, tracer.rows[thread]);
-  float* d_outputs = mlp.d_outputs(tracer.rows[thread]);
+const float* Tracer::back_through_page(Page& page, const float* activations, RayGradient* gradients,
+                                       float* d_weights, int thread) const {
+  const float step = field.volume.step, min_gradient_density = field.min_gradient_density;
+  const float* outputs = sample_mlp.outputs(activations);
+  float* d_outputs = sample_mlp.d_outputs(rows[thread]);
   for (int i = page.count - 1; i >= 0; --i) {
     const Page::Sample& sample = page.samples[i];
     RayGradient& gradient = gradients[sample.ray];
@@ -76,13 +44,41 @@ void through_page(const TraceBackward& args, const Tracer& tracer, Page& page, i
                                                               sample.distance, sample.arc, step);
     d_outputs[i * kChannels + kDensityChannel] =
         d_log_density(d_density, sample.density, min_gradient_density);
-    std::copy_n(sample.point, 3, args.points + (first + i) * 3);
   }
-  const int width = args.field.sample_mlp.n_inputs;
-  const float* d_features =
-      mlp.backward(page.features(), page.count, tracer.rows[thread], d_weights);
-  copy_rows(args.d_features + first * width, width, d_features, mlp.input_stride(), page.count,
-            width);
+  return sample_mlp.backward(page.features(), page.count, activations, rows[thread], d_weights);
+}
+
+namespace {
+
+// Writes the tile's points and feature gradients to the rows of the results before `end`. The
+// sample MLP runs again, which is cheaper than reading its activations back from memory.
+void back_through_tile(const TraceBackward& args, const Tracer& tracer, int64_t number, int64_t end,
+                       float* d_sample_mlp, float* d_ray_mlp, int thread) {
+  const Tape& tape = args.tape;
+  const int64_t first_ray = number * kTapeTile;
+  Tile tile;
+  tile.read(args.rays, first_ray, min<int64_t>(kTapeTile, tape.n_rays - first_ray));
+  const RayState* states = reinterpret_cast<const RayState*>(tape.rays) + first_ray;
+  RayGradient gradients[kTapeTile];
+  tracer.back_through_shading(tile, states, gradients, d_ray_mlp, thread, [&](int ray, Rendered) {
+    const int64_t at = first_ray + ray;
+    const float* d = args.d_color + 3 * at;
+    return Rendered{
+        {d[0], d[1], d[2]}, args.d_opacity[at], args.d_depth[at], args.d_distortion[at]};
+  });
+
+  const int width = args.field.sample_mlp.n_inputs, stride = tracer.sample_mlp.input_stride();
+  for (int64_t index = tape.tiles[2 * number]; index >= 0;) {
+    Page& page = *Page::at(tape, index);
+    end -= page.count;
+    tracer.sample_mlp.forward(page.features(), page.count, tracer.rows[thread]);
+    const float* d_features =
+        tracer.back_through_page(page, tracer.rows[thread], gradients, d_sample_mlp, thread);
+    copy_rows(args.d_features + end * width, width, d_features, stride, page.count, width);
+    for (int i = 0; i < page.count; ++i)
+      std::copy_n(page.samples[i].point, 3, args.points + (end + i) * 3);
+    index = page.previous;
+  }
 }
 
 }  // namespace
@@ -106,15 +102,8 @@ NGP_KERNEL(TraceBackward) {
     std::fill_n(d_sample_mlp[task], d_sample_mlp.stride, 0.f);
     std::fill_n(d_ray_mlp[task], d_ray_mlp.stride, 0.f);
     for (int64_t tile = begin; tile < end; ++tile) {
-      RayGradient gradients[kTapeTile];
-      const int n_rays = min<int64_t>(kTapeTile, tape.n_rays - tile * kTapeTile);
-      through_shading(args, tracer, tile * kTapeTile, n_rays, gradients, d_ray_mlp[task], thread);
-      for (int64_t index = tape.tiles[2 * tile], first = tile_ends[tile]; index >= 0;) {
-        Page& page = *Page::at(tape, index);
-        first -= page.count;
-        through_page(args, tracer, page, first, gradients, d_sample_mlp[task], thread);
-        index = page.previous;
-      }
+      back_through_tile(args, tracer, tile, tile_ends[tile], d_sample_mlp[task], d_ray_mlp[task],
+                        thread);
     }
   });
   tracer.sample_mlp.sum_gradients(host, d_sample_mlp, n_tasks, args.d_sample_weights);

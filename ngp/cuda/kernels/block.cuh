@@ -6,11 +6,33 @@
 #include "ngp/cuda/kernels/warp.cuh"
 
 // Defines an entry point. The compiler leaves registers for NGP_MIN_BLOCKS on a multiprocessor.
-#define NGP_KERNEL(name, Args)                                              \
-  extern "C" __global__ void __launch_bounds__(NGP_THREADS, NGP_MIN_BLOCKS) \
-      ngp_##name(const Args __grid_constant__ args)
+#define NGP_ENTRY(name) \
+  extern "C" __global__ void __launch_bounds__(NGP_THREADS, NGP_MIN_BLOCKS) ngp_##name
+
+#ifndef NGP_LIVE
+#define NGP_KERNEL(name, Args) NGP_ENTRY(name)(const Args __grid_constant__ args)
+#else
+// NGP_LIVE sets some members of `args` from `live`, so that a graph's launch can follow a count.
+#define NGP_KERNEL(name, Args)                                    \
+  NGP_INLINE void run_##name(const Args& args);                   \
+  NGP_ENTRY(name)(const WithLive<Args> __grid_constant__ given) { \
+    Args args = given.args;                                       \
+    const auto& live = given.live;                                \
+    NGP_LIVE;                                                     \
+    run_##name(args);                                             \
+  }                                                               \
+  NGP_INLINE void run_##name(const Args& args)
+#endif
 
 namespace ngp {
+
+constexpr int kMostLive = 8;
+
+template <class Args>
+struct WithLive {
+  Args args;
+  const double* live[kMostLive];
+};
 
 constexpr int kThreads = NGP_THREADS;
 constexpr int kWarps = kThreads / kLanes;

@@ -7,6 +7,7 @@ namespace ngp {
 static_assert(kThreads >= kRaysPerSweep);
 
 NGP_KERNEL(DrawRays, DrawRays) {
+  const float scale = *args.error_scale;
   for_each_block(ceil_div(args.n_rays, kRaysPerSweep), [&](int64_t sweep) {
     const int64_t first = sweep * kRaysPerSweep;
     const int n = int(min<int64_t>(kRaysPerSweep, args.n_rays - first));
@@ -14,7 +15,7 @@ NGP_KERNEL(DrawRays, DrawRays) {
     const uint32_t first_slot = scale_below(scramble(key), n_patches);
     for (int n_picked = 0, tries = threadIdx.x; n_picked < n; tries += kThreads) {
       const uint32_t slot = (first_slot + tries) % n_patches;
-      const float probability = clamp(args.errors[slot] * args.error_scale, args.min_pdf, 1.f);
+      const float probability = clamp(args.errors[slot] * scale, args.min_pdf, 1.f);
       const bool accepted = random_unit(key, tries + 1) < probability || tries >= kMaxTries;
       const uint32_t accepted_lanes = lanes_where(accepted);
       const BlockScan::Result scan = shared<BlockScan>().add_up(__popc(accepted_lanes));

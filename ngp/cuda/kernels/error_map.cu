@@ -1,4 +1,3 @@
-// Upkeep of the patches' errors.
 #include "ngp/cuda/kernels/block.cuh"
 #include "ngp/native/include/error_map.h"
 
@@ -16,12 +15,13 @@ NGP_INLINE void move_towards(float* kept, float error, float rate) {
 
 NGP_KERNEL(UpdateErrorMap, UpdateErrorMap) {
   float sums[3] = {};
-  for_each_thread(args.n_rays, [&](int64_t ray) {
-    const float error = args.ray_errors[ray], weight = 1 / args.pdf[ray];
-    if (error <= kLargestFloat) move_towards(args.errors + args.slots[ray], error, args.rate);
-    sums[0] += error;
-    sums[1] += error * error * weight;
-    sums[2] += weight;
+  const auto add = [](float& sum, float term) { atomicAdd(&sum, term); };
+  for_each_thread(args.batch.n_rays, [&](int64_t ray) {
+    if (const float error = noted_error(args, ray); error < infinity())
+      move_towards(args.errors + args.slots[ray], error, args.rate);
+    if (args.regions) add_to_region(args, ray, add);
+    if (args.exposures) add_to_exposure(args, ray, add);
+    add_to_sums(args, ray, sums);
   });
   for (int k = 0; k < 3; ++k) add_to_total(args.sums + k, sums[k]);
 }

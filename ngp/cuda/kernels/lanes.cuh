@@ -29,7 +29,6 @@ NGP_INLINE float product_over_lanes(Real x) { return from_lane(kLanes - 1, produ
 NGP_INLINE bool any(Mask mask) { return lanes_where(mask) != 0; }
 
 // Not the hardware's logarithm, whose error near 1 a high power would magnify.
-NGP_INLINE Real log(Real x) { return logf(x); }
 
 NGP_INLINE Real inverse_sqrt(Real x) { return rsqrtf(x); }
 

@@ -6,8 +6,8 @@ namespace ngp {
 
 NGP_KERNEL(PhotoLoss, PhotoLoss) {
   float loss = 0;
-  for_each_thread(args.n_rays, [&](int64_t ray) { loss += score_ray(args, ray); });
-  add_to_total(args.loss, loss);
+  for_each_thread(args.objective.batch.n_rays, [&](int64_t ray) { score_ray(args, ray, loss); });
+  add_to_total(args.objective.loss, loss);
 }
 
 }  // namespace ngp

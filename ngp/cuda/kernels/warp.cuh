@@ -11,6 +11,7 @@ constexpr float kLargestFloat = 3.4028234e38f;
 
 // The shared headers' exp(): one hardware instruction, good to about |x| + 2 roundings.
 NGP_INLINE float exp(float x) { return __expf(x); }
+NGP_INLINE float log(float x) { return logf(x); }
 
 NGP_INLINE int lane() { return threadIdx.x % kLanes; }
 

@@ -25,30 +25,46 @@ struct AdamDense {  // GPU: ceil_div(n_values, 4) threads
   const float* gradient;  // [n_values]
 };
 
+// Of a grid's table, whose storage and size they are given.
+struct Moments {
+  Storage storage;
+  int64_t n_values;
+  void* means;    // [n_values] float or BFloat16 by storage, in place
+  void* squares;  // [n_values] float or BFloat16 by storage, in place
+};
+
 // The same update of a grid's table, with the gradient still in the form it left the network in.
 struct AdamFactored {
   AdamRule rule;
   Grid grid;
-  void* means;    // [grid.n_entries, grid.n_features] float or BFloat16 by grid.storage, in place
-  void* squares;  // [grid.n_entries, grid.n_features] float or BFloat16 by grid.storage, in place
+  Moments moments;
   int64_t n_points;
+  int64_t n_columns;        // of which the first are the grid's features
   const float* points;      // [n_points, grid.n_dims]
-  const float* d_features;  // [n_points, grid.n_levels * grid.n_features]
+  const float* d_features;  // [n_points, n_columns]
 };
 
 constexpr float kLargestGradient = 1e18f;  // its square is still a float
+
+struct ExactRoot {
+  template <class T>
+  NGP_INLINE static T divide(T x, T square, float epsilon) {
+    return quotient(x, sqrt(square) + epsilon);
+  }
+};
 
 template <class T>
 struct AdamState {
   T value, mean, square;
 
-  template <bool HasMomentum>
+  // `Root` divides as exactly as the stored value needs.
+  template <bool HasMomentum, class Root = ExactRoot>
   NGP_INLINE AdamState stepped(const AdamRule& rule, T gradient) const {
     const auto moved = (gradient != 0.f) & (abs(gradient) < kLargestGradient);
     const T new_mean = HasMomentum ? mean + (1 - rule.beta1) * (gradient - mean) : gradient;
     const T new_square = square + (1 - rule.beta2) * (gradient * gradient - square);
     const T new_value =
-        (1 - rule.decay) * value - quotient(rule.rate * new_mean, sqrt(new_square) + rule.epsilon);
+        (1 - rule.decay) * value - Root::divide(rule.rate * new_mean, new_square, rule.epsilon);
     return {moved ? new_value : value, moved ? new_mean : mean, moved ? new_square : square};
   }
 };

@@ -36,6 +36,11 @@ struct CompositeBackward {  // GPU: samples.n_rays warps
   float* d_sample_values;     // [samples.n_samples, samples.n_channels]
 };
 
+// A ray's render, or the loss's derivatives by that.
+struct Rendered {
+  float color[3], opacity, depth, distortion;
+};
+
 // Running sums over a ray's samples, each weighted by w = transmittance * alpha.
 struct RaySums {
   float transmittance = 1;

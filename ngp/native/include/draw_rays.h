@@ -18,21 +18,22 @@ struct DrawRays {  // GPU: n_rays threads
   uint32_t seed;
   int32_t patch_size;
   int32_t footprint;  // a ray stands for a square of pixels with this side
-  float error_scale;  // pdf = clamp(error * error_scale, min_pdf, 1), which is not normalised
   float min_pdf;
-  const Camera* cameras;  // [n_images]
-  const int64_t* starts;  // [n_images, 2]: the first pixel and the first patch
-  const uint8_t* pixels;  // [n_pixels, 4]: RGBA, straight alpha
-  const float* errors;    // [n_patches]
-  float* origins;         // [n_rays, 3]
-  float* directions;      // [n_rays, 3]
-  float* jitter;          // [n_rays]
-  float* backgrounds;     // [n_rays, 3]: a random colour
-  float* targets;         // [n_rays, 3]: the footprint's mean over that colour
-  float* pdf;             // [n_rays]
-  int64_t* slots;         // [n_rays]
-  int64_t* images;        // [n_rays]
-  float* places;          // [n_rays, 2]: the footprint's centre, in its image's pixel coordinates
+  const double* error_scale;  // []: pdf = clamp(error * error_scale, min_pdf, 1), not normalised
+  const Camera* cameras;      // [n_images]
+  const int64_t* starts;      // [n_images, 2]: the first pixel and the first patch
+  const uint8_t* pixels;      // [n_pixels, 4]: RGBA, straight alpha
+  const Bool* usable;   // [n_pixels] optional: a ray that stands for any other gets an infinite pdf
+  const float* errors;  // [n_patches]
+  float* origins;       // [n_rays, 3]
+  float* directions;    // [n_rays, 3]
+  float* jitter;        // [n_rays]
+  float* backgrounds;   // [n_rays, 3]: a random colour
+  float* targets;       // [n_rays, 3]: the footprint's mean over that colour
+  float* pdf;           // [n_rays]
+  int64_t* slots;       // [n_rays]
+  int64_t* images;      // [n_rays]
+  float* places;        // [n_rays, 2]: the footprint's centre, in its image's pixel coordinates
 };
 
 constexpr int kRaysPerSweep = 256;
@@ -62,16 +63,25 @@ NGP_INLINE Pick pick_pixel(const DrawRays& args, uint32_t sweep_key, uint32_t ra
           uint32_t(clamp<int>(y - side / 2, 0, int(height - side))), side, key};
 }
 
-NGP_INLINE const uint8_t* row_of(const DrawRays& args, const Pick& pick, uint32_t row) {
+// The first pixel of one of its rows.
+NGP_INLINE int64_t row_of(const DrawRays& args, const Pick& pick, uint32_t row) {
   const int64_t width = args.cameras[pick.image].width;
-  return args.pixels + 4 * (args.starts[2 * pick.image] + (pick.y + row) * width + pick.x);
+  return args.starts[2 * pick.image] + (pick.y + row) * width + pick.x;
+}
+
+NGP_INLINE bool is_usable(const DrawRays& args, const Pick& pick) {
+  bool all = true;
+  for (uint32_t row = 0; args.usable && row < pick.side; ++row)
+    for (uint32_t column = 0; column < pick.side; ++column)
+      all &= args.usable[row_of(args, pick, row) + column] != 0;
+  return all;
 }
 
 // With the colour premultiplied by alpha.
 NGP_INLINE void mean_pixel(const DrawRays& args, const Pick& pick, float (&mean)[4]) {
   uint32_t sum[4] = {};
   for (uint32_t row = 0; row < pick.side; ++row) {
-    const uint8_t* pixel = row_of(args, pick, row);
+    const uint8_t* pixel = args.pixels + 4 * row_of(args, pick, row);
     for (uint32_t column = 0; column < pick.side; ++column, pixel += 4)
       for (int c = 0; c < 4; ++c) sum[c] += (c < 3 ? pixel[c] : 255) * pixel[3];
   }
@@ -93,6 +103,7 @@ NGP_INLINE void write_ray(const DrawRays& args, int64_t ray, const Pick& pick) {
     args.backgrounds[ray * 3 + c] = background;
     args.targets[ray * 3 + c] = pixel[c] + (1 - pixel[3]) * background;
   }
+  if (!is_usable(args, pick)) args.pdf[ray] = infinity();
   args.jitter[ray] = random_unit(pick.key, 7);
   args.images[ray] = pick.image;
   args.places[ray * 2] = u;

@@ -27,6 +27,12 @@ using Bool = uint8_t;  // an element of a torch.bool tensor
 
 enum Storage : int32_t { kFloat, kHalf };  // of learned values
 
+#ifdef __CUDACC__
+NGP_INLINE float infinity() { return __uint_as_float(0x7F800000); }
+#else
+NGP_INLINE float infinity() { return __builtin_inff(); }
+#endif
+
 NGP_INLINE float sqrt(float x) { return NGP_MATH(sqrtf)(x); }
 NGP_INLINE float floor(float x) { return NGP_MATH(floorf)(x); }
 NGP_INLINE int32_t truncate(float x) { return int32_t(x); }

@@ -6,6 +6,7 @@ from torch import Tensor
 from ngp.native import structs
 from ngp.native.grid_encoding import GridShape
 from ngp.native.inputs import AdamRule
+from ngp.native.structs import Filled
 from ngp.ops.checks import compute_dtype
 from ngp.ops.core.backend import is_native
 from ngp.ops.core.launch import launch
@@ -33,8 +34,14 @@ def _adam_factored(
     points: Tensor,
     d_features: Tensor,
 ) -> None:
-    state = {"grid": shape.paired_struct(values), "means": means, "squares": squares}
+    state = {"grid": shape.paired_struct(values), "moments": moments(values, means, squares)}
     launch(structs.AdamFactored(rule=rule, points=points, d_features=d_features, **state))
+
+
+def moments(values: Tensor, means: Tensor, squares: Tensor) -> Filled:
+    """The struct Moments, which is checked against the `values`."""
+    sizes = {"storage": int(values.dtype == torch.float16), "n_values": values.numel()}
+    return structs.Moments(means=means.view(-1), squares=squares.view(-1), **sizes)
 
 
 def moment_dtype(values: Tensor) -> torch.dtype:

@@ -113,7 +113,8 @@ def _grouped(inputs: Tensors) -> tuple[Rays, Weights]:
     return Rays(*inputs[:3]), Weights(*inputs[3:6])
 
 
-def _fits(shape: FieldShape, table: Tensor) -> bool:
+def fits(shape: FieldShape, table: Tensor) -> bool:
+    """Whether the fused kernels have room for the field's networks."""
     return not (table.is_cuda and is_native(table)) or cuda.fits(shape, table.device)
 
 
@@ -132,7 +133,7 @@ def trace(
     origins, directions, jitter = rays
     rays = Rays(origins, directions, None if jitter is None else jitter.detach())
     rays_move = torch.is_grad_enabled() and (origins.requires_grad or directions.requires_grad)
-    if fused and not rays_move and _fits(shape, weights.table):
+    if fused and not rays_move and fits(shape, weights.table):
         return Trace.run((shape, sparse_gradient), *rays, *weights)
     parts = SimpleNamespace(
         march=march,

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
 from ngp.geometry import Bounds, Cameras
+from ngp.maths.lens import stereographic
 from ngp.nn import FusedMLP, HashGrid
 from ngp.pipeline.stereo.background import backdrop_frames
 
@@ -109,10 +110,7 @@ class Backdrop(nn.Module):
         return picture.view(height, width, 3)
 
     def _places(self, views: Tensor, directions: Tensor) -> Tensor:
-        frames = views[:, :9].unflatten(1, (3, 3))
-        local = sum(frames[:, axis] * directions[:, axis, None] for axis in range(3))
-        assert isinstance(local, Tensor)
-        return local[:, :2] * (self.config.scale / (1.001 + local[:, 2:])) + 0.5
+        return stereographic(views[:, :9], directions, self.config.scale)
 
     def _colors(self, places: Tensor, codes: Tensor) -> Tensor:
         return self.mlp(torch.cat([self.grid(places), codes], dim=1))

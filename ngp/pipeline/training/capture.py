@@ -19,6 +19,8 @@ from torch.nn.functional import avg_pool2d
 from ngp.geometry import Bounds, Cameras
 from ngp.geometry.bounds import find_focus, find_strays, normalized_cameras
 from ngp.geometry.upright import set_upright, up_direction
+from ngp.maths.density import nearness
+from ngp.native.training import BACKDROP, EITHER, SURFACE
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.scene.backdrop import BackdropConfig, camera_codes
 from ngp.pipeline.scene.provenance import quarter_turns
@@ -28,7 +30,6 @@ from ngp.pipeline.stereo.patch_match import STRIDE, DepthMaps, match_views
 from ngp.pipeline.stereo.thumbnails import Thumbnails, make_thumbnails
 from ngp.pipeline.training.framing import Framing, frame_scene, n_pixels_across
 from ngp.pipeline.training.free_space import free_space
-from ngp.pipeline.training.priors import BACKDROP, EITHER, SURFACE, nearness
 
 # Stereo takes about a fiftieth of a budget. More pixels find thinner things.
 _STEREO_PIXELS, _STEREO_POWER, _FEWEST_PIXELS, _MOST_PIXELS = 2.5e6, 0.7, 1e6, 8e6
@@ -49,7 +50,7 @@ class Capture:
         framing: The bounds, and the cells that stay or start empty.
         detail: How many pixels a side of the cube covers, at the distance of what the photos show.
         near: No sample is closer to its camera.
-        priors: The arguments `maps` and `views` of `PriorMaps`.
+        priors: Stereo's "maps" [V, h, w, 4] of the struct StereoWindow, and the photos' "views" [N] in them.
         backdrop: If there is one, or a sky.
     """
 

@@ -11,18 +11,16 @@ from torch.nn.functional import adaptive_max_pool2d
 
 from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds, training_rows
-from ngp.native.inputs import PixelPool, RayBatch
+from ngp.native.training import Batch, ErrorSums, PixelPool, RayBatch
 from ngp.ops.training.draw_rays import draw_rays
 from ngp.ops.training.error_map import update_error_map
 from ngp.pipeline.distributed.photo_share import PhotoShare
+from ngp.pipeline.training.counts import FIRST_ERROR, Counts
 from ngp.pipeline.training.framing import PATCH_SIZE
-from ngp.pipeline.training.running_errors import RunningErrors
 
-_FIRST_ERROR = 0.1  # of a patch that holds anything, until a ray has been there
 _FIRST_SMALL_ERROR = 3e-4
-_ERROR_RENEWAL = 0.4  # the say that one ray has in its patch's error
-_ERROR_CAP = 1.75  # patches beyond this many times the batches' mean error are all equally likely
-_MIN_PDF = 0.02  # keeps an eye on patches that are already right
+ERROR_RENEWAL = 0.4  # the say that one ray has in its patch's error
+MIN_PDF = 0.02  # keeps an eye on patches that are already right
 _SEED_PER_RANK = 0x632BE5AB
 
 
@@ -34,7 +32,7 @@ class ErrorMap:
 
     Attributes:
         pool: The photos, their cameras and the errors, on the device.
-        running: The means of the errors that were noted.
+        counts: With the running means of the errors.
     """
 
     def __init__(
@@ -56,45 +54,32 @@ class ErrorMap:
             cameras=training_rows(photos.all_cameras, bounds).to(device),
             starts=(sizes.cumsum(0) - sizes).to(device),
             pixels=uploaded(photos.pixels.contiguous(), device),
-            errors=(flags[patches].float() * _FIRST_ERROR).to(device),
+            errors=(flags[patches].float() * FIRST_ERROR).to(device),
             patch_stride=stride,
             patch_size=PATCH_SIZE,
+            usable=None if photos.usable is None else uploaded(photos.usable, device),
         )
-        self._usable = None if photos.usable is None else uploaded(photos.usable, device)
-        self.running = RunningErrors(_FIRST_ERROR)
+        self.counts = Counts(device)
         self._random = np.random.default_rng(seed)
 
-    def draw(self, n_rays: int, footprint: int) -> RayBatch:
-        """Rays that stand for a masked pixel get an infinite pdf, and so no weight."""
-        seed = (
+    def next_seed(self) -> int:
+        return (
             int(self._random.integers(2**32)) + _SEED_PER_RANK * self._photos.ranks.rank
         ) % 2**32
-        scale = 1 / (_ERROR_CAP * self.running.mean + 1e-6)
-        batch = draw_rays(self.pool, n_rays, seed, footprint, scale, _MIN_PDF)
-        if self._usable is None:
-            return batch
-        offsets = torch.arange(footprint, device=self._usable.device) - (footprint - 1) / 2
-        square = torch.stack(torch.meshgrid(offsets, offsets, indexing="xy"), dim=-1).view(-1, 2)
-        counts = self._usable[self.pixel_indices(batch, batch.places[:, None] + square)].all(dim=1)
-        return batch._replace(pdf=batch.pdf.masked_fill(~counts, math.inf))
 
-    def note(self, batch: RayBatch, errors: Tensor) -> None:
-        """Take in the `errors` [R] of a batch's rays."""
-        if self._usable is not None:
-            errors = errors * batch.pdf.isfinite()
-        sums = update_error_map(self.pool.errors, _ERROR_RENEWAL, batch, errors)
-        self.running.note(errors.shape[0], sums)
+    def draw(self, n_rays: int, footprint: int) -> RayBatch:
+        scale = self.counts["next_scale"]
+        return draw_rays(self.pool, n_rays, self.next_seed(), footprint, scale, MIN_PDF)
+
+    def note(self, kept: ErrorSums, batch: RayBatch, scores: Tensor) -> Tensor:
+        """Take in the `scores` of a batch's rays. Returns the sums that are to be counted."""
+        rays = Batch.of(batch), batch.slots, scores
+        return update_error_map(kept, ERROR_RENEWAL, self.pool.cameras, *rays)
 
     def expect_little_of(self, maps: Tensor) -> None:
         """Start with few rays where `maps` [N, h, w] bool, one for each photo, are true."""
         is_hard = slots_touched(self.pool, self._photos, ~maps)
         self.pool.errors.masked_fill_(~is_hard & (self.pool.errors > 0), _FIRST_SMALL_ERROR)
-
-    def pixel_indices(self, batch: RayBatch, places: Tensor) -> Tensor:
-        """The rows [R, K] of the pool's pixels at `places` [R, K, 2] in each ray's photo."""
-        sizes = self.pool.cameras[batch.images][:, None, -2:].long()
-        columns, rows = places.long().clamp_min(0).minimum(sizes - 1).unbind(-1)
-        return self.pool.starts[batch.images][:, :1] + rows * sizes[..., 0] + columns
 
     def state_dict(self) -> dict[str, Any]:
         errors, share = self.pool.errors, self._photos
@@ -103,14 +88,14 @@ class ErrorMap:
             gathered = share.ranks.all_gather_object([part.clone() for part in by_photo])
             errors = _by_slot(torch.cat(share.in_order(gathered)))
         random = self._random.bit_generator.state
-        return {"errors": errors, "means": self.running.state(), "random": random}
+        return {"errors": errors, "means": self.counts.means(), "random": random}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         errors, share = state["errors"], self._photos
         if share.ranks.size > 1:
             errors = _by_slot(_by_patch(errors)[share.is_own.repeat_interleave(self._n_patches)])
         self.pool.errors.copy_(errors)
-        self.running.restore(state["means"])
+        self.counts.restore(state["means"])
         self._random.bit_generator.state = state["random"]
 
 

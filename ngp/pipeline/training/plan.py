@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from ngp.fields import FieldConfig
+from ngp.native.training import LossWeights
 from ngp.ops import current_backend
 from ngp.pipeline.bundled import PRESETS
 from ngp.pipeline.training.config import ModelConfig, TrainConfig, given_settings
@@ -35,11 +36,12 @@ _DEPTH_WEIGHT = 0.02
 _CELLS_PER_PIXEL = 1.6  # Finer cells find nothing more in the photos.
 _FIRST_MARCH, _MARCH_RAMP = 0.3, 0.9  # a part of the march's steps, and when it has them all
 _FOG_STEPS, _FOG_DOUBLING = 24, 96  # While all is fog every step is a sample, so there are few.
-_FOOTPRINT, _MAX_FOOTPRINT = 0.4, 6  # More blur finds the shape sooner, and the detail later.
+_FOOTPRINT = 0.4  # More blur finds the shape sooner, and the detail later.
 _FIRST_LEVELS, _LEVEL_GROWTH = 0.63, 0.62  # as a part of all, and its gain over the run
 _OCCUPANCY_PERIOD = 400  # Updates take time, and stale cells take samples.
 _SETTLING_STEPS = 300  # until the first fog is gone
 _PRUNING_STEPS = 400
+_FIELD_FIRST = 0.25  # till when a backdrop learns only where it surely shows
 
 
 class _Tuning(NamedTuple):
@@ -109,10 +111,9 @@ class Plan:
         while_all_is_fog = _FOG_STEPS * 2 ** min(step / _FOG_DOUBLING, 16)
         return 2 / max(4, min(by_budget, while_all_is_fog))
 
-    def footprint_at(self, n_pixels_per_ray: float) -> int:
+    def blurred_pixels(self, n_pixels: int) -> float:
         """Until rays have covered a whole room, its detail is noise, so targets are blurred."""
-        side = round(_FOOTPRINT * math.sqrt(n_pixels_per_ray))
-        return min(_MAX_FOOTPRINT, max(1, side)) if self.contracted else 1
+        return _FOOTPRINT**2 * n_pixels if self.contracted else 0.0
 
     def occupancy_resolution_at(self, step: int, progress: float) -> float:
         """Cells shrink with the march's step. Probing them is dear until the first fog is gone."""
@@ -124,13 +125,15 @@ class Plan:
         share = min(1, _FIRST_LEVELS + _LEVEL_GROWTH * progress) if self.contracted else 1
         return max(1, int(share * self.model.n_levels))
 
-    def distortion_weight_at(self, step: int) -> float:
-        """The distortion loss waits for some structure: on the first fog it would build walls."""
-        return self.distortion_weight * min(1, step / _SETTLING_STEPS)
-
-    def nearness_weight_at(self, progress: float) -> float:
-        """Floaters form early. Later, what is really close to a camera must get its say."""
-        return self.nearness_weight * max(0.25, 1 - progress / 0.8)
+    def loss_weights_at(self, step: int, progress: float) -> LossWeights:
+        return LossWeights(
+            # It waits for some structure: on the first fog it would build walls.
+            self.distortion_weight * min(1, step / _SETTLING_STEPS),
+            # Floaters form early. Later, what is really close to a camera must get its say.
+            self.nearness_weight * max(0.25, 1 - progress / 0.8),
+            self.depth_weight,
+            field_first=progress < _FIELD_FIRST,
+        )
 
     def threshold_at(self, step: int) -> float:
         """What is pruned stops learning, so pruning starts gently."""

@@ -15,9 +15,9 @@ from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds
 from ngp.geometry.gauge import Gauge, pixel_flow
 from ngp.geometry.lie import SE3
-from ngp.native.inputs import PixelPool, RayBatch
+from ngp.native.training import PixelPool, RayScores
 from ngp.pipeline.distributed.photo_share import PhotoShare
-from ngp.volume import Composited
+from ngp.pipeline.training.step import Stepped
 
 _FIRST_STEP = 40  # Before it the field is fog, and its depths mean nothing.
 _STEPS_PER_UPDATE = 8
@@ -54,17 +54,21 @@ class PoseRefiner:
         self._pending: list[_Rays] = []
 
     @torch.no_grad()
-    def observe(self, batch: RayBatch, rendered: Composited, step: int, progress: float) -> None:
+    def observe(self, stepped: Stepped, step: int, progress: float) -> None:
         """Take note of a step's rays, and move the cameras once enough have come together."""
         if step < _FIRST_STEP:
             return
-        clear = 1 - rendered.opacity
-        errors = rendered.color + clear[:, None] * batch.backgrounds - batch.targets
-        errors = errors.where(batch.pdf.isfinite()[:, None], 0)  # Masked pixels pull nowhere.
-        distances = rendered.opacity * rendered.depth + clear * self._distance
-        rays = batch.images, batch.places, batch.directions, batch.backgrounds, errors, distances
         n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._share)
-        self._pending.append(_Rays(*(x[:n_kept] for x in rays)))
+        batch = stepped.batch._make(x[:n_kept] for x in stepped.batch)
+        scores, counts = RayScores.of(stepped.scores[:n_kept]), batch.pdf.isfinite()
+        distances = scores.opacity * scores.depth + (1 - scores.opacity) * self._distance
+        errors = scores.residual.where(counts[:, None], 0)  # Masked pixels pull nowhere.
+        rays = batch.images, batch.places, batch.directions, batch.backgrounds, errors, distances
+        # Rows past the step's rays hold anything. They become zeros, and then get no weight.
+        is_real = torch.arange(len(errors), device=errors.device) < stepped.n_rays
+        self._pending.append(
+            _Rays(*(x.movedim(0, -1).where(is_real, 0).movedim(-1, 0) for x in rays))
+        )
         if len(self._pending) == _STEPS_PER_UPDATE:
             self._update(_Rays(*map(torch.cat, zip(*self._pending, strict=True))), progress)
             self._pending = []
@@ -122,6 +126,7 @@ class PoseRefiner:
 
         jacobian = slopes.mT @ pixel_flow(directions, rays.distances, focal)
         weights = _HUBER_KNEE / rays.errors.abs().clamp_min(_HUBER_KNEE)
+        jacobian = jacobian.where(rays.distances[:, None, None] > 0, 0)
         terms = (weights[..., None] * jacobian).mT @ torch.cat(
             [jacobian, rays.errors[..., None]], -1
         )

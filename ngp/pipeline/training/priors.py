@@ -1,57 +1,51 @@
-"""What stereo says about each training ray: where it ends, and whether it may show the backdrop."""
+"""Gathers what is known of the photos besides their colours, for the training loss."""
 
-from typing import NamedTuple
+import warnings
 
 import torch
 from torch import Tensor
-from torch.nn.functional import smooth_l1_loss
 
-from ngp.geometry import Cameras
-from ngp.native.inputs import RayBatch
-from ngp.volume import Composited
+from ngp.errors import NgpWarning
+from ngp.geometry import Bounds
+from ngp.io.datasets.photos import Photos
+from ngp.native.training import PixelPool, Priors
+from ngp.pipeline.training.error_map import uploaded
 
-SURFACE, EITHER, BACKDROP = 0.0, 1.0, 2.0  # what a pixel shows
-
-_FAR = 24.0  # Beyond this, a distance counts by its inverse and not by its logarithm.
-_KNEE = 0.05
+_MOST_DEPTH_RATIO = 30  # Beyond this, depths and poses are in different units.
 
 
-def nearness(inverse_distances: Tensor) -> Tensor:
-    return (inverse_distances + 1 / _FAR).log()
+def gather_priors(
+    pool: PixelPool, photos: Photos, bounds: Bounds, stereo: dict[str, Tensor] | None = None
+) -> Priors:
+    """From the dataset's depth maps, and from the `priors` of a `Capture`."""
+    priors, device = Priors(pool.cameras, pool.starts), pool.pixels.device
+    if (depths := _plausible_depths(photos, bounds)) is not None:
+        depths = uploaded(depths.float().contiguous(), device)
+        priors = priors._replace(depths=depths, depth_scale=1 / bounds.radius)
+    if stereo:
+        windows = stereo["maps"].to(device, torch.float32).contiguous()
+        priors = priors._replace(windows=windows, maps=stereo["views"].to(device))
+    return priors
 
 
-class RayPriors(NamedTuple):
-    """[R] each: the range of a ray's `nearness`, the weight of that, and what it shows."""
-
-    highest: Tensor
-    lowest: Tensor
-    weights: Tensor
-    labels: Tensor
-
-    def depth_loss(self, batch: RayBatch, rendered: Composited) -> Tensor:
-        """How far rays end outside their ranges. Texture outweighs it, and blankness cannot."""
-        found = nearness(1 / rendered.depth.clamp_min(1e-3))
-        weights = self.weights * rendered.opacity.detach() * batch.pdf.isfinite()
-        wanted = found.detach().clamp(self.lowest, self.highest)
-        return (weights * smooth_l1_loss(found, wanted, reduction="none", beta=_KNEE)).mean()
-
-
-class PriorMaps:
-    """`maps` [V, h, w, 4] with the fields of `RayPriors`, and which `views` [N] the photos have."""
-
-    def __init__(self, maps: Tensor, views: Tensor, cameras: Cameras, device: torch.device) -> None:
-        self._height, self._width = maps.shape[1:3]
-        self._rows = maps.flatten(0, 2).float().to(device)
-        scales = cameras.sizes.new_tensor([self._width, self._height]) / cameras.sizes
-        self._scales = scales.float().to(device)
-        self._starts = (views * self._height * self._width).to(device)
-
-    def labels(self) -> Tensor:
-        """[N, h, w], what each photo shows."""
-        cells = torch.arange(self._height * self._width, device=self._starts.device)
-        return self._rows[self._starts[:, None] + cells, 3].view(-1, self._height, self._width)
-
-    def at(self, batch: RayBatch) -> RayPriors:
-        columns, rows = (batch.places * self._scales.index_select(0, batch.images)).long().unbind(1)
-        cells = self._starts.index_select(0, batch.images) + rows * self._width + columns
-        return RayPriors(*self._rows.index_select(0, cells).unbind(1))
+def _plausible_depths(photos: Photos, bounds: Bounds) -> Tensor | None:
+    """The photos' depths, unless they have none or are clearly not in the poses' units."""
+    if photos.depths is None:
+        return None
+    some = photos.depths[:: len(photos.depths) // 10_007 + 1]
+    some = some if some.any() else photos.depths  # Sparse maps may slip through the sample.
+    if not some.any():
+        return None
+    usual = float(some[some > 0].median())
+    distance = max(
+        bounds.radius, float((photos.cameras.centers - bounds.center).norm(dim=1).median())
+    )
+    if 1 / _MOST_DEPTH_RATIO < usual / distance < _MOST_DEPTH_RATIO:
+        return photos.depths
+    warnings.warn(
+        f"Did without the depth maps: they put the scene {usual:.3g} away, and the poses "
+        f'{distance:.3g}. Give the size of a stored 1 as "depth_unit_scale_factor".',
+        NgpWarning,
+        stacklevel=3,
+    )
+    return None

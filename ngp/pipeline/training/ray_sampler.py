@@ -7,13 +7,15 @@ from torch import Tensor
 
 from ngp.geometry.bounds import Bounds
 from ngp.io.datasets.photos import Photos
-from ngp.native.inputs import RayBatch
+from ngp.native.training import Batch, ErrorSums, LossWeights, RayBatch
 from ngp.ops.checks import as_input, check_integer
 from ngp.ops.core.backend import checked_device
+from ngp.ops.training.count_step import count_step
+from ngp.ops.training.photo_loss import photo_loss
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.training.error_map import ErrorMap
 from ngp.pipeline.training.framing import Framing, covered_patches, frame_scene, n_covered_pixels
-from ngp.pipeline.training.losses import PhotoLoss
+from ngp.pipeline.training.priors import gather_priors
 from ngp.volume import Composited, OccupancyGrid
 
 
@@ -48,11 +50,11 @@ class RaySampler:
         )
         self.bounds, self.n_pixels = self._framing.bounds, n_covered_pixels(covered)
         self._error_map = ErrorMap(photos, covered, self.bounds, seed, device)
-        self._loss = PhotoLoss(photos, self._error_map, self.bounds)
+        self._priors = gather_priors(self._error_map.pool, photos, self.bounds)
 
     @property
     def psnr(self) -> float:
-        return self._error_map.running.psnr
+        return self._error_map.counts.psnr
 
     def carve(self, grid: OccupancyGrid) -> None:
         """Forbid the cells of a grid over the found bounds that silhouettes show to be empty."""
@@ -83,8 +85,13 @@ class RaySampler:
         color = as_input("rendered.color", rendered.color, like.shape, like)
         opacity = as_input("rendered.opacity", rendered.opacity, like.shape[:1], like)
         distortion = as_input("rendered.distortion", rendered.distortion, like.shape[:1], like)
-        checked = Composited(color, opacity, rendered.depth, distortion)
-        return self._loss(batch, checked, distortion_weight, depth_weight)
+        depth = as_input("rendered.depth", rendered.depth, like.shape[:1], like)
+        weights = LossWeights(distortion_weight, depth_weight=depth_weight)
+        checked, error_map = (color, opacity, depth, distortion), self._error_map
+        loss, scores = photo_loss(weights, self._priors, Batch.of(batch), checked)
+        sums = error_map.note(ErrorSums(error_map.pool.errors), batch, scores)
+        count_step(error_map.counts.row, len(scores), 1, 0.0, 0.0, loss.detach(), None, sums)
+        return loss
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next batches depend on, besides the photos and the bounds."""

@@ -16,7 +16,7 @@ from torch import Tensor
 from ngp.errors import InputError, NgpWarning
 from ngp.geometry import Cameras
 from ngp.maths.filters import dilated
-from ngp.native.inputs import PixelPool, RayBatch
+from ngp.native.training import OUTLINE_SIDE, PixelPool
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.scene.provenance import ONLY_SUBJECT
 from ngp.pipeline.scene.scene import Scene
@@ -25,40 +25,29 @@ from ngp.pipeline.scene.subject.segmentation import segment, solid_points
 from ngp.pipeline.scene.subject.stance import base_provenance
 from ngp.pipeline.stereo.morphology import eroded
 from ngp.pipeline.training.error_map import slots_touched
-from ngp.pipeline.training.priors import EITHER, SURFACE
 
 # When the subject is looked for: once the fog has cleared, and when its shape is final.
 _FIRST_SEARCH, _LAST_SEARCH = 0.35, 0.95
-_SIDE = 128  # of a photo's map
-_AWAY, _NEAR, _INSIDE = 0, 1, 2  # its values
+_AWAY, _NEAR = 0, 1  # in a photo's map, whose next value is inside the outline
 _NEAR_WIDTH = 4
 _MOST_POINTS = 30_000
 
 
 class SubjectFit:
-    """Steers the rays of `pool` to the subject of `whole`, and keeps `published` to it."""
+    """Steers the rays of `pool` to the subject of `whole`, and keeps `published` to it.
+
+    Attributes:
+        maps: Once it is found: its outlines, inside which the backdrop may not show.
+        is_wanted: Likewise, for each of the pool's slots. The others are to keep no error.
+    """
 
     def __init__(self, whole: Scene, published: Scene, photos: PhotoShare, pool: PixelPool) -> None:
         self._whole, self._published, self._photos, self._pool = whole, published, photos, pool
-        self._scales = (_SIDE / photos.all_cameras.sizes).float().to(whole.device)
         self._progress = 0.0
         self._cells: Cells | None = None
         self._base: dict[str, list[float]] = {}
-        self._maps: Tensor | None = None
-        self._is_wanted: Tensor | None = None  # for each of the pool's slots
-
-    def labels(self, batch: RayBatch, labels: Tensor) -> Tensor:
-        """The rays' `labels` [R], by which the backdrop may not show inside the outline."""
-        if self._maps is None:
-            return labels
-        columns, rows = (batch.places * self._scales[batch.images]).long().unbind(1)
-        is_inside = self._maps[batch.images, rows, columns] == _INSIDE
-        return labels.masked_fill(is_inside & (labels == EITHER), SURFACE)
-
-    def observe(self, batch: RayBatch) -> None:
-        """A patch away from the subject keeps no error, and so draws few rays."""
-        if self._is_wanted is not None:
-            self._pool.errors[batch.slots] *= self._is_wanted[batch.slots]
+        self.maps: Tensor | None = None
+        self.is_wanted: Tensor | None = None
 
     def follow(self, progress: float) -> float:
         """Bring the published scene up to date after a step. Returns the seconds that it took."""
@@ -70,7 +59,7 @@ class SubjectFit:
 
     def state_dict(self) -> dict[str, Any]:
         cells = self._cells and self._cells._asdict()
-        return {"progress": self._progress, "cells": cells, "base": self._base, "maps": self._maps}
+        return {"progress": self._progress, "cells": cells, "base": self._base, "maps": self.maps}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._progress = state["progress"]
@@ -109,17 +98,17 @@ class SubjectFit:
         scene.provenance |= {ONLY_SUBJECT: True, **base}
 
     def _steer(self, maps: Tensor) -> Tensor:
-        self._maps = maps.to(self._pool.errors.device)
-        self._is_wanted = slots_touched(self._pool, self._photos, maps != _AWAY)
-        return self._is_wanted
+        self.maps = maps.to(self._pool.errors.device)
+        self.is_wanted = slots_touched(self._pool, self._photos, maps != _AWAY)
+        return self.is_wanted
 
 
 def _outline_maps(cameras: Cameras, points: Tensor) -> Tensor:
-    """[N, _SIDE, _SIDE] uint8, from `points` [P, 3] that cover the subject."""
+    """[N, OUTLINE_SIDE, OUTLINE_SIDE] uint8, from `points` [P, 3] that cover the subject."""
     chosen = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[:_MOST_POINTS]
-    shows = torch.zeros(len(cameras), _SIDE, _SIDE, dtype=torch.bool)
-    for flags, camera in zip(shows, cameras.resized(_SIDE, _SIDE), strict=True):
+    shows = torch.zeros(len(cameras), OUTLINE_SIDE, OUTLINE_SIDE, dtype=torch.bool)
+    for flags, camera in zip(shows, cameras.resized(OUTLINE_SIDE, OUTLINE_SIDE), strict=True):
         pixels, depths = camera.project(points[chosen])
-        in_view = ((pixels >= 0) & (pixels < _SIDE)).all(dim=2) & (depths > 0)
+        in_view = ((pixels >= 0) & (pixels < OUTLINE_SIDE)).all(dim=2) & (depths > 0)
         flags[pixels[in_view].long().unbind(1)[::-1]] = True
     return _NEAR * dilated(shows, _NEAR_WIDTH).byte() + eroded(dilated(shows, 1), 2)

@@ -12,10 +12,9 @@ from ngp.errors import InputError
 from ngp.fields import RadianceField
 from ngp.geometry import Cameras
 from ngp.io.datasets.photos import Photos
-from ngp.native.inputs import TAPE_TILE, RayBatch
+from ngp.native.training import BACKDROP, ErrorSums
 from ngp.nn import SparseAdam
 from ngp.ops.core.backend import checked_device
-from ngp.ops.network.factored_gradient import n_points
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.distributed.replicas import Replicas
 from ngp.pipeline.scene.backdrop import Backdrop
@@ -23,7 +22,6 @@ from ngp.pipeline.scene.provenance import note_given_poses
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.segmentation import check_circles
 from ngp.pipeline.scene.subject.stance import base_provenance
-from ngp.pipeline.training.backdrop_fit import BackdropFit
 from ngp.pipeline.training.capture import Capture, examine
 from ngp.pipeline.training.config import TrainConfig
 from ngp.pipeline.training.error_map import ErrorMap
@@ -32,16 +30,15 @@ from ngp.pipeline.training.framing import (
     covered_patches,
     n_covered_pixels,
 )
-from ngp.pipeline.training.losses import PhotoLoss
+from ngp.pipeline.training.fused_step import FusedStep
 from ngp.pipeline.training.plan import budget_of, fit_to_device, make_plan
 from ngp.pipeline.training.pose_refiner import PoseRefiner
-from ngp.pipeline.training.priors import BACKDROP, PriorMaps
-from ngp.pipeline.training.running_errors import Readback
+from ngp.pipeline.training.priors import gather_priors
+from ngp.pipeline.training.step import Problem, autograd_step
 from ngp.pipeline.training.subject_fit import SubjectFit
-from ngp.pipeline.training.train_state import TrainState
 from ngp.pipeline.training.transients import Transients
-from ngp.volume import Composited
 
+_FIRST_UPDATE = 32  # of the occupancy grid
 _RATES = 1, 0.25, 0.5, 0.125  # of the optimizer's groups, as parts of the plan's
 
 
@@ -91,32 +88,23 @@ class Trainer:
                 f"seconds or steps must be a positive limit, got {seconds} and {steps}"
             )
         covered = covered_patches(photos)
+        # Detail follows the most progress so far, so that a larger budget undoes none.
+        self._peak_progress, self._next_update = 0.0, _FIRST_UPDATE
         if state:
-            self._state, capture = (
-                TrainState.from_stored(state["tally"]),
-                Capture.from_state(state, cameras),
-            )
+            self._budget, capture = state["tally"]["effort"], Capture.from_state(state, cameras)
             config = TrainConfig.from_dict(state["config"])
         else:
             n_cores = self._replicas.total(n_cores)
-            self._state = TrainState(budget_of(self._max_seconds, self._max_steps, n_cores))
-            capture = examine(photos, covered, points, refine_poses, self._state.budget, device)
-        bounds, self._n_pixels = capture.framing.bounds, n_covered_pixels(covered)
-        self._plan = make_plan(config, self._state.budget, capture.detail, capture.kind)
+            self._budget = budget_of(self._max_seconds, self._max_steps, n_cores)
+            capture = examine(photos, covered, points, refine_poses, self._budget, device)
+        bounds = capture.framing.bounds
+        self._plan = make_plan(config, self._budget, capture.detail, capture.kind)
         self.config, self._capture = self._plan.as_config(), capture
         self.scene = self._whole = self._new_scene(capture, cameras, seed, device)
-        self._optimizer = self._new_optimizer()
 
         self._error_map = ErrorMap(photos, covered, bounds, seed, device)
-        self._loss = PhotoLoss(photos, self._error_map, bounds)
-        self._priors = (
-            PriorMaps(**capture.priors, cameras=cameras, device=device) if capture.priors else None
-        )
+        self._counts = self._error_map.counts
         self._transients = Transients(photos, device) if capture.priors else None
-        backdrop = self._whole.backdrop
-        self._backdrop = BackdropFit(backdrop, cameras, bounds) if backdrop else None
-        if backdrop and self._priors and not state:
-            self._error_map.expect_little_of(self._priors.labels() == BACKDROP)
         self._refiner = PoseRefiner(self._error_map.pool, photos, bounds) if refine_poses else None
         if refine_poses:
             note_given_poses(self.scene)
@@ -128,18 +116,22 @@ class Trainer:
             check_circles(cameras, is_walk=capture.kind == "walk")
             self.scene = replace(self._whole)
             self._subject = SubjectFit(self._whole, self.scene, photos, self._error_map.pool)
-        self._seed = seed
+        self._seed, self._problem = seed, self._new_problem(photos, n_covered_pixels(covered))
         if state:
             self._restore(state)
         else:
             self._follow_plan()
             self._replicas.spend(time.perf_counter() - began)
+        batch_size = self._plan.batch_size_at(self._peak_progress)
+        self._counts.size_next(batch_size, self._problem.blurred_pixels, self._replicas.count)
+        self._fused = FusedStep(self._problem) if self._replicas.count == 1 else None
+        self._is_on_cpu = device.type == "cpu"
         self._publish()
 
     @property
     def n_samples(self) -> int:
-        """How many samples have been trained."""
-        return self._state.n_samples
+        """How many samples have been trained. On a GPU, asking waits for the steps so far."""
+        return int(self._counts["n_samples"])
 
     @property
     def n_steps(self) -> int:
@@ -160,42 +152,46 @@ class Trainer:
 
     @property
     def psnr(self) -> float:
-        """A running estimate on the training pixels."""
-        return self._error_map.running.psnr
+        """A running estimate on the training pixels. Asking for it waits likewise."""
+        return self._counts.psnr
 
-    @torch.enable_grad()
     def step(self) -> None:
-        """Train on one batch.
+        """Train on one batch. A GPU may still be at it when this returns.
 
         Raises:
             TrainingError: The loss has not been finite for many steps, which were skipped; or for
                 long no ray has met anything.
         """
         began = time.perf_counter()
-        field, plan, state = self._whole.field, self._plan, self._state
         self._follow_plan()
-        n_tiles = (
-            plan.batch_size_at(state.peak_progress) / max(2, state.samples_per_ray) / TAPE_TILE
-        )
-        n_rays = TAPE_TILE * (int(n_tiles / self._replicas.count) + 1)
-        state.n_rays += n_rays * self._replicas.count
-        footprint = plan.footprint_at(self._n_pixels / state.n_rays)
-        batch = self._error_map.draw(n_rays, footprint)
-        rendered = field(
-            batch.origins, batch.directions, jitter=batch.jitter, sampling=plan.sampling
-        )
-        batch, rendered, loss = self._score(batch, rendered)
-        if self._descend(loss, n_rays) and self._refiner is not None:
-            self._refiner.observe(batch, rendered, self.n_steps, state.peak_progress)
+        step, progress = self.n_steps, self._peak_progress
+        schedule = self._plan.loss_weights_at(step, progress), self._plan.batch_size_at(progress)
+        if self._fused and self._fused.is_possible():
+            stepped = self._fused(*schedule)
+        else:
+            stepped = autograd_step(self._problem, *schedule, self._replicas)
+        self.scene.step = n_steps = step + 1
 
-        self.scene.step += 1
-        if self.n_steps == state.next_update:
+        if self._refiner:
+            self._refiner.observe(stepped, step, progress)
+        if self._exposure:
+            self._exposure.follow(n_steps, progress)
+        if self._transients:
+            self._transients.follow(n_steps)
+        # A GPU is waited for only when the grid is due, and at the end.
+        is_due = n_steps == self._next_update
+        is_last = (
+            n_steps >= self._max_steps
+            or self.seconds + time.perf_counter() - began >= self._max_seconds
+        )
+        if self._is_on_cpu or is_due or is_last:
+            self._counts.check(n_steps, self._plan.learning_rate)
+        if is_due:
             self._update_occupancy()
-        if self._subject:
-            self._subject.observe(batch)
         self._replicas.spend(time.perf_counter() - began)
         if self._subject:
             self._replicas.spend(self._subject.follow(self.progress))
+            self._steer()
         self._publish()
 
     def state_dict(self) -> dict[str, Any]:
@@ -203,14 +199,20 @@ class Trainer:
 
         Trainers that work together must all call it after the same step.
         """
-        weights = enumerate(self._weights())
+        weights = enumerate(self._problem.weights())
+        optimizer = self._problem.optimizer
+        tally = {
+            "effort": self._budget,
+            "maturity": self._peak_progress,
+            "next_update": self._next_update,
+        }
         return {
             "config": asdict(self.config),
             "bounds": asdict(self.scene.bounds),
             "capture": self._capture.state_dict(),
-            "tally": self._state.stored(),
+            "tally": tally | self._counts.totals(),
             "spent": [self.n_steps, self.seconds],
-            "optimizer": {str(k): dict(self._optimizer.state[tensor]) for k, tensor in weights},
+            "optimizer": {str(k): dict(optimizer.state[tensor]) for k, tensor in weights},
             **{name: part.state_dict() for name, part in self._parts().items()},
         }
 
@@ -232,79 +234,60 @@ class Trainer:
             self._replicas.synchronize(backdrop)
         return Scene(field, bounds, cameras, backdrop=backdrop)
 
-    def _new_optimizer(self) -> SparseAdam:
-        """Its groups are the table and the networks of the field, and then of any backdrop."""
+    def _new_problem(self, photos: PhotoShare, n_pixels: int) -> Problem:
+        plan, scene, pool = self._plan, self._whole, self._error_map.pool
         groups: list[dict[str, Any]] = []
-        for table, *networks in (model.weights() for model in self._models()):
+        for table, *networks in (x.weights() for x in (scene.field, scene.backdrop) if x):
             # Most entries are touched too seldom for momentum, or for a long memory, to be of use.
             groups += [
-                {"params": [table], "betas": (0.0, 0.93), "weight_decay": self._plan.table_decay},
-                {"params": networks, "weight_decay": self._plan.network_decay},
+                {"params": [table], "betas": (0.0, 0.93), "weight_decay": plan.table_decay},
+                {"params": networks, "weight_decay": plan.network_decay},
             ]
-        return SparseAdam(groups)
-
-    def _models(self) -> list[RadianceField | Backdrop]:
-        return [self._whole.field, *filter(None, [self._whole.backdrop])]
-
-    def _weights(self) -> list[Tensor]:
-        return [tensor for model in self._models() for tensor in model.weights()]
-
-    def _score(self, batch: RayBatch, rendered: Composited) -> tuple[RayBatch, Composited, Tensor]:
-        """The batch and its render as they are compared, and the loss."""
-        plan, step, progress = self._plan, self.n_steps, self._state.peak_progress
-        terms, outliers = [], None
-        if self._priors:
-            priors = self._priors.at(batch)
-            if self._subject and self._backdrop:
-                priors = priors._replace(labels=self._subject.labels(batch, priors.labels))
-            if weight := plan.nearness_weight_at(progress):
-                terms.append(weight * priors.depth_loss(batch, rendered))
-            if self._backdrop:
-                batch, rendered, term = self._backdrop.composite(
-                    batch, rendered, priors.labels, progress
-                )
-                terms.append(term)
-        if self._exposure:
-            batch = self._exposure.correct(batch, rendered, step, progress)
-        if self._transients:
-            outliers = self._transients.find(batch, rendered, priors.weights == 1, step)
-            batch = batch if outliers is None else self._transients.weakened(batch, outliers)
-        loss = self._loss(
-            batch, rendered, plan.distortion_weight_at(step), plan.depth_weight, outliers
+        priors, sums = (
+            gather_priors(pool, photos, scene.bounds, self._capture.priors),
+            ErrorSums(pool.errors),
         )
-        return batch, rendered, sum(terms, loss)
+        if self._exposure:
+            priors = priors._replace(gains=self._exposure.gains)
+            sums = sums._replace(exposures=self._exposure.sums)
+        if self._transients:
+            priors = priors._replace(outlier_limits=self._transients.limits)
+            sums = sums._replace(regions=self._transients.sums)
+        views = None
+        if scene.backdrop and (stereo := self._capture.priors):
+            views = scene.backdrop.views(scene.cameras, scene.bounds)
+            priors = priors._replace(backdrop_is_sky=scene.backdrop.config.fixed_to == "world")
+            self._error_map.expect_little_of((stereo["maps"][..., 3] == BACKDROP)[stereo["views"]])
+        return Problem(
+            scene.field,
+            scene.backdrop,
+            views,
+            SparseAdam(groups),
+            self._error_map,
+            priors,
+            sums,
+            plan.sampling,
+            plan.batch_size,
+            plan.blurred_pixels(n_pixels),
+        )
 
-    def _descend(self, loss: Tensor, n_rays: int) -> bool:
-        """Update the weights by all ranks' losses, unless one is not finite. Says if it did."""
-        field, replicas, running = self._whole.field, self._replicas, self._error_map.running
-        loss_value, weights = Readback(loss), self._weights()
-        gradients = torch.autograd.grad(replicas.weighted(loss), weights)
-        n_samples = n_points(gradients[0])
-        totals = replicas.step_totals(loss_value.get(), n_samples or 0, running.take())
-        running.count(totals.errors)
-        if not self._state.is_finite(totals.loss, self.n_steps, self._plan.learning_rate):
-            return False
-        # The reference's dense gradient does not tell, so there the batch keeps its rays.
-        if n_samples is not None:
-            self._state.count_samples(totals.n_samples, n_rays * replicas.count)
-            self._state.check_not_empty(self.n_steps)
-        summed = [*replicas.sum_gradients(field.grid, gradients[:3])]
-        if backdrop := self._whole.backdrop:
-            summed += replicas.sum_gradients(backdrop.grid, gradients[3:], n_rays)
-        for tensor, gradient in zip(weights, summed, strict=True):
-            tensor.grad = gradient
-        self._optimizer.step()
-        for tensor in weights:
-            tensor.grad = None
-        return True
+    def _steer(self) -> None:
+        problem, subject = self._problem, self._subject
+        if subject and subject.is_wanted is not problem.sums.is_wanted:
+            problem.sums = problem.sums._replace(is_wanted=subject.is_wanted)
+            problem.priors = problem.priors._replace(outlines=subject.maps)
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.scene.step, self._replicas.seconds = state["spent"]
+        tally, optimizer = state["tally"], self._problem.optimizer
+        self._peak_progress, self._next_update = tally["maturity"], tally["next_update"]
+        self._counts.restore(tally)
         for name, part in self._parts().items():
             if name in state or name != "transients":  # Format 1 has none.
                 part.load_state_dict(state[name])
+        self._steer()
         moments = {int(k): entry for k, entry in state["optimizer"].items() if entry}
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
 
     def _parts(self) -> dict[str, Any]:
         parts = {"field": self._whole.field, "sampler": self._error_map}
@@ -326,16 +309,16 @@ class Trainer:
 
     def _follow_plan(self) -> None:
         field, step, progress = self._whole.field, self.n_steps, self.progress
-        peak = self._state.peak_progress = max(self._state.peak_progress, progress)
+        peak = self._peak_progress = max(self._peak_progress, progress)
         field.step = self._plan.march_step_at(step, peak)
         field.grid.n_active_levels = self._plan.n_levels_at(peak)
         rate = self._plan.rate_at(step, progress)
-        for group, share in zip(self._optimizer.param_groups, _RATES, strict=False):
+        for group, share in zip(self._problem.optimizer.param_groups, _RATES, strict=False):
             group["lr"] = share * rate
 
     def _update_occupancy(self) -> None:
         field, grid = self._whole.field, self._whole.field.occupancy
-        peak = max(self._state.peak_progress, self.progress)
+        peak = max(self._peak_progress, self.progress)
         if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, peak):
             grid.subdivide()
         # A surface that fills little of a large cell escapes many probes, so those empty slowly.
@@ -348,4 +331,4 @@ class Trainer:
             explore=1 / 256 if fine else 1 / 32,
             seed=self._seed * 1_000_003 + self.n_steps,
         )
-        self._state.next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))
+        self._next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))

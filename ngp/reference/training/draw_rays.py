@@ -1,24 +1,25 @@
 """A batch of training rays, drawn where the error is."""
 
 import torch
+from torch import Tensor
 
 from ngp.maths.lens import pixel_directions
 from ngp.maths.random import random_bits, random_unit, scale_below, scramble
-from ngp.native.inputs import PixelPool, RayBatch
+from ngp.native.training import PixelPool, RayBatch
 
 _RAYS_PER_SWEEP = 256
 _MAX_TRIES = 128 * _RAYS_PER_SWEEP
 
 
 def draw_rays(
-    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: float, min_pdf: float
+    pool: PixelPool, n_rays: int, seed: int, footprint: int, error_scale: Tensor, min_pdf: float
 ) -> RayBatch:
     """Sweep the slots, accept each patch with its error as the pdf, and take a pixel of it."""
     device, size, n_patches = pool.pixels.device, pool.patch_size, len(pool.errors)
     sweep_keys = random_bits(seed, torch.arange(0, n_rays, _RAYS_PER_SWEEP, device=device))[:, None]
     tries = torch.arange(_MAX_TRIES + _RAYS_PER_SWEEP, device=device)
     slots = (scale_below(scramble(sweep_keys), n_patches) + tries) % n_patches
-    pdf = (pool.errors[slots] * error_scale).nan_to_num(0).clamp(min_pdf, 1)
+    pdf = (pool.errors[slots] * error_scale.float()).nan_to_num(0).clamp(min_pdf, 1)
     accepted = (random_unit(sweep_keys, tries + 1) < pdf) | (tries >= _MAX_TRIES)
     accepted &= accepted.cumsum(dim=1) <= _RAYS_PER_SWEEP
     slots, pdf = slots[accepted][:n_rays], pdf[accepted][:n_rays]
@@ -38,7 +39,10 @@ def draw_rays(
     rows, columns = torch.cartesian_prod(*[torch.arange(footprint, device=device)] * 2).T
     inside = (rows < sides) & (columns < sides)
     places = (xy[:, 1:] + rows) * sizes[:, :1] + xy[:, :1] + columns
-    rgba = pool.pixels[(first_pixels[:, None] + places) * inside].float() / 255
+    pixels = (first_pixels[:, None] + places) * inside
+    if pool.usable is not None:
+        pdf = pdf.where((pool.usable[pixels] | ~inside).all(dim=1), torch.inf)
+    rgba = pool.pixels[pixels].float() / 255
     shares = rgba[..., 3] * inside / sides**2
     color, alpha = (shares[..., None] * rgba[..., :3]).sum(dim=1), shares.sum(dim=1, keepdim=True)
 

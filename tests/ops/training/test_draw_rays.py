@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import ngp
 from ngp.geometry.bounds import camera_rows
-from ngp.native.inputs import PixelPool
+from ngp.native.training import PixelPool
 from ngp.ops import use_backend
 from ngp.ops.training.draw_rays import draw_rays
 
