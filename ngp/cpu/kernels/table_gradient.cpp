@@ -95,8 +95,10 @@ struct TableGradient::Pass {
     const int64_t begin = chunk * kChunkBlocks, end = min(begin + kChunkBlocks, owner.n_blocks_);
     int32_t* const starts = owner.starts_[chunk];
     std::fill_n(starts, n_bins(l) + 2, 0);
+    const char* ahead = owner.terms_[chunk];  // Counting leaves time to fetch the terms' memory.
     locate(l, begin, end, [&](const Cells<D>& cells, Factors block) NGP_LAMBDA {
-      for (int i = 0; i < block.count; ++i) {
+      for (int i = 0; i < block.count; ++i, ahead += kPairs * sizeof(Term<F>)) {
+        for (size_t k = 0; k < kPairs * sizeof(Term<F>); k += 64) __builtin_prefetch(ahead + k, 1);
         NGP_UNROLL
         for (uint32_t pair = 0; pair < kPairs; ++pair) {
           const uint32_t second = cells.entries[pair][i] + 1;

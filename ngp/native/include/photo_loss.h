@@ -27,7 +27,7 @@ struct StereoWindow {
 // A window's label. Only the first surely hides the backdrop, and only the last surely shows it.
 constexpr float kSurface = 0, kEither = 1, kBackdrop = 2;
 constexpr int kOutlineSide = 128;  // cells along each side of a photo
-constexpr int kRegionsSide = 20;  // likewise
+constexpr int kRegionsSide = 20;   // likewise
 constexpr int kInsideOutline = 2;
 
 // What is known of the photos besides their colours.
@@ -41,7 +41,7 @@ struct Priors {
   int32_t backdrop_is_sky;      // A scene under a sky may have its colour by chance.
   const Camera* cameras;        // [n_images]
   const int64_t* starts;        // [n_images, 2]
-  const StereoWindow* windows;        // [n_maps, height, width] optional
+  const StereoWindow* windows;  // [n_maps, height, width] optional
   const int64_t* maps;          // [n_images] optional: each photo's map of windows
   const uint8_t* outlines;      // [n_images, kOutlineSide, kOutlineSide] optional: of a subject
   const float* gains;           // [n_images, 3] optional
