@@ -24,6 +24,14 @@ class TorchRandom:
     setstate = staticmethod(torch.set_rng_state)
 
 
+class EarlyFailures:
+    """Prints a failure as it happens, since a time limit may end the process before its summary."""
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            print(f"\n{report.nodeid}\n{report.longreprtext}", flush=True)
+
+
 TORCH_RANDOM = TorchRandom()
 register_random(TORCH_RANDOM)
 
@@ -45,6 +53,9 @@ def pytest_addoption(parser):
         help="run only the tests that take a backend or a GPU, on this one",
     )
     parser.addoption("--emulate", action="store_true", help="use the GPUs of tests/emulator")
+    parser.addoption(
+        "--share", metavar="K/N", help="run only every Nth file of tests, from the Kth"
+    )
     parser.addoption("--examples", type=int, help="how many a property-based test tries")
 
 
@@ -53,6 +64,9 @@ def pytest_configure(config):
         emulator.install()
     # On a GPU each example may need a kernel compiled, so there are few, and none is shrunk.
     on_gpu = config.getoption("gpu")
+    if on_gpu and not config.getoption("emulate"):
+        TORCH_RANDOM.seed = torch.manual_seed  # which seeds the GPUs too
+        config.pluginmanager.register(EarlyFailures())
     settings.register_profile(
         "quick",
         max_examples=config.getoption("examples") or (10 if on_gpu else 30),
@@ -97,6 +111,10 @@ def pytest_collection_modifyitems(config, items):
         return "gpu" not in takes
 
     items[:] = filter(is_wanted, items)
+    if share := config.getoption("share"):
+        first, stride = map(int, share.split("/"))
+        files = sorted({item.path for item in items})[first::stride]
+        items[:] = [item for item in items if item.path in files]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -18,6 +18,8 @@ from ngp.native.structs import Filled, Live
 
 _N_THREADS = 256
 _WARP_MEMORY_BYTES = 1424
+# Of the forward kernel on a multiprocessor. With more, it has too few registers and spills.
+min_blocks = 2
 
 # How many samples count is known only after a pass, and asking then would make the host wait. So
 # the records get room for twice what the last pass had, and backward repeats a pass that ran out.
@@ -98,7 +100,7 @@ def program_for(stem: str, field: Filled, recording: bool) -> Program:
         ("CONTRACTED", field.volume.contracted),
         ("RECORDING", int(recording)),
     )
-    return Program(stem, sizes, _N_THREADS, _shared_bytes(*networks), min_blocks=2)
+    return Program(stem, sizes, _N_THREADS, _shared_bytes(*networks), min_blocks)
 
 
 def _through(

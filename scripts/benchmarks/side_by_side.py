@@ -1,8 +1,9 @@
 """Train and score fused-ngp and a baseline, one after the other, and print a Markdown table.
 
-    python scripts/benchmarks/side_by_side.py data/lego data/fox:2 --baseline "python other.py"
+    python scripts/benchmarks/side_by_side.py data/lego data/fox:2 --revision e2476c7
 
-The baseline is called as `COMMAND SCENE --seconds S --downscale K` and must print a line of JSON
+The baseline is a git revision of this repository, which is built first, or else another trainer.
+That is called as `COMMAND SCENE --seconds S --downscale K` and must print a line of JSON
 with `psnr` and `frame_s`. It is expected to score a scene's own test split or, without one, every
 eighth image; fused-ngp is told to do the same.
 """
@@ -21,6 +22,10 @@ from pathlib import Path
 from typing import Any
 
 NGP = [sys.executable, "-m", "ngp"]
+IN_SITE = (
+    "import runpy, sys; sys.path[0] = sys.argv.pop(1); runpy.run_module('ngp', {}, '__main__')"
+)
+ROOT = Path(__file__).resolve().parents[2]
 HOLDOUT = 8
 
 
@@ -56,18 +61,22 @@ class Result:
     startup_s: float | None = None  # All of `ngp train` but training: start, load, save, exit.
 
 
-def measure_ours(scene: Scene, seconds: float, train_flags: list[str]) -> Result:
+def measure_ours(
+    scene: Scene, seconds: float, train_flags: list[str], site: Path | None = None
+) -> Result:
+    """With the package that is installed, or with the one in the folder `site`."""
+    ngp = [sys.executable, "-c", IN_SITE, str(site)] if site else NGP
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--out", folder, "--seconds", f"{seconds:g}", "--downscale", str(scene.downscale)]
         if not (scene.path / "transforms_test.json").exists():
             flags += ["--holdout", str(HOLDOUT)]
-        wall_s, peak_gb = run_measured([*NGP, "train", str(scene.path), *flags, *train_flags])
-        info = run_for_json([*NGP, "info", folder, "--json"])
-        full = run_for_json([*NGP, "eval", folder, "--json"])
-        preview = run_for_json([*NGP, "eval", folder, "--json", "--preview"])
+        wall_s, peak_gb = run_measured([*ngp, "train", str(scene.path), *flags, *train_flags])
+        info = run_for_json([*ngp, "info", folder, "--json"])
+        full = run_for_json([*ngp, "eval", folder, "--json"])
+        preview = run_for_json([*ngp, "eval", folder, "--json", "--preview"])
     return Result(
         scene.name,
-        "ours",
+        "baseline" if site else "ours",
         seconds,
         full["psnr"],
         full["frame_s"],
@@ -77,6 +86,19 @@ def measure_ours(scene: Scene, seconds: float, train_flags: list[str]) -> Result
         peak_gb=peak_gb,
         startup_s=wall_s - info["seconds"],
     )
+
+
+def built(revision: str) -> Path:
+    """The folder that a revision's package is installed in. It is kept for the next time."""
+    git = ["git", "-C", str(ROOT)]
+    commit = subprocess.check_output(
+        [*git, "rev-parse", "--verify", f"{revision}^{{commit}}"], text=True
+    ).strip()
+    site = ROOT / "build" / "revisions" / commit
+    if not site.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+        subprocess.run([*pip, str(site), f"git+{ROOT.as_uri()}@{commit}"], check=True)
+    return site
 
 
 def measure_baseline(scene: Scene, seconds: float, command: list[str]) -> Result:
@@ -158,7 +180,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("scenes", nargs="+", type=Scene.parse, metavar="SCENE[:DOWNSCALE]")
-    add("--baseline", type=shlex.split, metavar="COMMAND", help="without it, only ours runs")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--revision", help="the baseline, as a git revision; without one, only ours runs")
+    either("--baseline", type=shlex.split, metavar="COMMAND", help="or as another trainer")
     add("--seconds", nargs="+", type=float, default=[60.0], help="our budgets (default: 60)")
     add("--baseline-seconds", nargs="+", type=float, help="its budgets (default: as ours)")
     add("--train-flags", type=shlex.split, default=[], help="e.g. --train-flags='--seed 1'")
@@ -179,14 +203,17 @@ def main() -> None:
 
     try:
         save()
+        site = arguments.revision and built(arguments.revision)
         for scene in arguments.scenes:
             for seconds in arguments.seconds:
                 results.append(measure_ours(scene, seconds, arguments.train_flags))
                 save()
-            if arguments.baseline:
-                for seconds in arguments.baseline_seconds or arguments.seconds:
+            for seconds in arguments.baseline_seconds or arguments.seconds:
+                if site:
+                    results.append(measure_ours(scene, seconds, arguments.train_flags, site))
+                elif arguments.baseline:
                     results.append(measure_baseline(scene, seconds, arguments.baseline))
-                    save()
+                save()
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))
     finally:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import torch
 
 import ngp
-from ngp.native.training import PixelPool
+from ngp.native.training import Batch, ErrorSums, LossWeights, PixelPool, Priors
 from ngp.nn import SparseAdam
 from ngp.ops.training.draw_rays import draw_rays
 from ngp.ops.training.error_map import update_error_map
@@ -73,13 +72,14 @@ def picture_cases(bench: Bench) -> Cases:
         )
         color, opacity = torch.rand(n_rays, 3, requires_grad=True), torch.rand(n_rays)
         picture = torch.rand(side // 2, side // 2, 3)
-    yield "Draw rays", lambda: draw_rays(pool, n_rays, 0, 1, 0.2, 0.02)
-    batch = draw_rays(pool, n_rays, 0, 1, 0.2, 0.02)
-    yield (
-        "Loss",
-        there_and_back(lambda: photo_loss(batch, color, opacity, opacity, 0.2, 0.01)[0], color),
-    )
-    yield "Error map", lambda: update_error_map(pool.errors, 0.4, batch, opacity)
+    draw = partial(draw_rays, pool, n_rays, 0, 1, opacity[0].double(), 0.02)
+    yield "Draw rays", draw
+    rays, priors = draw(), Priors(pool.cameras, pool.starts)
+    rendered, batch = (color, opacity, opacity, opacity), Batch.of(rays)
+    loss = partial(photo_loss, LossWeights(0.01), priors, batch, rendered)
+    yield "Loss", there_and_back(lambda: loss()[0], color)
+    noted = ErrorSums(pool.errors), 0.4, pool.cameras, batch, rays.slots, loss()[1]
+    yield "Error map", partial(update_error_map, *noted)
     yield "Resize", lambda: resize(picture, side, side)
 
 
@@ -96,7 +96,7 @@ def mesh_cases(bench: Bench) -> Cases:
         )
 
 
-def main(bench: Bench, out: Path) -> None:
+def main(bench: Bench) -> None:
     bench.heading("Reference")
     for title, work in (*field_cases(bench), *picture_cases(bench), *mesh_cases(bench)):
         with ngp.ops.use_backend("cuda"):

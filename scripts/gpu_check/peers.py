@@ -1,8 +1,8 @@
 """Times the kernels against tinycudann and nerfacc, where those import, on models of one size."""
 
 import importlib
+import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 import ngp
 from ngp.nn import SparseAdam
+from scripts.check_gpu import LEFT_OUT
 from scripts.gpu_check.timing import Bench, Work, there_and_back, training
 
 Pairs = dict[str, tuple[Work, Work]]
@@ -106,12 +107,13 @@ def nerfacc_pairs(bench: Bench, nerfacc: Any, tcnn: Any) -> Pairs:
     return {"March": (march, sample), "Training step": (ours, training(model, render, _FUSED_ADAM))}
 
 
-def main(bench: Bench, out: Path) -> None:
+def main(bench: Bench) -> None:
     tcnn, nerfacc = optional("tinycudann"), optional("nerfacc")
-    if not (tcnn or nerfacc):
-        return
     pairs = tinycudann_pairs(bench, tcnn) if tcnn else {}
     pairs |= nerfacc_pairs(bench, nerfacc, tcnn) if nerfacc else {}
-    bench.heading("Peer")
+    if pairs:
+        bench.heading("Peer")
     for title, works in pairs.items():
         bench.compare(title, *map(bench.milliseconds, works))
+    if not (tcnn and nerfacc):
+        sys.exit(LEFT_OUT)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,13 @@ import ngp
 
 Work = Callable[[], object]
 
-_SECONDS_EACH = 0.1
+_N_CALLS = 10
+_IDLE_CYCLES = 50_000_000  # about 30 ms
+
+
+class Times(NamedTuple):
+    device: float  # between two events
+    host: float
 
 
 class Bench(NamedTuple):
@@ -23,27 +30,32 @@ class Bench(NamedTuple):
     def n_items(self) -> int:
         return 64 if self.tiny else 1 << 18
 
-    def milliseconds(self, work: Work) -> float:
-        """The mean time of calls that follow each other closely, with the host's part in it."""
-        # The first round, which may compile, is never the one that counts.
-        n_calls = 1
-        while True:
+    def milliseconds(self, work: Work) -> Times:
+        """Of a call. The device first idles, so that the host gets ahead unless `work` waits."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        n_calls = 1 if self.tiny else _N_CALLS
+        with torch.cuda.device(self.device.index) if not self.tiny else nullcontext():
+            for _ in range(0 if self.tiny else 2):  # They compile, and capture a graph.
+                work()
             torch.cuda.synchronize(self.device)
+            torch.cuda._sleep(_IDLE_CYCLES)
+            start.record()
             began = time.perf_counter()
             for _ in range(n_calls):
                 work()
+            host = time.perf_counter() - began
+            end.record()
             torch.cuda.synchronize(self.device)
-            seconds = time.perf_counter() - began
-            if self.tiny or (n_calls > 1 and seconds > _SECONDS_EACH):
-                return 1e3 * seconds / n_calls
-            n_calls *= 2
+        return Times(start.elapsed_time(end) / n_calls, 1e3 * host / n_calls)
 
-    def compare(self, title: str, ours: float, theirs: float) -> None:
-        print(f"| {title} | {ours:.3f} ms | {theirs:.3f} ms | {theirs / ours:.1f}x |")
+    def compare(self, title: str, ours: Times, theirs: Times) -> None:
+        cells = " | ".join(f"{x:.3f} ms" for x in (*ours, *theirs))
+        print(f"| {title} | {cells} | {theirs.device / ours.device:.1f}x |")
 
     def heading(self, other: str) -> None:
         print(f"{self.n_items} points, rows or samples a call\n")
-        print(f"| Operation | fused-ngp | {other} | Ratio |\n" + "| --- " * 4 + "|")
+        print(f"| Operation | fused-ngp | Its host | {other} | Its host | Ratio |")
+        print("| --- " * 6 + "|")
 
     def fog(self) -> tuple[ngp.fields.RadianceField, Tensor, Tensor]:
         """The GPU preset's field when new, and rays that each have about 32 samples in it."""

@@ -14,6 +14,7 @@ from ngp.io.datasets.photos import Photos
 from ngp.pipeline.training.config_file import read_config
 from ngp.pipeline.training.plan import fit_to_device
 from tests import emulator
+from tests.emulator.graphs import Graph
 
 # The GPU preset's widths, so that its kernels serve, and otherwise as little as will learn.
 TINY = ngp.TrainConfig(
@@ -70,21 +71,39 @@ def test_the_loss_follows_the_cpus(gpu, cpu_kernels, tiny_photos):
 
 
 @pytest.mark.parametrize("unbounded", [False, True])
-def test_a_step_waits_for_the_gpu_once(gpu, waits, tiny_photos, unbounded):
+def test_steps_wait_for_the_gpu_only_at_occupancy_updates(gpu, waits, tiny_photos, unbounded):
     pixels = tiny_photos.pixels.clone()
     pixels[:, 3] |= 255 * unbounded
     photos = Photos.from_pixels(tiny_photos.cameras, pixels)
     trainer = ngp.Trainer(photos, steps=100, config=TINY, device=gpu)
     assert trainer.scene.bounds.contracted == unbounded
     trainer.step()
-    for _ in range(3):
+    trainer._next_update, n_waits = 4, []
+    for _ in range(4):
         with waits() as found:
             trainer.step()
-            assert trainer.psnr > 0
-        assert len(found) == 1, found
-    with waits() as found:
-        trainer.scene.field.occupancy.update(trainer.scene.field.density, seed=0)
-    assert len(found) == 1, found
+        n_waits.append(len(found))
+    assert n_waits == [0, 0, 3, 3]  # The next update follows at once, so early in a run.
+
+
+def test_a_step_is_one_graph_or_plain_launches_if_capturing_fails(
+    gpu, emulated, tiny_photos, monkeypatch
+):
+    def run():
+        trainer = ngp.Trainer(tiny_photos, steps=100, config=TINY, device=gpu)
+        for _ in range(4):
+            trainer.step()
+        return trainer.scene.field.grid.table
+
+    def refuse(*arguments, **options):
+        raise RuntimeError("out of order")
+
+    before = Graph.n_replays
+    table = run()
+    assert Graph.n_replays == before + 3
+    monkeypatch.setattr(Graph, "capture_begin", refuse)
+    with pytest.warns(ngp.NgpWarning, match="launched one by one: out of order"):
+        assert torch.equal(run(), table)  # The emulator's atomics come in one order.
 
 
 def test_one_checkpoint_serves_both_devices(gpu, sphere_dataset, tmp_path):
@@ -153,6 +172,7 @@ def test_gains_masks_and_depths_add_no_wait_and_their_run_goes_on_elsewhere(
     gpu, waits, tiny_photos, monkeypatch
 ):
     monkeypatch.setattr("ngp.pipeline.training.exposure._FIRST_STEP", 0)
+    monkeypatch.setattr("ngp.pipeline.training.exposure._STEPS_PER_UPDATE", 2)
     pixels, n = tiny_photos.pixels.clone(), len(tiny_photos.pixels)
     pixels[:, 3] = 255
     usable, depths = torch.arange(n) % 400 > 0, torch.full((n,), 4.0)
@@ -162,7 +182,7 @@ def test_gains_masks_and_depths_add_no_wait_and_their_run_goes_on_elsewhere(
     for _ in range(2):
         with waits() as found:
             trainer.step()
-        assert len(found) == 1, found
+        assert not found
     assert (trainer.scene.gains != 1).any()
     with ngp.ops.use_backend("reference"):
         resumed = ngp.Trainer(photos, steps=100, state=trainer.state_dict())

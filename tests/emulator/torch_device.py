@@ -6,11 +6,14 @@ one: tensors of two devices do not mix, and everything that would make the host 
 
 import ctypes
 import threading
+import time
 from functools import cache, partial
 from types import SimpleNamespace
 
 import torch
 from torch import Tensor
+
+from tests.emulator import graphs
 
 aten = torch.ops.aten
 
@@ -32,6 +35,17 @@ class Stream:
         return SimpleNamespace(synchronize=lambda: len(waits) > n_before or waits.append("event"))
 
 
+class Event:
+    def __init__(self, enable_timing=False):
+        self._time = None
+
+    def record(self, stream=None):
+        self._time = time.perf_counter()
+
+    def elapsed_time(self, end):
+        return 1e3 * (end._time - self._time)
+
+
 class TorchDevices:
     """Attributes:
     waits: The name of each operation so far that made the host wait.
@@ -41,7 +55,7 @@ class TorchDevices:
     def __init__(self, library):
         library.install()
         library.relabel.argtypes = ctypes.c_void_p, ctypes.c_int
-        self.waits, self.stream = [], Stream(self)
+        self.waits, self.stream = graphs.Waits(), Stream(self)
         self._library, self._lock = library, threading.RLock()
         self._libraries = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
         self._libraries[0].fallback(self._run, "CUDA")
@@ -54,17 +68,26 @@ class TorchDevices:
             current_device=lambda: 0,
             current_stream=lambda device=None: self.stream,
             synchronize=lambda device=None: self.waits.append("synchronize"),
+            Event=Event,
+            _sleep=lambda n_cycles: None,
             get_device_properties=lambda device: SimpleNamespace(multi_processor_count=2),
         )
+        graphs.install()
 
     def _copy(self, target, source, non_blocking=False):
         if target.is_cuda != source.is_cuda and not non_blocking:
             self.waits.append("copy_")
+        if graphs.Graph.recording is not None:
+            again = partial(self._copy, target, source)
+            return graphs.record_operation(aten.copy_.default, again, [target])
         copy = partial(aten.copy_.default, target, source)
         return self._on_host(copy, [x for x in (target, source) if isinstance(x, Tensor)], None)
 
     def _run(self, operation, *args, **kwargs):
         name, tensor_positions = _signature(operation)
+        if graphs.Graph.recording is not None and name not in _WAITING:
+            again = partial(self._run, operation, *args, **kwargs)
+            return graphs.record_operation(operation, again, args)
         args = list(args)
         # The dispatcher hands on a tensor that stands for a Python number as that number.
         for k in tensor_positions:

@@ -128,3 +128,15 @@ def test_the_mesh_benchmark_runs_its_jobs_through_the_front_end(tmp_path):
     found = script["run"](script["OURS"], "camera_fit", tmp_path / "a.obj", 5)
     assert found["error"] < found["first_error"]
     assert len(script["bumpy_torus"](200).faces) == 200
+
+
+def test_the_step_benchmark_counts_time_outside_the_kernels_as_serial(tiny_photos, threads):
+    class Idling(ngp.Trainer):
+        def step(self):
+            began = time.perf_counter()
+            super().step()
+            time.sleep(3 * (time.perf_counter() - began))
+
+    threads(2)
+    script = runpy.run_path(BENCHMARKS / "step.py")
+    assert 0.75 <= script["serial_share"](Idling(tiny_photos, steps=9), 3) < 1

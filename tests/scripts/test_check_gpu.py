@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +7,12 @@ from pathlib import Path
 import torch
 from PIL import Image
 
+import ngp
+from scripts.check_gpu import run
+from scripts.gpu_check import kit
+
 ROOT = Path(__file__).parents[2]
 
-# Python runs this at its start. None of these is promised on a machine with a GPU.
-WITHOUT_EXTRAS = """
-import sys
-sys.modules.update(dict.fromkeys(["tyro", "imageio_ffmpeg", "trimesh"]))
-"""
 # Stand-ins with the peers' signatures, which show that the comparison's own code runs.
 TINYCUDANN = """
 from torch.nn import Linear
@@ -38,33 +36,39 @@ def accumulate_along_rays(weights, values, *, ray_indices, n_rays):
 """
 
 
-def check_gpu(root, *arguments, **environment):
-    command = [sys.executable, root / "scripts" / "check_gpu.py", *arguments]
+def check_gpu(*arguments, **environment):
+    command = [sys.executable, ROOT / "scripts" / "check_gpu.py", *arguments]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, check=False)
 
 
-def test_the_whole_flow_runs_from_a_bare_checkout(emulated, tmp_path):
-    checkout, packages, out = tmp_path / "checkout", tmp_path / "packages", tmp_path / "out"
-    shutil.copytree(
-        ROOT, checkout, ignore=shutil.ignore_patterns(".*", "*.so", "*.dll", "build", "runs")
-    )
-    packages.mkdir()
-    modules = {"sitecustomize": WITHOUT_EXTRAS, "tinycudann": TINYCUDANN, "nerfacc": NERFACC}
-    for name, text in modules.items():
-        (packages / f"{name}.py").write_text(text)
-
-    environment = {"PYTHONPATH": str(packages), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    tests = "test_photo_loss or test_resize or follows_the_cpus"
-    done = check_gpu(checkout, "--emulate", "--out", out, "--tests", tests, **environment)
+def test_the_whole_flow_runs_and_names_what_it_leaves_out(emulated, tmp_path):
+    out = tmp_path / "out"
+    (tmp_path / "tinycudann.py").write_text(TINYCUDANN)
+    (tmp_path / "nerfacc.py").write_text(NERFACC)
+    environment = {"PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = check_gpu("--emulate", "--out", out, "--tests", "test_resize", **environment)
     report = (out / "report.md").read_text()
-    assert done.returncode == 0 and report.count(": passed in") == 5, report
+    assert report.count(": passed in") == 7, report
+    assert done.returncode == 1 and "Real scene: INCOMPLETE" in report
     assert "Emulated sm_90" in report and "Backend: cuda" in report and "Held-out PSNR" in report
-    assert "4 passed, 1 skipped" in report and "the compiled kernels are missing" in report
-    assert len(re.findall(r" ms \| [\d.]+x \|", report)) == 25 + 6
+    assert len(re.findall(r" ms \| [\d.]+x \|", report.split("The CPU's cores")[0])) == 25
+    assert len(re.findall(r" ms \| [\d.]+x \|", report.split("## Peers")[1])) == 6
     assert Image.open(out / "demo.png").size == (16, 8)
 
 
+def test_a_stage_that_skips_a_test_is_incomplete():
+    assert run(["-c", "print('SKIPPED [1] a.py: no tyro')"], 60)[0] == "INCOMPLETE"
+    assert run(["-c", "print('1 passed')"], 60)[0] == "passed"
+
+
+def test_a_kits_scene_has_the_cameras_of_its_source(sphere_dataset, tmp_path):
+    kit._shrink(sphere_dataset, tmp_path / "scene")
+    found, expected = (ngp.load_dataset(x).train for x in (tmp_path / "scene", sphere_dataset))
+    torch.testing.assert_close(found.cameras.rays(), expected.cameras.rays())
+    assert torch.equal(found.image(1), expected.image(1))
+
+
 def test_without_a_gpu_it_fails_and_says_why(tmp_path):
-    done = check_gpu(ROOT, "--out", tmp_path, CUDA_VISIBLE_DEVICES="")
+    done = check_gpu("--out", tmp_path, CUDA_VISIBLE_DEVICES="")
     cause = "finds no GPU" if torch.version.cuda else "built without CUDA"
     assert done.returncode == 1 and cause in (tmp_path / "report.md").read_text()

@@ -23,6 +23,10 @@ def two_cameras():
     )
 
 
+def scale_of(number):
+    return torch.tensor(number, dtype=torch.float64)
+
+
 def pool_of(cameras, errors):
     """Each pixel holds its own column, row and image."""
     pixels = [
@@ -46,6 +50,7 @@ def pool_of(cameras, errors):
 def test_the_kernel_matches_the_reference(native_backend, n, seed, footprint, scale):
     pool = pool_of(two_cameras(), torch.rand(12))
     pool.pixels[:, 3] = torch.randint(256, (len(pool.pixels),))
+    pool, scale = pool._replace(usable=torch.rand(len(pool.pixels)) < 0.98), scale_of(scale)
     found = draw_rays(pool, n, seed, footprint, scale, 0.01)
     with use_backend("reference"):
         assert_close(found, draw_rays(pool, n, seed, footprint, scale, 0.01))
@@ -54,7 +59,7 @@ def test_the_kernel_matches_the_reference(native_backend, n, seed, footprint, sc
 @pytest.mark.parametrize("footprint", [1, 2, 5, 10])
 def test_each_ray_passes_through_the_centre_of_its_pixels(backend, footprint):
     cameras = two_cameras()
-    batch = draw_rays(pool_of(cameras, torch.ones(12)), 200, 0, footprint, 1.0, 0.0)
+    batch = draw_rays(pool_of(cameras, torch.ones(12)), 200, 0, footprint, scale_of(1.0), 0.0)
     x, y, image = (510 * batch.targets.cpu()).round().T / 2
     pixels, _ = cameras.project((batch.origins + batch.directions).cpu())
     found = pixels[image.long(), range(200)].float()
@@ -66,6 +71,8 @@ def test_each_ray_passes_through_the_centre_of_its_pixels(backend, footprint):
 def test_patches_are_drawn_in_proportion_to_their_error(backend):
     errors = torch.zeros(12)
     errors[0], errors[1] = 0.9, 0.3
-    counts = draw_rays(pool_of(two_cameras(), errors), 8000, 0, 1, 1.0, 0.0).slots.bincount()
+    counts = draw_rays(
+        pool_of(two_cameras(), errors), 8000, 0, 1, scale_of(1.0), 0.0
+    ).slots.bincount()
     assert (counts[0] / counts[1]).item() == pytest.approx(3, rel=0.1)
     assert len(counts) == 2

@@ -24,6 +24,7 @@ from ngp.pipeline.distributed.gradient_exchange import sum_gradients
 from ngp.pipeline.distributed.ranks import current_ranks
 from ngp.pipeline.run import folder as run_folder
 from ngp.pipeline.run.checkpoint import to_state
+from ngp.pipeline.training import step as training_step
 
 RANK = int(os.environ["RANK"])
 SMALL = ngp.TrainConfig(batch_size=1024, march_steps=24, occupancy_resolution=32)
@@ -112,13 +113,12 @@ def summed_gradient(log2_table_size):
 
 
 def spoil_one_loss(trainer):
-    loss = trainer._loss
+    def spoiled(*arguments, plain=training_step.photo_loss):
+        training_step.photo_loss = plain
+        loss, scores = plain(*arguments)
+        return loss * math.nan, scores
 
-    def spoiled(*arguments):
-        trainer._loss = loss
-        return loss(*arguments) * math.nan
-
-    trainer._loss = spoiled
+    training_step.photo_loss = spoiled
 
 
 def skipped_step(sphere):
