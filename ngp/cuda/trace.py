@@ -18,7 +18,7 @@ from ngp.native.structs import Filled, Live
 
 _N_THREADS = 256
 _WARP_MEMORY_BYTES = 1424
-# Of the forward kernel on a multiprocessor. With more, it has too few registers and spills.
+# Of the forward kernel on a multiprocessor. More leave it too few registers.
 min_blocks = 2
 
 # How many samples count is known only after a pass, and asking then would make the host wait. So

@@ -66,7 +66,8 @@ class Note:
         except NgpError as error:
             self.say(str(error), failed=True)
         except OSError as error:
-            self.say(f"Cannot use {error.filename or 'the disk'}: {error.strerror}.", failed=True)
+            subject = f"Cannot use {error.filename}" if error.filename else "The system reports"
+            self.say(f"{subject}: {error.strerror}.", failed=True)
 
 
 def viewpoint_of(client: viser.ClientHandle) -> Viewpoint | None:

@@ -55,7 +55,8 @@ def steps(bench: Bench, scene: Path | None) -> None:
     photos = load(bench, scene).train.load()
     state = _settled(bench, photos, bench.device)
     print("| Blocks a multiprocessor | Device | Host |\n" + "| --- " * 3 + "|")
-    for trace.min_blocks in (trace.min_blocks,) if bench.tiny else (2, 3, 4):
+    for n_blocks in (2,) if bench.tiny else (2, 3, 4):
+        trace.min_blocks = n_blocks
         trainer = ngp.Trainer(photos, steps=10**6, state=state, device=bench.device)
         device, host = bench.milliseconds(trainer.step)
         print(f"| {trace.min_blocks} | {device:.3f} ms | {host:.3f} ms |")

@@ -78,12 +78,12 @@ def viewer(start_viewer):
 
 @pytest.fixture
 def stand_in(tmp_path, monkeypatch):
-    """Has exports run a shell script in Python's place, which spares the import of torch."""
+    """Has exports run a line of Python in their module's place, which spares the import of torch."""
 
-    def use(script):
-        (python := tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
-        python.chmod(0o755)
-        monkeypatch.setattr("sys.executable", str(python))
+    def use(code):
+        (tmp_path / (name := f"stand_in_{len(code)}")).with_suffix(".py").write_text(code)
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setattr("ngp.viewer.export_job.__name__", name)
 
     return use
 

@@ -129,7 +129,7 @@ def test_the_crop_boxs_arrows_let_go_and_do_not_jam_and_the_work_is_kept(
     browser.click("Reset box")
     browser.wait(lambda: sides() == [-1, 1])
 
-    stand_in("exec sleep 600")
+    stand_in("import time; time.sleep(600)")
     browser.click("Export mesh")
     browser.click("Cancel")
     browser.wait(lambda: "Cancelled mesh.glb" in browser.text)

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shlex
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -299,16 +300,19 @@ def test_an_export_is_cropped_and_shown_and_the_view_moves_meanwhile(viewer):
 def test_an_export_that_fails_says_why_in_the_page(viewer, monkeypatch, stand_in):
     tab = viewer.tab()
     face_sphere(viewer, tab, FRONT)
-    python = viewer.folder / "python"
+    real, python = sys.executable, viewer.folder / "python"
     monkeypatch.setattr("sys.executable", str(python))
     tab.set("Export mesh")
-    cause = "Cannot use" if os.name == "nt" else str(python)  # Windows' error names no file.
+    cause = (
+        "The system reports" if os.name == "nt" else str(python)
+    )  # Windows' error names no file.
     tab.wait(lambda: 'role="alert"' in tab.text and cause in tab.text)
+    monkeypatch.setattr("sys.executable", real)
 
     # test_export_job has the real errors.
     for script, message in [
-        ("echo 'The <box> is empty.'; exit 2", ">The &lt;box&gt; is empty.<"),
-        ("echo MemoryError >&2; exit 1", "mesh.glb stopped unexpectedly"),
+        ("print('The <box> is empty.'); raise SystemExit(2)", ">The &lt;box&gt; is empty.<"),
+        ("raise MemoryError", "mesh.glb stopped unexpectedly"),
     ]:
         stand_in(script)
         tab.set("Export mesh")

@@ -32,6 +32,9 @@ _STIFFNESS = 800.0  # Higher is smoother, and loses fine relief.
 _CREASE = 0.03  # Where the mean curvature is above about twice this, bending costs ever less.
 # The pull back to the start, which is strong only where an outline shows in the photos.
 _ANCHOR, _OUTLINE_ANCHOR = 0.05, 5.0
+# With few views, each one's aliasing would ripple the surface. There texture holds it to the start,
+# which stereo's wider windows have found.
+_FEW_VIEWS, _MANY_VIEWS = 6.0, 12.0
 _LONGEST_STEP = 1.0  # in pixels
 _N_ITERATIONS = 50  # of conjugate gradients
 _N_RELAXATIONS = 3
@@ -68,8 +71,14 @@ def faired(
         if level is None or level.shrinking != shrinking:
             level = _Level(mesh, views, shrinking, device)
         normals = umbrella.normals(mesh)
-        weights, pulls, contrast = level.evidence(mesh.vertices, normals, umbrella)
+        weights, pulls, contrast, n_views = level.evidence(mesh.vertices, normals, umbrella)
         anchors = (_ANCHOR + _OUTLINE_ANCHOR * contrast).masked_fill_(is_guess, _ANCHOR / 10)
+        say = (
+            ((n_views - _FEW_VIEWS) / (_MANY_VIEWS - _FEW_VIEWS))
+            .clamp_(0, 1)
+            .masked_fill_(is_guess, 1)
+        )
+        weights, pulls, anchors = say * weights, say * pulls, anchors + (1 - say) * weights
         pulls += anchors * ((start - mesh.vertices) * normals).sum(1)
         steps = umbrella.smoothest_steps(mesh.vertices, normals, weights + anchors, pulls)
         mesh = umbrella.relaxed(mesh.replace(vertices=mesh.vertices + steps[:, None] * normals))
@@ -156,8 +165,8 @@ class _Level:
 
     def evidence(
         self, points: Tensor, normals: Tensor, umbrella: _Umbrella
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """[V] each: the photos' weights and pulls for `smoothest_steps`, and outlines' contrast."""
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """[V] each: the photos' weights and pulls, outlines' contrast, and the number of views."""
         points, normals = points.to(self._views), normals.to(self._views)
         moments = photo_consistency(
             points, normals, self._views, self._quads, self._depths, self._pixel
@@ -175,7 +184,7 @@ class _Level:
         # A step is cut short where the slopes cannot tell of it.
         longest = _LONGEST_STEP * self._pixel
         trust /= (around[3].abs() / (longest * around[4] + 1e-9)).clamp_min(1)
-        return trust * sums[4].clamp_min(0), -trust * sums[3], around[5]
+        return trust * sums[4].clamp_min(0), -trust * sums[3], around[5], n_views
 
 
 def _band_passed(grey: Tensor, shrinking: int) -> Tensor:

@@ -130,7 +130,7 @@ class _Fit:
         self._targets = coarsened(targets, self._factor)
         parts = [seed(scene, self._targets, plan.n_splats_at(0, self._n_pixels), self._generator)]
         self._n_shell = plan.n_shell if has_sky(scene) else 0
-        parts += [shell(scene, self._n_shell)] if self._n_shell else []
+        parts += [shell(scene, self._targets, self._n_shell)] if self._n_shell else []
         splats = Splats.concatenate(parts).with_degree(plan.degree_at(0, len(targets)))
         self._optimizer = SplatOptimizer(splats.to(scene.device), self._generator)
         self._path = scene.bounds.normalize(path_points(scene.cameras))
@@ -171,7 +171,9 @@ class _Fit:
         self._optimizer.keep_blur(self._targets, float(finer.round()))
         splats = self._optimizer.splats
         if scene.backdrop and not (has_sky(scene) or is_part(scene)) and self._plan.n_shell:
-            return Splats.concatenate([splats, shell(scene, self._plan.n_shell).to(scene.device)])
+            return Splats.concatenate(
+                [splats, shell(scene, self._targets, self._plan.n_shell).to(scene.device)]
+            )
         return splats
 
     def _resample(self, n: int) -> None:

@@ -11,6 +11,7 @@ from ngp.geometry.lie import SE3, SO3
 _N_NEIGHBOURS = 3
 _MOST_CAMERAS = 1000
 _JITTER = 0.2  # of the distance between the two cameras
+_ZOOM = 0.85  # Splats must reach a little past the outermost photos, as the field does.
 _POINTS_A_GAP = 8
 
 
@@ -26,7 +27,9 @@ def novel_cameras(cameras: Cameras, n: int, generator: torch.Generator) -> Camer
     jitter = _JITTER * gaps.norm(dim=1, keepdim=True) * torch.randn(n, 3, generator=generator)
     eyes = first[:, :3, 3] + shares * gaps + jitter
     poses = torch.cat([SO3.from_quaternion(start.lerp(end, shares)), eyes[..., None]], dim=2)
-    return replace(cameras[pairs[:, 0]], world_from_camera=SE3.matrix(poses))
+    cameras = cameras[pairs[:, 0]]
+    intrinsics = cameras.intrinsics * cameras.intrinsics.new_tensor([_ZOOM, _ZOOM, 1, 1])
+    return replace(cameras, world_from_camera=SE3.matrix(poses), intrinsics=intrinsics)
 
 
 def path_points(cameras: Cameras) -> Tensor:

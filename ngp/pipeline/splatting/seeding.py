@@ -4,10 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import adaptive_avg_pool2d, normalize, pad
 
 from ngp.errors import InputError
-from ngp.geometry.bounds import normalized_cameras
+from ngp.geometry import Bounds, Cameras
 from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.splatting.targets import Target, has_sky
 from ngp.splats import Splats
@@ -24,7 +24,7 @@ _N_NEIGHBOURS = 3
 _SIZE, _MOST_SIZE = 0.55, 3.0  # of the distance to those, and of the usual size in pixels
 _OPACITY = 0.6
 _SHELL_SIZE, _SHELL_OPACITY = 0.8, 0.99  # of the distance between its splats
-_MOST_BACKDROP_VIEWS = 24
+_MOST_SHELL_VIEWS, _SHELL_CELLS = 24, 16
 
 
 @torch.no_grad()
@@ -50,29 +50,39 @@ def seed(scene: SceneBase, targets: list[Target], n: int, generator: torch.Gener
 
 
 @torch.no_grad()
-def shell(scene: SceneBase, n: int) -> Splats:
-    """`n` splats that close a sphere all round, in the colours of the scene's backdrop.
+def shell(scene: SceneBase, targets: list[Target], n: int) -> Splats:
+    """`n` splats that close a sphere all round.
 
-    A backdrop that follows the camera gets, in each direction, the colours of the photos that look
-    that way. Without any, the colour is the white of the field's renders.
+    In each direction they have the colours that the pictures which look that way have there, or
+    that the scene's backdrop has in those.
     """
     heights = 1 - (2 * torch.arange(n) + 1) / n
     angles, radii = torch.arange(n) * math.pi * (3 - math.sqrt(5)), (1 - heights**2).sqrt()
     directions = torch.stack([radii * angles.cos(), radii * angles.sin(), heights], dim=1)
-    colors = torch.ones(n, 3)
+    targets = targets[:: math.ceil(len(targets) / _MOST_SHELL_VIEWS)]
+    cameras = Cameras.concatenate([target.camera for target in targets])
+    # No picture tells what is outside its frame, so there the nearest of its edges stands in.
+    pixels, depths = cameras.project(cameras.centers[:, None] + directions)
+    pixels = (
+        torch.where(depths[..., None] > 0, pixels, 0).clamp_min(0).minimum(cameras.sizes[:, None])
+    )
+    seen = cameras.rays(pixels)[1].float()
     if scene.backdrop:
-        cameras = scene.cameras[:: math.ceil(len(scene.cameras) / _MOST_BACKDROP_VIEWS)]
-        views = scene.backdrop.views(cameras, scene.bounds)
-        cameras = normalized_cameras(cameras, scene.bounds)
-        # No photo tells what is outside its frame, so there the nearest of its edges stands in.
-        pixels, depths = cameras.project(cameras.centers[:, None] + directions)
-        pixels = torch.where(depths[..., None] > 0, pixels, 0).clamp_min(0)
-        seen = cameras.rays(pixels.minimum(cameras.sizes[:, None]))[1].float()
-        weights = (30 * (seen * directions).sum(dim=2)).softmax(dim=0)
-        found = scene.backdrop(views.repeat_interleave(n, dim=0), seen.flatten(0, 1).to(views))
-        colors = (weights[..., None] * found.cpu().view(len(views), n, 3)).sum(dim=0)
+        views = scene.backdrop.views(cameras, Bounds([0.0] * 3, 1.0)).repeat_interleave(n, dim=0)
+        found = scene.backdrop(views, seen.flatten(0, 1).to(views)).cpu().view(-1, n, 3)
+    else:
+        found = torch.stack([*map(_usual_colors, targets, pixels / cameras.sizes[:, None])])
+    weights = (30 * (seen * directions).sum(dim=2)).softmax(dim=0)
+    colors = (weights[..., None] * found).sum(dim=0)
     size = _SHELL_SIZE * SKY_RADIUS * math.sqrt(4 * math.pi / max(n, 1))
     return Splats.from_points(SKY_RADIUS * directions, colors, size, opacity=_SHELL_OPACITY)
+
+
+def _usual_colors(target: Target, places: Tensor) -> Tensor:
+    """[P, 3] over white, around `places` [P, 2] that run from 0 to 1 across the picture."""
+    rgba = adaptive_avg_pool2d(target.pixels.cpu().permute(2, 0, 1) / 255, _SHELL_CELLS)
+    columns, rows = (places * _SHELL_CELLS).long().clamp_max(_SHELL_CELLS - 1).T
+    return (1 + rgba[3] * (rgba[:3] - 1))[:, rows, columns].T
 
 
 def _hits(

@@ -18,27 +18,28 @@ from ngp.pipeline.training.config import ModelConfig, TrainConfig, given_setting
 from ngp.pipeline.training.config_file import read_config
 from ngp.volume import Sampling
 
-_UNIT_CORE_SECONDS, _UNIT_STEPS = 60, 1300  # a budget of 1
+_UNIT_CORE_SECONDS, _UNIT_STEPS = 60, 2600  # a budget of 1
 _MAX_BUDGET = 100  # Beyond this, a larger one buys only more steps.
 _CORES_PER_MULTIPROCESSOR = 2  # a guess from the estimate in docs/performance.md
 # Rates and pruning thresholds fall with this power of the budget, as a long run can afford.
 _RATE_POWER, _MAX_RATE_SCALE = -0.25, 1.4
 
-_LEARNING_RATE = 0.05  # Higher learns sooner and leaves more noise.
+_LEARNING_RATE = 0.07  # Higher learns sooner and leaves more noise.
 _WARM_UP_STEPS = 20
-_COOL_DOWN, _LAST_RATE = 0.4, 0.02  # The last part of a run averages that noise out.
+_COOL_DOWN, _LAST_RATE = 0.7, 0.02  # The last part of a run averages that noise out.
 _TABLE_DECAY, _NETWORK_DECAY = 0.02, 0.1  # They clear what few rays see, and soften detail.
-_BATCH_SIZE, _BATCH_POWER = 56_000, 0.188  # Larger batches give fewer and more exact updates.
+_BATCH_POWER = 0.22  # of the budget
 _FIRST_BATCH, _BATCH_GROWTH = 0.25, 1.25  # as a part of that, and its gain over the run
-_MIN_TRANSMITTANCE, _MIN_ALPHA = 0.04, 0.02  # Higher saves samples and loses soft edges.
+_MIN_TRANSMITTANCE = 0.008  # Higher saves nothing, as surfaces then stay softer.
+_LONG_BUDGET, _VERY_LONG_BUDGET = 3, 12
 _DEPTH_WEIGHT = 0.02
 
 _CELLS_PER_PIXEL = 1.6  # Finer cells find nothing more in the photos.
 _FIRST_MARCH, _MARCH_RAMP = 0.3, 0.9  # a part of the march's steps, and when it has them all
 _FOG_STEPS, _FOG_DOUBLING = 24, 96  # While all is fog every step is a sample, so there are few.
-_FOOTPRINT = 0.4  # More blur finds the shape sooner, and the detail later.
+_FOOTPRINT = 0.55  # More blur finds the shape sooner, and the detail later.
 _FIRST_LEVELS, _LEVEL_GROWTH = 0.63, 0.62  # as a part of all, and its gain over the run
-_OCCUPANCY_PERIOD = 400  # Updates take time, and stale cells take samples.
+_OCCUPANCY_PERIOD = 600  # Updates take time, and stale cells take samples.
 _SETTLING_STEPS = 300  # until the first fog is gone
 _PRUNING_STEPS = 400
 _FIELD_FIRST = 0.25  # till when a backdrop learns only where it surely shows
@@ -55,10 +56,34 @@ class _Tuning(NamedTuple):
     distortion_power: float
     nearness_weight: float  # Higher clears floaters, and pushes blank floors away.
     threshold: float  # the density of an empty cell: higher is faster, and loses faint parts
+    min_alpha: float  # of a sample that is trained: likewise
+    batch_size: int  # at a budget of 1: larger gives fewer and more exact updates
 
 
-_OBJECT = _Tuning(700, 0.2, 0.5, -0.35, 0.004, 1, nearness_weight=0.0, threshold=3.0)
-_UNBOUNDED = _Tuning(560, 0.35, 0.33, 0.535, 0.013, 0.5, nearness_weight=0.03, threshold=1.5)
+_OBJECT = _Tuning(
+    700,
+    0.2,
+    0.5,
+    -0.35,
+    0.004,
+    1,
+    nearness_weight=0.0,
+    threshold=3.0,
+    min_alpha=0.025,
+    batch_size=30_000,
+)
+_UNBOUNDED = _Tuning(
+    560,
+    0.35,
+    0.33,
+    0.535,
+    0.013,
+    0.5,
+    nearness_weight=0.03,
+    threshold=3.0,
+    min_alpha=0.045,
+    batch_size=40_000,
+)
 
 # Its surfaces fill little of its cube, so it can afford finer cells than steps.
 _WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18)
@@ -171,19 +196,25 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
     march_steps = config.march_steps or round(max(48, n_cells * steps_per_cell))
     log2_surface_cells = round(2 * math.log2(n_cells)) + 1
     # Larger tables and networks miss the cache, and pay only in a long run.
+    is_long = budget > _LONG_BUDGET
     model = FieldConfig(
-        log2_table_size=min(18 + (budget > 3) + (budget > 12), log2_surface_cells),
+        log2_table_size=min(18 + is_long + (budget > _VERY_LONG_BUDGET), log2_surface_cells),
         finest_resolution=round(n_cells * (2 if contracted else 1)),
-        sample_width=64 if contracted or budget > 3 else 32,
+        sample_width=64 if is_long else 32,
+        n_ray_layers=2 if is_long else 1,
         half_table=True,
     )
     nearest_power = 2 ** round(math.log2(march_steps))
     plan = Plan(
         model=config.model.over(model),
         learning_rate=_LEARNING_RATE * scale,
-        batch_size=round(max(256, min(_BATCH_SIZE * budget**_BATCH_POWER, 64 * n_cells**1.5))),
+        batch_size=round(
+            max(256, min(tuning.batch_size * budget**_BATCH_POWER, 64 * n_cells**1.5))
+        ),
         march_steps=march_steps,
-        occupancy_resolution=min(max(32, nearest_power), 128 if contracted and budget < 3 else 256),
+        occupancy_resolution=min(
+            max(32, nearest_power), 128 if contracted and not is_long else 256
+        ),
         occupancy_period=round(_OCCUPANCY_PERIOD * max(1, budget) ** 0.3),
         distortion_weight=tuning.distortion_weight * min(1, scale) ** tuning.distortion_power,
         nearness_weight=tuning.nearness_weight,
@@ -194,7 +225,7 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
         threshold=tuning.threshold,
         sampling=Sampling(
             _MIN_TRANSMITTANCE * scale,
-            _MIN_ALPHA * scale,
+            tuning.min_alpha * scale,
             faint_period=16,
             min_gradient_density=0.1,
         ),

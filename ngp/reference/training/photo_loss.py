@@ -72,7 +72,7 @@ def photo_loss(
 
 
 def cells(cameras: Tensor, batch: Batch, maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The row and the column [R] that each ray falls in, of `maps` [N, h, w, ...] over the photos."""
+    """Each ray's row and column [R] in `maps` [N, h, w, ...] over the photos."""
     (height, width), sizes = maps.shape[1:3], cameras[batch.images, -2:]
     rows = (batch.places[:, 1] * (torch.full_like(sizes[:, 1], height) / sizes[:, 1])).long()
     columns = (batch.places[:, 0] * (torch.full_like(sizes[:, 0], width) / sizes[:, 0])).long()
