@@ -22,9 +22,7 @@ from pathlib import Path
 from typing import Any
 
 NGP = [sys.executable, "-m", "ngp"]
-IN_SITE = (
-    "import runpy, sys; sys.path[0] = sys.argv.pop(1); runpy.run_module('ngp', {}, '__main__')"
-)
+IN_SITE = "import sys; sys.path[0] = sys.argv.pop(1); from ngp.cli import main; sys.exit(main())"
 ROOT = Path(__file__).resolve().parents[2]
 HOLDOUT = 8
 

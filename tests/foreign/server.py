@@ -20,7 +20,7 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "neon": Target("aarch64-linux-gnu-g++ -O3", "qemu-aarch64 -L /usr/aarch64-linux-gnu"),
+    "neon": Target("aarch64-linux-gnu-g++ -O1", "qemu-aarch64 -L /usr/aarch64-linux-gnu"),
     # AVX-512's lane logic for a CPU without it, with every memory access checked.
     # Checks by calls, and none of scopes, more than halve the time to compile.
     "wide": Target(

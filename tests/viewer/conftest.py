@@ -78,7 +78,7 @@ def viewer(start_viewer):
 
 @pytest.fixture
 def stand_in(tmp_path, monkeypatch):
-    """Has exports run a line of Python in their module's place, which spares the import of torch."""
+    """Has exports run a line of Python in their module's place, which spares importing torch."""
 
     def use(code):
         (tmp_path / (name := f"stand_in_{len(code)}")).with_suffix(".py").write_text(code)

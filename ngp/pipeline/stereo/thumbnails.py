@@ -11,6 +11,7 @@ from torch.nn.functional import grid_sample, interpolate
 
 from ngp.geometry import Bounds, Cameras
 from ngp.geometry.bounds import normalized_cameras
+from ngp.io.datasets.views import map_on_threads
 from ngp.pipeline.distributed.photo_share import PhotoShare
 
 _FEWEST_VIEWS, _MOST_VIEWS = 4, 160
@@ -54,10 +55,11 @@ def make_thumbnails(photos: PhotoShare, bounds: Bounds, n_pixels: float) -> Thum
     sides = (size * scale / _SIDE_MULTIPLE).round().long() * _SIDE_MULTIPLE
     width, height = sides.clamp_min(_SHORTEST_SIDE).tolist()
 
-    own = [
-        _shrunk(photos, k, (width, height)) if index in indices else None
-        for k, index in enumerate(photos.is_own.nonzero()[:, 0].tolist())
-    ]
+    numbers = photos.is_own.nonzero()[:, 0].tolist()
+    own = map_on_threads(
+        lambda k: _shrunk(photos, k, (width, height)) if numbers[k] in indices else None,
+        range(len(numbers)),
+    )
     layers = torch.stack([x for x in photos.all_gather(own) if x is not None])
     # Positions are rounded as for training, so that the dataset's units change no match.
     lenses = normalized_cameras(cameras[indices], bounds).resized(width, height)

@@ -50,7 +50,7 @@ class Capture:
         framing: The bounds, and the cells that stay or start empty.
         detail: How many pixels a side of the cube covers, at the distance of what the photos show.
         near: No sample is closer to its camera.
-        priors: "maps" [V, h, w, 4] of the struct StereoWindow, and each photo's among them, "views".
+        priors: "maps" [V, h, w, 4] of the struct StereoWindow, and each photo's, in "views".
         backdrop: If there is one, or a sky.
     """
 

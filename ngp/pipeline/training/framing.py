@@ -12,6 +12,7 @@ from ngp.geometry.bounds import Bounds, find_focus
 from ngp.geometry.cameras import Cameras
 from ngp.geometry.hull import carve, cell_centers
 from ngp.io.datasets.photos import Photos
+from ngp.io.datasets.views import map_on_threads
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.volume import OccupancyGrid
 
@@ -52,8 +53,8 @@ class Framing(NamedTuple):
 
 def covered_patches(photos: PhotoShare) -> list[Tensor]:
     """For each of all ranks' photos, [rows, columns] bool: the patches that may hold something."""
-    masks = []
-    for index in range(len(photos)):
+
+    def covered(index: int) -> Tensor:
         # Read as little-endian words, pixels are ordered by their alpha.
         words = photos.image(index).numpy().view("<u4")[..., 0]
         rows = words[::PATCH_SIZE].copy()
@@ -65,8 +66,9 @@ def covered_patches(photos: PhotoShare) -> list[Tensor]:
         if photos.usable is not None:
             hidden = photos.part(photos.usable, index).logical_not()[None].float()
             mask |= max_pool2d(hidden, PATCH_SIZE, ceil_mode=True)[0] > 0
-        masks.append(mask)
-    masks = photos.all_gather(masks)
+        return mask
+
+    masks = photos.all_gather(map_on_threads(covered, range(len(photos))))
     if not any(mask.any() for mask in masks):
         raise InputError("Every training photo is wholly transparent. Check their alpha.")
     return masks
