@@ -18,7 +18,9 @@ from tests.emulator.graphs import Graph
 
 # The GPU preset's widths, so that its kernels serve, and otherwise as little as will learn.
 TINY = ngp.TrainConfig(
-    ngp.ModelConfig(log2_table_size=10, base_resolution=4, finest_resolution=32, sample_width=64),
+    ngp.ModelConfig(
+        log2_table_size=10, base_resolution=4, finest_resolution=32, sample_width=64, n_ray_layers=2
+    ),
     batch_size=1024,
     march_steps=16,
     occupancy_resolution=32,

@@ -43,7 +43,9 @@ class _Quality(NamedTuple):
     scale: float  # colour is traced at this part of the picture's side, and enlarged
 
 
-_FULL = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
+# Colour is traced with the steps that it was trained with. Depth gains from shorter ones.
+_FULL = _Quality(1.0, Sampling(min_transmittance=0.09, min_alpha=0.035), scale=1.0)
+_GEOMETRY = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
 _PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)
 
 
@@ -67,7 +69,7 @@ def render(
     behind = _background_color("black" if backdrop else background)
     with_geometry = transparent or output != "color" or gains is not None or bool(backdrop)
 
-    quality = _PREVIEW if preview else _FULL
+    quality = _PREVIEW if preview else _FULL if output == "color" else _GEOMETRY
     shape = _shape(field, quality)
     enlarged = output == "color" and quality.scale != 1
     traced = [max(1, round(side * quality.scale)) if enlarged else side for side in (width, height)]
@@ -118,8 +120,8 @@ def render_splats(splats: Splats, camera: Cameras, output: str, background: str)
 
 @torch.no_grad()
 def render_rays(field: RadianceField, origins: Tensor, directions: Tensor) -> Composited:
-    """Single rays in the normalised frame, sampled as a picture's are."""
-    return Composited(*trace(_shape(field, _FULL), Rays(origins, directions), field.weights()))
+    """Single rays in the normalised frame, sampled as a depth map's are."""
+    return Composited(*trace(_shape(field, _GEOMETRY), Rays(origins, directions), field.weights()))
 
 
 def _shape(field: RadianceField, quality: _Quality) -> FieldShape:

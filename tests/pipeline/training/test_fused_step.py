@@ -11,7 +11,9 @@ from ngp.pipeline.scene.backdrop import BackdropConfig
 from ngp.pipeline.training.capture import Capture, examine
 
 TINY = ngp.TrainConfig(
-    ngp.ModelConfig(log2_table_size=10, base_resolution=4, finest_resolution=32, sample_width=64),
+    ngp.ModelConfig(
+        log2_table_size=10, base_resolution=4, finest_resolution=32, sample_width=64, n_ray_layers=2
+    ),
     batch_size=2048,
     march_steps=16,
     occupancy_resolution=32,
