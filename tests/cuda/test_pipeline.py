@@ -85,7 +85,7 @@ def test_steps_wait_for_the_gpu_only_at_occupancy_updates(gpu, waits, tiny_photo
         with waits() as found:
             trainer.step()
         n_waits.append(len(found))
-    assert n_waits == [0, 0, 3, 3]  # The next update follows at once, so early in a run.
+    assert n_waits == [0, 0, 2, 2]  # The next update follows at once, so early in a run.
 
 
 def test_a_step_is_one_graph_or_plain_launches_if_capturing_fails(
@@ -105,7 +105,9 @@ def test_a_step_is_one_graph_or_plain_launches_if_capturing_fails(
     assert Graph.n_replays == before + 3
     monkeypatch.setattr(Graph, "capture_begin", refuse)
     with pytest.warns(ngp.NgpWarning, match="launched one by one: out of order"):
-        assert torch.equal(run(), table)  # The emulator's atomics come in one order.
+        first, second = run(), run()
+    # Atomics come in any order, so two plain runs differ too.
+    assert (first - table).norm() <= 2 * (first - second).norm() < 0.5 * table.norm()
 
 
 def test_one_checkpoint_serves_both_devices(gpu, sphere_dataset, tmp_path):

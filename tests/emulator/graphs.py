@@ -38,15 +38,16 @@ class Waits(list):
         super().append(name)
 
 
-def record_operation(operation, call, args):
-    """Note a torch operation. Returns what stands for its result until the graph is replayed."""
+def record_operation(operation, call, target):
+    """Note a torch operation, and return its result. One in place on `target` is put off."""
     steps, Graph.recording = Graph.recording, None
     try:
-        if operation._schema.is_mutable:
+        name = operation.overloadpacket.__name__
+        if name.endswith("_") and name != "resize_":
             steps.append(call)
-            return args[0]
+            return target
         result = call()
-        if not operation.is_view and "empty" not in operation.__name__:
+        if not operation.is_view and not name.startswith(("empty", "resize_")):
             steps.append(lambda: result.copy_(call()))
         return result
     finally:

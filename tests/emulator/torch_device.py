@@ -79,7 +79,7 @@ class TorchDevices:
             self.waits.append("copy_")
         if graphs.Graph.recording is not None:
             again = partial(self._copy, target, source)
-            return graphs.record_operation(aten.copy_.default, again, [target])
+            return graphs.record_operation(aten.copy_.default, again, target)
         copy = partial(aten.copy_.default, target, source)
         return self._on_host(copy, [x for x in (target, source) if isinstance(x, Tensor)], None)
 
@@ -87,7 +87,7 @@ class TorchDevices:
         name, tensor_positions = _signature(operation)
         if graphs.Graph.recording is not None and name not in _WAITING:
             again = partial(self._run, operation, *args, **kwargs)
-            return graphs.record_operation(operation, again, args)
+            return graphs.record_operation(operation, again, args[0])
         args = list(args)
         # The dispatcher hands on a tensor that stands for a Python number as that number.
         for k in tensor_positions:

@@ -1,9 +1,8 @@
 """The fused step against the same step through the public modules and autograd."""
 
-import copy
-
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import ngp
 from ngp.io.datasets.photos import Photos
@@ -18,6 +17,10 @@ TINY = ngp.TrainConfig(
     march_steps=16,
     occupancy_resolution=32,
 )
+
+
+def copied(state):
+    return tree_map_only(torch.Tensor, torch.clone, state)
 
 
 def with_every_prior(*arguments):
@@ -44,8 +47,8 @@ def test_both_give_the_same_gradients_and_counts(
         fused = ngp.Trainer(photos, steps=100, config=TINY, device=device)
         for _ in range(3):  # On a GPU, the last two and the next are a graph's.
             fused.step()
-        before = copy.deepcopy(fused.state_dict())
-        plain = ngp.Trainer(photos, steps=100, state=copy.deepcopy(before), device=device)
+        before = copied(fused.state_dict())
+        plain = ngp.Trainer(photos, steps=100, state=copied(before), device=device)
         plain._fused = None
         for trainer in (fused, plain):
             for moments in trainer._problem.optimizer.state.values():
