@@ -10,11 +10,13 @@ import argparse
 import ctypes
 import time
 from collections import Counter
+from unittest.mock import patch
 
 import torch
 
 import ngp
 from ngp.cpu import launch
+from ngp.ops.core.replay import Replay
 
 TURN = 5
 PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
@@ -56,10 +58,20 @@ def serial_share(trainer: ngp.Trainer, n_steps: int) -> float:
     return 1 - inside / (time.perf_counter() - began)
 
 
+def host_seconds(trainer: ngp.Trainer, n_steps: int) -> float:
+    """Of a step whose launches do nothing, and whose counts are not read, as on a GPU."""
+    trainer._is_on_cpu, trainer._next_update, trainer._max_steps = False, 0, 10**9
+    with patch.object(Replay, "run", lambda replay: None):
+        began = time.perf_counter()
+        for _ in range(n_steps):
+            trainer.step()
+        return (time.perf_counter() - began) / n_steps
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scene")
-    parser.add_argument("--steps", type=int, default=400, help="of each of the three parts")
+    parser.add_argument("--steps", type=int, default=400, help="of each part")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2, 8, 16])
     arguments = parser.parse_args()
     photos, n_steps = ngp.load_dataset(arguments.scene).train.load(), arguments.steps
@@ -71,6 +83,8 @@ def main() -> None:
     first, *others = cpu_seconds(trainer, arguments.threads, n_steps).items()
     for n_threads, seconds in others:
         print(f"CPU time on {n_threads} threads: {seconds / first[1]:.2f} times that on {first[0]}")
+    torch.set_num_threads(1)
+    print(f"The host's part of a step: {1e3 * host_seconds(trainer, n_steps):.3f} ms")
 
 
 if __name__ == "__main__":

@@ -95,19 +95,17 @@ def test_a_step_is_one_graph_or_plain_launches_if_capturing_fails(
         trainer = ngp.Trainer(tiny_photos, steps=100, config=TINY, device=gpu)
         for _ in range(4):
             trainer.step()
-        return trainer.scene.field.grid.table
+        return trainer.psnr, trainer.n_samples
 
     def refuse(*arguments, **options):
         raise RuntimeError("out of order")
 
     before = Graph.n_replays
-    table = run()
+    counted = run()
     assert Graph.n_replays == before + 3
     monkeypatch.setattr(Graph, "capture_begin", refuse)
     with pytest.warns(ngp.NgpWarning, match="launched one by one: out of order"):
-        first, second = run(), run()
-    # Atomics come in any order, so two plain runs differ too.
-    assert (first - table).norm() <= 2 * (first - second).norm() < 0.5 * table.norm()
+        assert run() == pytest.approx(counted, rel=1e-4)  # Atomics come in any order.
 
 
 def test_one_checkpoint_serves_both_devices(gpu, sphere_dataset, tmp_path):
