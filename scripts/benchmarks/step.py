@@ -17,6 +17,7 @@ import torch
 import ngp
 from ngp.cpu import launch
 from ngp.ops.core.replay import Replay
+from ngp.pipeline.training.clock import QueueClock
 
 TURN = 5
 PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
@@ -60,7 +61,7 @@ def serial_share(trainer: ngp.Trainer, n_steps: int) -> float:
 
 def host_seconds(trainer: ngp.Trainer, n_steps: int) -> float:
     """Of a step whose launches do nothing, and whose counts are not read, as on a GPU."""
-    trainer._is_on_cpu, trainer._next_update, trainer._max_steps = False, 0, 10**9
+    trainer._clock, trainer._next_update, trainer._max_steps = QueueClock(), 0, 10**9
     with patch.object(Replay, "run", lambda replay: None):
         began = time.perf_counter()
         for _ in range(n_steps):

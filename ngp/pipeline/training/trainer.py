@@ -23,6 +23,7 @@ from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.segmentation import check_circles
 from ngp.pipeline.scene.subject.stance import base_provenance
 from ngp.pipeline.training.capture import Capture, examine
+from ngp.pipeline.training.clock import QueueClock
 from ngp.pipeline.training.config import TrainConfig
 from ngp.pipeline.training.error_map import ErrorMap
 from ngp.pipeline.training.exposure import ExposureFit
@@ -125,7 +126,7 @@ class Trainer:
         batch_size = self._plan.batch_size_at(self._peak_progress)
         self._counts.size_next(batch_size, self._problem.blurred_pixels, self._replicas.count)
         self._fused = FusedStep(self._problem) if self._replicas.count == 1 else None
-        self._is_on_cpu = device.type == "cpu"
+        self._clock = QueueClock() if self._fused and device.type == "cuda" else None
         self._publish()
 
     @property
@@ -178,17 +179,18 @@ class Trainer:
             self._exposure.follow(n_steps, progress)
         if self._transients:
             self._transients.follow(n_steps)
+        queued = time.perf_counter()
+        self._replicas.spend(self._clock.queued(queued - began) if self._clock else queued - began)
+        self.scene.seconds = self._replicas.seconds
+
         # A GPU is waited for only when the grid is due, and at the end.
-        is_due = n_steps == self._next_update
-        is_last = (
-            n_steps >= self._max_steps
-            or self.seconds + time.perf_counter() - began >= self._max_seconds
-        )
-        if self._is_on_cpu or is_due or is_last:
+        if not self._clock or n_steps == self._next_update or self.done:
             self._counts.check(n_steps, self._plan.learning_rate)
-        if is_due:
-            self._update_occupancy()
-        self._replicas.spend(time.perf_counter() - began)
+            checked = time.perf_counter()
+            waited = self._clock.waited(checked - queued) if self._clock else checked - queued
+            if n_steps == self._next_update:
+                self._update_occupancy()
+            self._replicas.spend(waited + time.perf_counter() - checked)
         if self._subject:
             self._replicas.spend(self._subject.follow(self.progress))
             self._steer()
