@@ -22,7 +22,7 @@ def dataset():
 
 @pytest.fixture(scope="module")
 def island(dataset):
-    return ngp.train(dataset, steps=300, progress=False)
+    return ngp.train(dataset, steps=600, progress=False)
 
 
 @pytest.fixture(scope="module")

@@ -89,12 +89,15 @@ def test_without_photos_the_fields_renders_serve(scene, tmp_path):
     assert score(scene, splats) > 20
 
 
-def test_the_shell_leaves_no_gap_in_the_sky(scene):
-    sky = shell(scene, 3000)
+def test_the_shell_leaves_no_gap_in_the_sky_and_has_the_pictures_colour(scene):
+    target = make_target(scene, 0, None, 1000)
+    target.pixels[:] = torch.tensor([51, 102, 153, 255])
+    sky = shell(scene, [target], 3000)
     assert_close(sky.positions.norm(dim=1), torch.full((3000,), SKY_RADIUS))
     eyes, size = [[2, 0, 0], [0, -2, 1], [0.1, 0, -2]], {"width": 40, "height": 32}
     cameras = ngp.Cameras.look_at(eyes, [0, 0, 0], [0, 0, 1], **size, fov_y_degrees=70)
-    assert render(sky, cameras)[..., 3].min() > 0.98
+    pictures = render(sky, cameras, background="transparent")
+    assert (pictures - torch.tensor([0.2, 0.4, 0.6, 1])).abs().max() < 0.02
 
 
 def test_ctrl_c_writes_what_there_is(scene, tmp_path, monkeypatch):

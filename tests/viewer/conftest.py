@@ -77,13 +77,13 @@ def viewer(start_viewer):
 
 
 @pytest.fixture
-def stand_in(tmp_path, monkeypatch):
+def stand_in(tmp_path_factory, monkeypatch):
     """Has exports run a line of Python in their module's place, which spares importing torch."""
 
     def use(code):
-        (tmp_path / (name := f"stand_in_{len(code)}")).with_suffix(".py").write_text(code)
-        monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr("ngp.viewer.export_job.__name__", name)
+        ((folder := tmp_path_factory.mktemp("module")) / "stand_in.py").write_text(code)
+        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setattr("ngp.viewer.export_job.__name__", "stand_in")
 
     return use
 

@@ -158,7 +158,6 @@ def test_the_crop_boxs_arrows_let_go_and_do_not_jam_and_the_work_is_kept(
     viewer.close()
     assert sorted(file.name for file in viewer.folder.iterdir()) == [
         "path.json",
-        "python",
         "viewer.json",
     ]
     tab = start_viewer().tab()

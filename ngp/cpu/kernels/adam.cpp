@@ -19,8 +19,7 @@ struct Parameter {
     const AdamState<Floats> state = {load_floats(values + at),
                                      HasMomentum ? load_floats(means + at) : Floats{},
                                      load_floats(squares + at)};
-    using Root = std::conditional_t<std::is_same_v<Value, Half>, RoughRoot, ExactRoot>;
-    const auto [value, mean, square] = state.stepped<HasMomentum, Root>(rule, gradient);
+    const auto [value, mean, square] = state.stepped<HasMomentum>(rule, gradient);
     const Uints noise =
         rounding_noise(rule.seed + uint32_t(index) * kGolden, Uints(lane_numbers()));
     store_rounded(values + at, value, noise >> 16);

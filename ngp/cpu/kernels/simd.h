@@ -293,18 +293,6 @@ NGP_INLINE Floats inverse_sqrt(Floats x) {
 #endif
 }
 
-// Division by a root, good to the 11 bits of a half. The exact instructions take ten times as long.
-struct RoughRoot {
-  NGP_INLINE static Floats divide(Floats x, Floats square, float epsilon) {
-    const Floats normal = max(square, splat<Floats>(2e-38f));
-#if defined(__AVX512F__)
-    return x * _mm512_rcp14_ps(square * _mm512_rsqrt14_ps(normal) + epsilon);
-#else
-    return x / (sqrt(normal) + epsilon);
-#endif
-  }
-};
-
 // e^x = 2^n * e^r with |r| <= ln(2)/2, and a Taylor series for e^r. The relative error is below
 // 3e-7; results go to 0 below e^-87 and to infinity above e^88.3, and NaN stays NaN.
 NGP_INLINE Floats exp(Floats x) {

@@ -46,25 +46,17 @@ struct AdamFactored {
 
 constexpr float kLargestGradient = 1e18f;  // its square is still a float
 
-struct ExactRoot {
-  template <class T>
-  NGP_INLINE static T divide(T x, T square, float epsilon) {
-    return quotient(x, sqrt(square) + epsilon);
-  }
-};
-
 template <class T>
 struct AdamState {
   T value, mean, square;
 
-  // `Root` divides as exactly as the stored value needs.
-  template <bool HasMomentum, class Root = ExactRoot>
+  template <bool HasMomentum>
   NGP_INLINE AdamState stepped(const AdamRule& rule, T gradient) const {
     const auto moved = (gradient != 0.f) & (abs(gradient) < kLargestGradient);
     const T new_mean = HasMomentum ? mean + (1 - rule.beta1) * (gradient - mean) : gradient;
     const T new_square = square + (1 - rule.beta2) * (gradient * gradient - square);
     const T new_value =
-        (1 - rule.decay) * value - Root::divide(rule.rate * new_mean, new_square, rule.epsilon);
+        (1 - rule.decay) * value - quotient(rule.rate * new_mean, sqrt(new_square) + rule.epsilon);
     return {moved ? new_value : value, moved ? new_mean : mean, moved ? new_square : square};
   }
 };

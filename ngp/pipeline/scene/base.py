@@ -15,7 +15,7 @@ from ngp.geometry.arrays import TensorLike
 from ngp.geometry.upright import set_upright, up_direction, upright_axes
 from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.exposure import gains_at
-from ngp.pipeline.scene.rendering import check_cameras, render
+from ngp.pipeline.scene.rendering import HARD_SURFACES, check_cameras, render
 
 
 @dataclass(eq=False)
@@ -94,6 +94,6 @@ class SceneBase:
         gains = (
             None if self.gains is None else gains_at(cameras, self.cameras, self.gains, self.bounds)
         )
-        return render(
-            self.field, self.bounds, cameras, output, background, preview, gains, self.backdrop
-        )
+        settings = output, background, preview, gains, self.backdrop
+        is_hard = bool(self.provenance.get(HARD_SURFACES))
+        return render(self.field, self.bounds, cameras, *settings, is_hard)

@@ -43,9 +43,11 @@ class _Quality(NamedTuple):
     scale: float  # colour is traced at this part of the picture's side, and enlarged
 
 
-# Colour is traced with the steps that it was trained with. Depth gains from shorter ones.
-_FULL = _Quality(1.0, Sampling(min_transmittance=0.09, min_alpha=0.035), scale=1.0)
-_GEOMETRY = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
+_FULL = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
+# The colour of hard surfaces needs no shorter steps than they were trained with. Depth does.
+_HARD = _Quality(1.0, Sampling(min_transmittance=0.09, min_alpha=0.035), scale=1.0)
+# In a scene's provenance, if its training rays went on until their light was all but gone.
+HARD_SURFACES = "hard_surfaces"
 _PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)
 
 
@@ -59,6 +61,7 @@ def render(
     preview: bool,
     gains: Tensor | None = None,
     backdrop: Backdrop | None = None,
+    is_hard: bool = False,
 ) -> Tensor:
     """The body of `Scene.render`, which describes the arguments. `gains` [N, 3] scale colours."""
     check_choice("output", output, ("color", "depth", "distance", "normal"))
@@ -69,7 +72,7 @@ def render(
     behind = _background_color("black" if backdrop else background)
     with_geometry = transparent or output != "color" or gains is not None or bool(backdrop)
 
-    quality = _PREVIEW if preview else _FULL if output == "color" else _GEOMETRY
+    quality = _PREVIEW if preview else _HARD if is_hard and output == "color" else _FULL
     shape = _shape(field, quality)
     enlarged = output == "color" and quality.scale != 1
     traced = [max(1, round(side * quality.scale)) if enlarged else side for side in (width, height)]
@@ -121,7 +124,7 @@ def render_splats(splats: Splats, camera: Cameras, output: str, background: str)
 @torch.no_grad()
 def render_rays(field: RadianceField, origins: Tensor, directions: Tensor) -> Composited:
     """Single rays in the normalised frame, sampled as a depth map's are."""
-    return Composited(*trace(_shape(field, _GEOMETRY), Rays(origins, directions), field.weights()))
+    return Composited(*trace(_shape(field, _FULL), Rays(origins, directions), field.weights()))
 
 
 def _shape(field: RadianceField, quality: _Quality) -> FieldShape:
