@@ -45,7 +45,7 @@ class _Quality(NamedTuple):
 
 _FULL = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
 # The colour of hard surfaces needs no shorter steps than they were trained with. Depth does.
-_HARD = _Quality(1.0, Sampling(min_transmittance=0.09, min_alpha=0.035), scale=1.0)
+_HARD = _Quality(1.0, Sampling(min_transmittance=0.04, min_alpha=0.012), scale=1.0)
 # In a scene's provenance, if its training rays went on until their light was all but gone.
 HARD_SURFACES = "hard_surfaces"
 _PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)
