@@ -86,7 +86,7 @@ _UNBOUNDED = _Tuning(
 )
 
 # Its surfaces fill little of its cube, so it can afford finer cells than steps.
-_WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18)
+_WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18, threshold=1.5, min_alpha=0.02)
 _BEFORE_BACKDROP = _OBJECT._replace(nearness_weight=0.005)
 _TUNINGS = {"object": _OBJECT, "backdrop": _BEFORE_BACKDROP, "subject": _UNBOUNDED, "walk": _WALK}
 
