@@ -137,7 +137,7 @@ class Struct:
     def _fill(self, given: dict[str, Any], beside: Any, dry: bool) -> Filled:
         if not self.names.issuperset(given):
             raise TypeError(f"{self.name} has no {sorted(given.keys() - self.names)}")
-        members, aligned, results, live = {}, True, [], {}
+        members, aligned, results, live = {}, True, [], dict[str, Tensor]()
         for key, struct in self.structs.items():
             inner = given.get(key, {})
             if not hasattr(inner, "given"):

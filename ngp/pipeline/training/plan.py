@@ -24,7 +24,6 @@ _CORES_PER_MULTIPROCESSOR = 2  # a guess from the estimate in docs/performance.m
 # Rates and pruning thresholds fall with this power of the budget, as a long run can afford.
 _RATE_POWER, _MAX_RATE_SCALE = -0.25, 1.4
 
-_LEARNING_RATE = 0.07  # Higher learns sooner and leaves more noise.
 _WARM_UP_STEPS = 20
 _COOL_DOWN, _LAST_RATE = 0.7, 0.02  # The last part of a run averages that noise out.
 _TABLE_DECAY, _NETWORK_DECAY = 0.02, 0.1  # They clear what few rays see, and soften detail.
@@ -37,7 +36,7 @@ _DEPTH_WEIGHT = 0.02
 _CELLS_PER_PIXEL = 1.6  # Finer cells find nothing more in the photos.
 _FIRST_MARCH, _MARCH_RAMP = 0.3, 0.9  # a part of the march's steps, and when it has them all
 _FOG_STEPS, _FOG_DOUBLING = 24, 96  # While all is fog every step is a sample, so there are few.
-_FOOTPRINT = 0.55  # More blur finds the shape sooner, and the detail later.
+_FOOTPRINT = 0.4  # More blur finds the shape sooner, and the detail later.
 _FIRST_LEVELS, _LEVEL_GROWTH = 0.63, 0.62  # as a part of all, and its gain over the run
 _OCCUPANCY_PERIOD = 600  # Updates take time, and stale cells take samples.
 _SETTLING_STEPS = 300  # until the first fog is gone
@@ -56,7 +55,8 @@ class _Tuning(NamedTuple):
     distortion_power: float
     nearness_weight: float  # Higher clears floaters, and pushes blank floors away.
     threshold: float  # the density of an empty cell: higher is faster, and loses faint parts
-    min_alpha: float  # of a sample that is trained: likewise
+    learning_rate: float  # Higher learns sooner, and leaves more noise and floaters.
+    min_alpha: float  # of a sample that is trained: higher is faster, and leaves floaters
     batch_size: int  # at a budget of 1: larger gives fewer and more exact updates
 
 
@@ -69,6 +69,7 @@ _OBJECT = _Tuning(
     1,
     nearness_weight=0.0,
     threshold=3.0,
+    learning_rate=0.07,
     min_alpha=0.025,
     batch_size=30_000,
 )
@@ -80,13 +81,14 @@ _UNBOUNDED = _Tuning(
     0.013,
     0.5,
     nearness_weight=0.03,
-    threshold=3.0,
-    min_alpha=0.045,
+    threshold=1.5,
+    learning_rate=0.05,
+    min_alpha=0.02,
     batch_size=40_000,
 )
 
 # Its surfaces fill little of its cube, so it can afford finer cells than steps.
-_WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18, threshold=1.5, min_alpha=0.02)
+_WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18)
 _BEFORE_BACKDROP = _OBJECT._replace(nearness_weight=0.005)
 _TUNINGS = {"object": _OBJECT, "backdrop": _BEFORE_BACKDROP, "subject": _UNBOUNDED, "walk": _WALK}
 
@@ -207,7 +209,7 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
     nearest_power = 2 ** round(math.log2(march_steps))
     plan = Plan(
         model=config.model.over(model),
-        learning_rate=_LEARNING_RATE * scale,
+        learning_rate=tuning.learning_rate * scale,
         batch_size=round(
             max(256, min(tuning.batch_size * budget**_BATCH_POWER, 64 * n_cells**1.5))
         ),

@@ -15,7 +15,7 @@ from ngp.errors import InputError
 from ngp.geometry.bounds import Bounds
 from ngp.geometry.gauge import Gauge, pixel_flow
 from ngp.geometry.lie import SE3
-from ngp.native.training import PixelPool, RayScores
+from ngp.native.training import PixelPool, RayBatch, RayScores
 from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.training.step import Stepped
 
@@ -59,7 +59,7 @@ class PoseRefiner:
         if step < _FIRST_STEP:
             return
         n_kept = _RAYS_PER_CAMERA_AND_STEP * len(self._share)
-        batch = stepped.batch._make(x[:n_kept] for x in stepped.batch)
+        batch = RayBatch(*(x[:n_kept] for x in stepped.batch))
         scores, counts = RayScores.of(stepped.scores[:n_kept]), batch.pdf.isfinite()
         distances = scores.opacity * scores.depth + (1 - scores.opacity) * self._distance
         errors = scores.residual.where(counts[:, None], 0)  # Masked pixels pull nowhere.
