@@ -15,7 +15,7 @@ from ngp.geometry.arrays import TensorLike
 from ngp.geometry.upright import set_upright, up_direction, upright_axes
 from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.exposure import gains_at
-from ngp.pipeline.scene.rendering import HARD_SURFACES, check_cameras, render
+from ngp.pipeline.scene.rendering import LONG_STEPS, check_cameras, render
 
 
 @dataclass(eq=False)
@@ -95,5 +95,5 @@ class SceneBase:
             None if self.gains is None else gains_at(cameras, self.cameras, self.gains, self.bounds)
         )
         settings = output, background, preview, gains, self.backdrop
-        is_hard = bool(self.provenance.get(HARD_SURFACES))
-        return render(self.field, self.bounds, cameras, *settings, is_hard)
+        long_steps = bool(self.provenance.get(LONG_STEPS))
+        return render(self.field, self.bounds, cameras, *settings, long_steps)

@@ -44,10 +44,9 @@ class _Quality(NamedTuple):
 
 
 _FULL = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
-# The colour of hard surfaces needs no shorter steps than they were trained with. Depth does.
-_HARD = _Quality(1.0, Sampling(min_transmittance=0.04, min_alpha=0.012), scale=1.0)
-# In a scene's provenance, if its training rays went on until their light was all but gone.
-HARD_SURFACES = "hard_surfaces"
+# Colour needs no shorter steps than it was trained with, though depth does.
+_COLOR = _Quality(1.0, Sampling(min_transmittance=0.04, min_alpha=0.012), scale=1.0)
+LONG_STEPS = "long_steps"  # in a provenance. A scene that was stored without it keeps its pictures.
 _PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)
 
 
@@ -61,7 +60,7 @@ def render(
     preview: bool,
     gains: Tensor | None = None,
     backdrop: Backdrop | None = None,
-    is_hard: bool = False,
+    long_steps: bool = False,
 ) -> Tensor:
     """The body of `Scene.render`, which describes the arguments. `gains` [N, 3] scale colours."""
     check_choice("output", output, ("color", "depth", "distance", "normal"))
@@ -72,7 +71,7 @@ def render(
     behind = _background_color("black" if backdrop else background)
     with_geometry = transparent or output != "color" or gains is not None or bool(backdrop)
 
-    quality = _PREVIEW if preview else _HARD if is_hard and output == "color" else _FULL
+    quality = _PREVIEW if preview else _COLOR if long_steps and output == "color" else _FULL
     shape = _shape(field, quality)
     enlarged = output == "color" and quality.scale != 1
     traced = [max(1, round(side * quality.scale)) if enlarged else side for side in (width, height)]

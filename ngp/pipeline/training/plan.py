@@ -29,7 +29,6 @@ _COOL_DOWN, _LAST_RATE = 0.7, 0.02  # The last part of a run averages that noise
 _TABLE_DECAY, _NETWORK_DECAY = 0.02, 0.1  # They clear what few rays see, and soften detail.
 _BATCH_POWER = 0.22  # of the budget
 _FIRST_BATCH, _BATCH_GROWTH = 0.25, 1.25  # as a part of that, and its gain over the run
-_MIN_TRANSMITTANCE = 0.008  # Higher saves nothing, as surfaces then stay softer.
 _LONG_BUDGET, _VERY_LONG_BUDGET = 3, 12
 _DEPTH_WEIGHT = 0.02
 
@@ -56,6 +55,7 @@ class _Tuning(NamedTuple):
     nearness_weight: float  # Higher clears floaters, and pushes blank floors away.
     threshold: float  # the density of an empty cell: higher is faster, and loses faint parts
     learning_rate: float  # Higher learns sooner, and leaves more noise and floaters.
+    min_transmittance: float  # Lower gives harder surfaces, and in a room more floaters.
     min_alpha: float  # of a sample that is trained: higher is faster, and leaves floaters
     batch_size: int  # at a budget of 1: larger gives fewer and more exact updates
 
@@ -70,6 +70,7 @@ _OBJECT = _Tuning(
     nearness_weight=0.0,
     threshold=3.0,
     learning_rate=0.07,
+    min_transmittance=0.008,
     min_alpha=0.025,
     batch_size=30_000,
 )
@@ -83,6 +84,7 @@ _UNBOUNDED = _Tuning(
     nearness_weight=0.03,
     threshold=1.5,
     learning_rate=0.05,
+    min_transmittance=0.04,
     min_alpha=0.02,
     batch_size=40_000,
 )
@@ -226,7 +228,7 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
         network_decay=_NETWORK_DECAY,
         threshold=tuning.threshold,
         sampling=Sampling(
-            _MIN_TRANSMITTANCE * scale,
+            tuning.min_transmittance * scale,
             tuning.min_alpha * scale,
             faint_period=16,
             min_gradient_density=0.1,

@@ -19,7 +19,7 @@ from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.distributed.replicas import Replicas
 from ngp.pipeline.scene.backdrop import Backdrop
 from ngp.pipeline.scene.provenance import note_given_poses
-from ngp.pipeline.scene.rendering import HARD_SURFACES
+from ngp.pipeline.scene.rendering import LONG_STEPS
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.scene.subject.segmentation import check_circles
 from ngp.pipeline.scene.subject.stance import base_provenance
@@ -235,7 +235,7 @@ class Trainer:
         backdrop = Backdrop(capture.backdrop, generator).to(device) if capture.backdrop else None
         if backdrop:
             self._replicas.synchronize(backdrop)
-        return Scene(field, bounds, cameras, provenance={HARD_SURFACES: True}, backdrop=backdrop)
+        return Scene(field, bounds, cameras, provenance={LONG_STEPS: True}, backdrop=backdrop)
 
     def _new_problem(self, photos: PhotoShare, n_pixels: int) -> Problem:
         plan, scene, pool = self._plan, self._whole, self._error_map.pool
