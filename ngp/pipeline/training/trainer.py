@@ -246,10 +246,8 @@ class Trainer:
                 {"params": [table], "betas": (0.0, 0.93), "weight_decay": plan.table_decay},
                 {"params": networks, "weight_decay": plan.network_decay},
             ]
-        priors, sums = (
-            gather_priors(pool, photos, scene.bounds, self._capture.priors),
-            ErrorSums(pool.errors),
-        )
+        priors = gather_priors(pool, photos, scene.bounds, self._capture.priors)
+        sums = ErrorSums(pool.errors)
         if self._exposure:
             priors = priors._replace(gains=self._exposure.gains)
             sums = sums._replace(exposures=self._exposure.sums)

@@ -4,7 +4,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from ngp.native.grid_encoding import GridShape
 from ngp.nn import HashGrid, SparseAdam
+from ngp.ops.network.factored_gradient import dense_table_gradient
+from ngp.reference.network.grid_encoding import grid_encoding
 
 
 @pytest.fixture
@@ -75,3 +78,25 @@ def test_a_half_tables_small_gradients_survive_copying_and_clipping(sparse):
     torch.nn.utils.clip_grad_norm_(grid.parameters(), 1e9)
     SparseAdam(grid.parameters()).step()
     assert (grid.table != before).float().mean() > 0.9
+
+
+@pytest.mark.parametrize(("n_dims", "n_features"), [(2, 8), (3, 4), (3, 1)])
+def test_levels_of_many_bins_match_the_reference_on_any_threads(
+    native_backend, threads, n_dims, n_features
+):
+    side = round(2 ** (18 / n_dims)) - 2
+    shape = GridShape.paired(n_dims, n_features, 18, (2, side, 3 * side))
+    points, d_features = torch.rand(4000, n_dims), torch.randn(4000, shape.n_outputs)
+    # In the middle level, whose rows have an odd length, half of them share a pair across two bins.
+    last = 2**14 // n_features - 1
+    vertex = torch.tensor([last // (side + 1) ** axis % (side + 1) for axis in range(n_dims)])
+    points[:2000] = (vertex + 0.3) / side
+    table = torch.zeros(shape.n_entries, n_features, requires_grad=True)
+    (expected,) = torch.autograd.grad(grid_encoding(shape, points, table), table, d_features)
+    found = []
+    for n_threads in (1, 5):
+        threads(n_threads)
+        found.append(dense_table_gradient(shape, points, table.detach(), d_features))
+    # Shares are kept to 16 bits, and the first entries sum 2,000 terms.
+    assert_close(found[0], expected, rtol=1e-3, atol=2e-4)
+    assert native_backend == "cuda" or torch.equal(*found)
