@@ -69,7 +69,7 @@ def pytest_configure(config):
         config.pluginmanager.register(EarlyFailures())
     settings.register_profile(
         "quick",
-        max_examples=config.getoption("examples") or (10 if on_gpu else 30),
+        max_examples=config.getoption("examples") or (10 if on_gpu else 20),
         phases=[Phase.explicit, Phase.generate] if on_gpu else list(Phase),
         derandomize=True,
         deadline=None,

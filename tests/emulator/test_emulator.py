@@ -59,7 +59,8 @@ def run(emulated, gpu, monkeypatch):
         monkeypatch.setitem(compiler.sources(), "ngp/cuda/kernels/planted.cu", SOURCE % body)
         program = Program("planted", **{"n_threads": 128, "shared_bytes": 512} | options)
         data = (torch.zeros(1024) if data is None else data).to(gpu)
-        driver.Gpu(gpu.index).launch(program, "Planted", ctypes.c_void_p(data.data_ptr()), n_blocks)
+        args = type("Planted", (ctypes.c_void_p,), {"live": {}})(data.data_ptr())
+        driver.Gpu(gpu.index).launch(program, "Planted", args, n_blocks)
         return data.cpu()
 
     return run

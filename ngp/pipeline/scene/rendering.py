@@ -44,7 +44,7 @@ class _Quality(NamedTuple):
 
 
 _FULL = _Quality(0.7, Sampling(min_transmittance=0.05, min_alpha=0.01), scale=1.0)
-# Colour needs no shorter steps than it was trained with, though depth does.
+# The colour of a finely marched field needs no shorter steps than its own, though depth does.
 _COLOR = _Quality(1.0, Sampling(min_transmittance=0.04, min_alpha=0.012), scale=1.0)
 LONG_STEPS = "long_steps"  # in a provenance. A scene that was stored without it keeps its pictures.
 _PREVIEW = _Quality(1.1, Sampling(min_transmittance=0.1, min_alpha=0.02), scale=0.56)

@@ -40,6 +40,7 @@ from ngp.pipeline.training.step import Problem, autograd_step
 from ngp.pipeline.training.subject_fit import SubjectFit
 from ngp.pipeline.training.transients import Transients
 
+_FINE_MARCH = 160  # With fewer steps across the cube, pictures gain much from shorter ones.
 _FIRST_UPDATE = 32  # of the occupancy grid
 _RATES = 1, 0.25, 0.5, 0.125  # of the optimizer's groups, as parts of the plan's
 
@@ -235,7 +236,8 @@ class Trainer:
         backdrop = Backdrop(capture.backdrop, generator).to(device) if capture.backdrop else None
         if backdrop:
             self._replicas.synchronize(backdrop)
-        return Scene(field, bounds, cameras, provenance={LONG_STEPS: True}, backdrop=backdrop)
+        provenance = {LONG_STEPS: self._plan.march_steps >= _FINE_MARCH}
+        return Scene(field, bounds, cameras, provenance=provenance, backdrop=backdrop)
 
     def _new_problem(self, photos: PhotoShare, n_pixels: int) -> Problem:
         plan, scene, pool = self._plan, self._whole, self._error_map.pool
