@@ -4,6 +4,7 @@
 
 One run takes turns of a few steps on each number of threads, which all do the same work, so a busy
 machine slows them alike. Threads must sleep when idle, or their waiting would count as CPU time.
+To count their work alone, and not how they share a core's units, start it under `taskset -c 0`.
 """
 
 import argparse
@@ -25,6 +26,7 @@ PARALLEL_FOR = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.
 
 def cpu_seconds(trainer: ngp.Trainer, counts: list[int], n_steps: int) -> dict[int, float]:
     """For a sample, with each number of threads."""
+    trainer._next_update = 0  # An occupancy update would fall in one number's turn.
     seconds, n_samples = Counter[int](), Counter[int]()
     for turn in range(n_steps // TURN):
         torch.set_num_threads(n_threads := counts[turn % len(counts)])
