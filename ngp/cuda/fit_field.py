@@ -7,8 +7,7 @@ from ngp.cuda.launch import launch
 from ngp.native import structs
 from ngp.native.inputs import Tape
 from ngp.native.structs import Filled, Live
-
-_RENDERED = "color", "opacity", "depth", "distortion"
+from ngp.native.training import RENDERED
 
 
 def fit_field(args: Filled) -> None:
@@ -16,7 +15,7 @@ def fit_field(args: Filled) -> None:
     field, objective = given["field"], given["objective"]
     results = trace.record(field, given["rays"], args.capacity - 1)
     tape, loss = Tape(*results[4:]), objective.given["loss"].zero_()
-    rendered = dict(zip(_RENDERED, results, strict=False))
+    rendered = dict(zip(RENDERED, results, strict=False))
     launch(scored := structs.PhotoLoss(objective=objective, **rendered))
 
     # A step that is not sound goes on with no rays and no samples, and so changes nothing.
@@ -27,7 +26,7 @@ def fit_field(args: Filled) -> None:
     if objective.d_backdrop:
         objective.given["d_backdrop"].mul_(is_sound)
 
-    upstream = {f"d_{name}": x for name, x in zip(_RENDERED, scored.results, strict=True)}
+    upstream = {f"d_{name}": x for name, x in zip(RENDERED, scored.results, strict=True)}
     points, d_features, *d_networks = trace.backward(field, tape, upstream, n_rays, n_points)
     for result, gradient in zip(args.results, d_networks, strict=False):
         result.copy_(gradient)

@@ -14,6 +14,10 @@ SURFACE, EITHER, BACKDROP = 0.0, 1.0, 2.0  # what a window shows
 OUTLINE_SIDE, REGIONS_SIDE = 128, 20
 INSIDE_OUTLINE = 2
 NEARNESS_REACH = 24.0
+RENDERED = "color", "opacity", "depth", "distortion"  # of a ray, as the loss takes them
+
+# As in include/error_map.h.
+SATURATED = 0.98  # A brighter value may be clipped, and tells nothing about a gain.
 
 # As in include/count_step.h.
 RAYS_MULTIPLE, FEWEST_SAMPLES_PER_RAY = 64, 2

@@ -13,7 +13,6 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # A machine that runs torch on a GPU has the first four. Only videos need ffmpeg, which is large.
 _LEFT_OUT = {"torch", "numpy", "scipy", "pillow", "imageio-ffmpeg"}
-_LOW_LEVEL = {"numpy", "scipy", "pillow"}
 _FOR_TESTS = ["pytest", "hypothesis"]
 _LONGEST_SIDE, _MOST_PHOTOS = 960, 100
 
@@ -27,7 +26,7 @@ def pack(kit: Path, scene: Path | None, python: str) -> None:
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(kit / "wheels")]
     subprocess.run([*pip, *options, *platforms, *names, *_FOR_TESTS], check=True)
     for wheel in (kit / "wheels").iterdir():
-        if wheel.name.partition("-")[0].lower() in _LOW_LEVEL:
+        if wheel.name.partition("-")[0].lower() in _LEFT_OUT:  # Others bring them along.
             wheel.unlink()
     for library in (ROOT / "ngp" / "cpu").glob("libngp_*.so"):
         shutil.copy(library, kit)

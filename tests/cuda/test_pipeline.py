@@ -3,6 +3,7 @@
 import json
 import warnings
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,16 +16,10 @@ from ngp.pipeline.training.config_file import read_config
 from ngp.pipeline.training.plan import fit_to_device
 from tests import emulator
 from tests.emulator.graphs import Graph
+from tests.pipeline.training import test_fused_step
 
 # The GPU preset's widths, so that its kernels serve, and otherwise as little as will learn.
-TINY = ngp.TrainConfig(
-    ngp.ModelConfig(
-        log2_table_size=10, base_resolution=4, finest_resolution=32, sample_width=64, n_ray_layers=2
-    ),
-    batch_size=1024,
-    march_steps=16,
-    occupancy_resolution=32,
-)
+TINY = replace(test_fused_step.TINY, batch_size=1024)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from ngp.native import structs
 from ngp.native.training import (
     OUTLINE_SIDE,
     REGIONS_SIDE,
+    RENDERED,
     Batch,
     LossWeights,
     Priors,
@@ -20,8 +21,6 @@ from ngp.ops.core.operator import operator
 from ngp.ops.core.self_test import CAMERA, Case, Cases, Random
 from ngp.ops.core.single_use import Gradients, SingleUse, Tensors
 from ngp.reference.training import photo_loss as reference
-
-_RENDERED = "color", "opacity", "depth", "distortion"
 
 
 @operator
@@ -36,7 +35,7 @@ def _photo_loss(
     backdrop: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The loss, the scores, and the gradients by the last five arguments."""
-    rendered = dict(zip(_RENDERED, (color, opacity, depth, distortion), strict=True))
+    rendered = dict(zip(RENDERED, (color, opacity, depth, distortion), strict=True))
     args = structs.PhotoLoss(objective=objective(batch, priors, weights, backdrop), **rendered)
     gradients, (loss, scores, *d_backdrop) = launch(args), args.given["objective"].results
     return loss, scores, *gradients, *(d_backdrop or [color.new_empty(0, 3)])
@@ -44,7 +43,7 @@ def _photo_loss(
 
 class PhotoLoss(SingleUse):
     title = "photo loss"
-    argument_names = (*_RENDERED, "backdrop", *Batch._fields)
+    argument_names = (*RENDERED, "backdrop", *Batch._fields)
 
     @staticmethod
     def reference(weights: LossWeights, priors: Priors, *inputs: Any) -> Tensors:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from ngp.geometry import Bounds, Cameras
-
-SATURATED = 0.98  # A brighter value may be clipped, and tells nothing about a gain.
+from ngp.native.training import SATURATED
 
 _MOST_VIEWS = 512
 _WIDTHS = (1.0, 2.0, 4.0, 8.0, math.inf)  # in usual distances between neighbouring views

@@ -46,7 +46,8 @@ class Counts:
 
     def means(self) -> list[float]:
         """The running means, as a sampler stores them."""
-        return [self.read()[name] for name in _MEANS]
+        values = self.read()
+        return [values[name] for name in _MEANS]
 
     def totals(self) -> dict[str, float]:
         """The others, as a trainer stores them."""

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ngp.native.training import Batch, ErrorSums, RayScores
+from ngp.native.training import SATURATED, Batch, ErrorSums, RayScores
 from ngp.reference.training.photo_loss import cells
 
-_SATURATED, _MOST_EXPOSURE_ERROR = 0.98, 0.15
+_MOST_EXPOSURE_ERROR = 0.15
 
 
 def update_error_map(
@@ -29,7 +29,7 @@ def update_error_map(
         regions = batch.images, *cells(cameras, batch, kept.regions)
         kept.regions.index_put_(regions, terms.where(tells, 0), accumulate=True)
     if kept.exposures is not None:
-        slopes = scores.color * (batch.targets < _SATURATED)
+        slopes = scores.color * (batch.targets < SATURATED)
         errors = scores.residual.clamp(-_MOST_EXPOSURE_ERROR, _MOST_EXPOSURE_ERROR)
         terms = torch.cat([-slopes * errors, slopes * slopes], dim=1)
         kept.exposures.index_add_(0, batch.images, terms.where(tells, 0))
