@@ -1,7 +1,8 @@
 """The space around the cameras, which is probably empty.
 
 Only one or two photos see it, so matter there can paint each its own picture. That fits a plain
-floor or a sky as well as the truth does, and from every other view it is a floater.
+floor or a sky as well as the truth does, and from every other view it is a floater. The gaps
+between neighbouring photos are as bad: seen only from afar, they can hold the wall behind them.
 """
 
 import math
@@ -38,15 +39,27 @@ def free_space(
     around[beside.unbind(-1)] = False
 
     cells = around.flatten().nonzero()[:, 0]
-    votes, n_groups = torch.zeros(len(cells)), math.ceil(len(cameras) / _VIEWS_AT_ONCE)
-    for first in range(n_groups):
-        distances = _distances_in_view(cameras[first::n_groups], centers[cells])
-        is_far = distances > clearances[first::n_groups, None]
-        shares = torch.where(is_far, 1 / _FAR_WITNESSES, 1 / _CLOSE_WITNESSES)
-        votes += (shares * (distances > near)).sum(dim=0)
-        cells, votes = cells[votes < 1], votes[votes < 1]
+    n_far, n_close = torch.zeros(2, len(cells))
+    for first in range(0, len(cameras), _VIEWS_AT_ONCE):
+        views = slice(first, first + _VIEWS_AT_ONCE)
+        distances = _distances_in_view(cameras[views], centers[cells])
+        n_far += (distances > clearances[views, None]).sum(dim=0)
+        n_close += ((distances > near) & (distances <= clearances[views, None])).sum(dim=0)
+    is_empty = n_far / _FAR_WITNESSES + n_close / _CLOSE_WITNESSES < 1
+    if len(points):
+        gaps = (~is_empty & (n_close == 0)).nonzero()[:, 0]
+        is_empty[gaps] = _is_nearer(centers[cells[gaps]], cameras.centers, points)
+    cells = cells[is_empty]
     unseen = torch.zeros(len(centers), dtype=torch.bool).index_fill_(0, cells, True)
     return unseen.view(shape), around
+
+
+def _is_nearer(places: Tensor, these: Tensor, those: Tensor) -> Tensor:
+    """[P] bool: the `places` that are nearer to one of `these` than to any of `those`."""
+    from scipy.spatial import KDTree
+
+    _, nearest = KDTree(torch.cat([these, those])).query(places)
+    return torch.from_numpy(nearest < len(these))
 
 
 def _distances_in_view(cameras: Cameras, points: Tensor) -> Tensor:

@@ -82,15 +82,23 @@ _UNBOUNDED = _Tuning(
     0.013,
     0.5,
     nearness_weight=0.03,
+    threshold=3.0,
+    learning_rate=0.07,
+    min_transmittance=0.008,
+    min_alpha=0.045,
+    batch_size=40_000,
+)
+
+# Its surfaces fill little of its cube, so it can afford finer cells than steps. Few photos see
+# each of them, so it learns and prunes with more care.
+_WALK = _UNBOUNDED._replace(
+    n_cells=1400,
+    steps_per_cell=0.18,
     threshold=1.5,
     learning_rate=0.05,
     min_transmittance=0.04,
     min_alpha=0.02,
-    batch_size=40_000,
 )
-
-# Its surfaces fill little of its cube, so it can afford finer cells than steps.
-_WALK = _UNBOUNDED._replace(n_cells=1400, steps_per_cell=0.18)
 _BEFORE_BACKDROP = _OBJECT._replace(nearness_weight=0.005)
 _TUNINGS = {"object": _OBJECT, "backdrop": _BEFORE_BACKDROP, "subject": _UNBOUNDED, "walk": _WALK}
 

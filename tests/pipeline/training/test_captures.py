@@ -133,6 +133,16 @@ def test_space_close_to_a_camera_needs_more_witnesses(n_copies, is_forbidden):
     assert forbidden[tuple(cell)] == is_forbidden
 
 
+@pytest.mark.parametrize(("point", "is_forbidden"), [([0, 0, 0], True), ([0.9, -2, 0], False)])
+def test_a_gap_beside_a_camera_is_empty_unless_a_surface_is_nearer(point, is_forbidden):
+    eyes = [[0, -4, 0], [-1, 4, 0], [0, 4, 0], [1, 4, 0]]
+    cameras = ngp.Cameras.look_at(eyes, [0, 0, 0], [0, 0, 1], width=8, height=8, fov_y_degrees=50)
+    views, points = normalized_cameras(cameras, BOUNDS), torch.tensor([point]).float()
+    forbidden, _ = free_space(views, torch.ones(4), 0.3, points)
+    cell = (64 * to_unit_cube(torch.tensor([0.6, -1.8, 0]), contracted=True)).long()
+    assert forbidden[tuple(cell)] == is_forbidden
+
+
 def test_a_skyline_does_not_pull_the_focus_off_the_subject():
     cameras = room.arc(12)
     skyline = torch.randn(99, 3).double() + 300 * cameras.world_from_camera[6, :3, 2]
