@@ -73,8 +73,8 @@ def lay_out(short: bool) -> None:
         file.write_text(json.dumps(transforms | {"frames": transforms["frames"][::6]}))
 
 
-def train(steps: int, downscale: int) -> dict[str, object]:
-    settings = "--steps", steps, "--downscale", downscale, "--config", CONFIG
+def train(steps: int, downscale: int, seed: int) -> dict[str, object]:
+    settings = "--seed", seed, "--steps", steps, "--downscale", downscale, "--config", CONFIG
     with ctrl_c_after(steps // 2):
         ngp("train", SCENE, "--out", RUN, *settings, expect=130)
     require(results()["step"] == steps // 2, "the run was not saved where it stopped")
@@ -97,10 +97,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--short", action="store_true", help="a few small photos, a tiny model")
     parser.add_argument("--score-only", action="store_true", help="no video and no mesh")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="Zoë's café ") as folder, chdir(folder):
         lay_out(arguments.short)
-        score = train(60, 8) if arguments.short else train(1000, 2)
+        score = train(*((60, 8) if arguments.short else (1000, 2)), arguments.seed)
         if not arguments.score_only:
             render_and_export()
     print(json.dumps(score))

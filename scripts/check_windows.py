@@ -18,6 +18,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from build_wheels import ROOT, build_sdist, build_wheel
@@ -30,6 +31,7 @@ PYTHON = HOME / "python" / "python.exe"
 PACKAGES = PYTHON.parent / "Lib" / "site-packages"
 CHECK_INSTALL = ROOT / "scripts" / "check_install.py"
 TOLERANCE_DB = 0.2
+N_SEEDS = 3  # Rounding alone can move one run's score by the tolerance.
 # The short run scores about 22 dB. It is so short that rounding alone moves that by 0.4 dB.
 SHORT_FLOOR_DB = 20
 
@@ -120,12 +122,17 @@ def check_short_run() -> None:
 
 
 def compare_scores() -> None:
-    there = json.loads(finish(start(CHECK_INSTALL)))
-    scoring = sys.executable, CHECK_INSTALL, "--score-only"
-    here = json.loads(run(*scoring, stdout=subprocess.PIPE))
-    print(f"Wine:  {there}\nLinux: {here}", flush=True)
-    if there["backend"] != here["backend"] or abs(there["psnr"] - here["psnr"]) > TOLERANCE_DB:
-        sys.exit(f"FAILED: the two must use one backend, and agree within {TOLERANCE_DB} dB")
+    differences = []
+    for seed in range(N_SEEDS):
+        scoring = CHECK_INSTALL, f"--seed={seed}", "--score-only"
+        there = json.loads(finish(start(*(scoring if seed else [CHECK_INSTALL]))))
+        here = json.loads(run(sys.executable, *scoring, stdout=subprocess.PIPE))
+        print(f"Wine:  {there}\nLinux: {here}", flush=True)
+        if there["backend"] != here["backend"]:
+            sys.exit("FAILED: the two must use one backend")
+        differences.append(there["psnr"] - here["psnr"])
+    if abs(fmean(differences)) > TOLERANCE_DB:
+        sys.exit(f"FAILED: their means must agree within {TOLERANCE_DB} dB")
 
 
 def check_commands() -> None:
