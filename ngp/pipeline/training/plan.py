@@ -85,7 +85,7 @@ _UNBOUNDED = _Tuning(
     threshold=3.0,
     learning_rate=0.07,
     min_transmittance=0.008,
-    min_alpha=0.045,
+    min_alpha=0.025,
     batch_size=40_000,
 )
 
