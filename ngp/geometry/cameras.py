@@ -118,6 +118,10 @@ class Cameras:
 
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any] | Tensor) -> "Cameras":
         """The chosen cameras. An integer gives a batch of one."""
+        if type(index) is int:  # Loops take this often, and checking it again costs ten times more.
+            row, one = range(len(self))[index], object.__new__(Cameras)
+            vars(one).update({name: tensor[row : row + 1] for name, tensor in vars(self).items()})
+            return one
         rows: Any = list(index) if isinstance(index, Sequence) else index
         if isinstance(index, slice) and index.step is not None:
             rows = list(range(len(self))[index])  # Tensors have no negative strides.

@@ -9,6 +9,7 @@ from ngp.geometry.bounds import Bounds
 from ngp.geometry.cameras import Cameras
 
 _N_GROUPS = 4
+_CELLS_AT_ONCE = 8192  # to stay in the cache
 
 
 def cell_centers(bounds: Bounds, cells: Tensor, resolution: int) -> Tensor:
@@ -46,7 +47,9 @@ def carve(
         for group, tables in groups:
             # A cell's corners are 1.73 half sides from its centre; the rest allows for perspective.
             centers, reach = cell_centers(bounds, cells, side), 1.85 * bounds.radius / side
-            empty, in_view = _look(group, tables, patch_size, centers, reach)
+            parts = centers.split(_CELLS_AT_ONCE)
+            looks = [_look(group, tables, patch_size, part, reach) for part in parts]
+            empty, in_view = (torch.cat(flags, dim=1) for flags in zip(*looks, strict=True))
             kept = (~empty.any(dim=0)).nonzero()[:, 0]
             cells, n_views = cells[kept], (n_views + in_view.sum(dim=0))[kept]
         if side == resolution:
