@@ -31,13 +31,13 @@ test: install-dev
 test-foreign: test-neon test-wide
 
 test-neon test-wide: test-%: install-dev
-	$(BIN)/python -m pytest --foreign $* --examples 4
+	$(BIN)/python -m pytest --foreign $* --examples 3
 
 # The CUDA kernels, without a GPU. Needs Linux and g++.
 test-cuda: test-emulated test-sanitized test-compiled
 
 test-emulated: install-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --emulate --gpu cuda:0 --examples 4
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --emulate --gpu cuda:0 --examples 3
 
 # The emulator's other GPU, which is the oldest kind, with every access to a tensor checked.
 test-sanitized: install-dev

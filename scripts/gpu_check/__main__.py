@@ -61,10 +61,11 @@ def main() -> None:
         "peers": lambda: peers.main(bench),
     }
     stages[arguments.stage]()
+
+
+if __name__ == "__main__":
+    main()
     # Autograd's thread for the GPU may still be freeing tensors. If Python shut down under it, the
     # process would abort.
     sys.stdout.flush()
     os._exit(0)
-
-
-main()

@@ -4,22 +4,20 @@ from functools import partial
 
 import pytest
 
-from ngp import evaluate, export
+from ngp import export
 from ngp.errors import InputError, NgpWarning
 from ngp.io import read_mesh
 from ngp.pipeline import demo
 from ngp.pipeline.demo import run_demo
 from ngp.pipeline.run.checkpoint import load
 from ngp.pipeline.run.results import read_results
-from ngp.pipeline.scene.meshing import views
 
 
-def test_the_demo_trains_renders_scores_and_can_run_again(tmp_path, monkeypatch):
+def test_the_demo_trains_renders_scores_and_can_run_again(sphere_dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "DEMO_SCENE", sphere_dataset)  # test_quality.py trains the real one.
     monkeypatch.setattr(
         demo, "export", partial(export, resolution=16, texture_size=32, refine_steps=1)
     )
-    monkeypatch.setattr(demo, "evaluate", partial(evaluate, preview=True))
-    monkeypatch.setattr(views, "_MOST_VIEWS", 4)
     for _ in range(2):
         scores = run_demo(tmp_path, seconds=0.5, n_frames=2, progress=False)
         assert scores.views == len(load(tmp_path).provenance["test_cameras"]["sizes"])

@@ -2,13 +2,18 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
+from types import ModuleType
 
+import pytest
 import torch
 from PIL import Image
 
 import ngp
-from scripts.check_gpu import run
+from scripts.check_gpu import LEFT_OUT, main, run
+from scripts.gpu_check import __main__ as stage
 from scripts.gpu_check import kit
 
 ROOT = Path(__file__).parents[2]
@@ -36,20 +41,41 @@ def accumulate_along_rays(weights, values, *, ray_indices, n_rays):
 """
 
 
-def check_gpu(*arguments, **environment):
-    command = [sys.executable, ROOT / "scripts" / "check_gpu.py", *arguments]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, check=False)
+@pytest.fixture
+def check_gpu(monkeypatch, threads):
+    """Gives its exit code. The stages that can do so run in this process, which has torch."""
+
+    def run_here(command, seconds):
+        if "pytest" in command:
+            return run(command, seconds)
+        monkeypatch.setattr(sys, "argv", command[1:])
+        with redirect_stdout(StringIO()) as output:
+            try:
+                stage.main()
+            except SystemExit as end:
+                return {LEFT_OUT: "INCOMPLETE"}.get(end.code, f"{end.code}"), output.getvalue()
+        return "passed", output.getvalue()
+
+    def check(*arguments):
+        monkeypatch.setattr(sys, "argv", ["check_gpu.py", *map(str, arguments)])
+        return main()
+
+    monkeypatch.setattr("scripts.check_gpu.run", run_here)
+    return check
 
 
-def test_the_whole_flow_runs_and_names_what_it_leaves_out(emulated, tmp_path):
+def test_the_whole_flow_runs_and_names_what_it_leaves_out(
+    emulated, check_gpu, tmp_path, monkeypatch
+):
     out = tmp_path / "out"
-    (tmp_path / "tinycudann.py").write_text(TINYCUDANN)
-    (tmp_path / "nerfacc.py").write_text(NERFACC)
-    environment = {"PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = check_gpu("--emulate", "--out", out, "--tests", "test_resize", **environment)
+    for name, source in (("tinycudann", TINYCUDANN), ("nerfacc", NERFACC)):
+        monkeypatch.setitem(sys.modules, name, peer := ModuleType(name))
+        exec(source, vars(peer))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    code = check_gpu("--emulate", "--out", out, "--tests", "test_resize")
     report = (out / "report.md").read_text()
     assert report.count(": passed in") == 7, report
-    assert done.returncode == 1 and "Real scene: INCOMPLETE" in report
+    assert code == 1 and "Real scene: INCOMPLETE" in report
     assert "Emulated sm_90" in report and "Backend: cuda" in report and "Held-out PSNR" in report
     assert len(re.findall(r" ms \| [\d.]+x \|", report.split("The CPU's cores")[0])) == 25
     assert len(re.findall(r" ms \| [\d.]+x \|", report.split("## Peers")[1])) == 6
@@ -69,6 +95,7 @@ def test_a_kits_scene_has_the_cameras_of_its_source(sphere_dataset, tmp_path):
 
 
 def test_without_a_gpu_it_fails_and_says_why(tmp_path):
-    done = check_gpu("--out", tmp_path, CUDA_VISIBLE_DEVICES="")
+    command = [sys.executable, ROOT / "scripts" / "check_gpu.py", "--out", tmp_path]
+    done = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, check=False)
     cause = "finds no GPU" if torch.version.cuda else "built without CUDA"
     assert done.returncode == 1 and cause in (tmp_path / "report.md").read_text()

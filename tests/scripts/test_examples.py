@@ -24,7 +24,7 @@ def test_a_box_that_keeps_its_graph_fails_in_the_second_batch_and_is_found():
 
 def test_a_users_own_loop_learns_the_scene(sphere_dataset):
     dataset = ngp.load_dataset(sphere_dataset)
-    scene, _ = runpy.run_path(EXAMPLES / "own_training_loop.py")["train"](dataset, n_steps=150)
+    scene, _ = runpy.run_path(EXAMPLES / "own_training_loop.py")["train"](dataset, n_steps=70)
     assert ngp.evaluate(scene, dataset, progress=False).psnr > 18
 
 

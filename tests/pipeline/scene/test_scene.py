@@ -22,7 +22,7 @@ def sphere(sphere_run):
 
 @settings(max_examples=min(12, settings().max_examples))
 @given(
-    size=st.sampled_from([(1, 1), (16, 16), (37, 21), (18, 35)]),
+    size=st.sampled_from([(1, 1), (16, 16), (35, 5), (18, 17)]),
     contracted=st.booleans(),
     preview=st.booleans(),
     distortion=st.sampled_from([None, [0.1, -0.05, 0, 0, 0.01, -0.02]]),

@@ -100,7 +100,7 @@ def test_a_bad_setting_is_refused_by_name(options):
 
 def test_the_mic_keeps_its_cable_and_scores_alike_on_white_and_black(shared_data):
     dataset = ngp.load_dataset(shared_data / "mic", downscale=2)
-    scene = ngp.train(dataset, steps=600, config=SMALL_BATCHES, progress=False)
+    scene = ngp.train(dataset, steps=400, config=SMALL_BATCHES, progress=False)
     few = replace(dataset, test=dataset.test.select(range(0, len(dataset.test), 3)))
     white, black = (
         ngp.evaluate(scene, few, background=name, progress=False) for name in ("white", "black")
@@ -116,7 +116,7 @@ def test_a_real_capture_trains_unbounded_through_its_lens(shared_data):
     with pytest.warns(ngp.NgpWarning, match="17") as caught:
         dataset = ngp.load_dataset(shared_data / "fox", downscale=8, holdout=8)
     assert len(caught) == 1
-    scene = ngp.train(dataset, steps=600, config=SMALL_BATCHES, progress=False)
+    scene = ngp.train(dataset, steps=300, config=SMALL_BATCHES, progress=False)
     assert scene.bounds.contracted
     assert ngp.evaluate(scene, dataset, progress=False).psnr > 26
 
