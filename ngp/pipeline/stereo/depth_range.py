@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ngp.geometry import Cameras
-from ngp.geometry.floor import find_floor
+from ngp.geometry.floor import Plane, find_floor
 from ngp.maths.filters import dilated
 from ngp.pipeline.stereo.patch_match import DepthMaps
 
@@ -48,11 +48,13 @@ def clearances(maps: DepthMaps, cameras: Cameras) -> Tensor:
     return (_CLEAR_SHARE * torch.cat(nearest)).clamp_min(1e-4)
 
 
-def depth_range(maps: DepthMaps, is_blank: Tensor, up: Tensor) -> DepthRange:
-    inverses, known = 1 / maps.distances, maps.confirmed
-    slack = _SLACK * inverses + _SLACK_PIXELS * maps.spreads
-    errors = (slack / inverses).clamp_max(0.1) * maps.distances
-    floor = find_floor(maps.points[known], errors[known] / 2, up)
+def floor_of(maps: DepthMaps, up: Tensor) -> Plane | None:
+    errors = (_slack(maps) * maps.distances).clamp_max(0.1) * maps.distances
+    return find_floor(maps.points[maps.confirmed], errors[maps.confirmed] / 2, up)
+
+
+def depth_range(maps: DepthMaps, is_blank: Tensor, floor: Plane | None) -> DepthRange:
+    inverses, known, slack = 1 / maps.distances, maps.confirmed, _slack(maps)
     heights = floor.heights(maps.points) if floor else torch.zeros_like(inverses)
 
     # A window on an edge takes the depth of either side, so even a match goes by its neighbours.
@@ -81,3 +83,8 @@ def depth_range(maps: DepthMaps, is_blank: Tensor, up: Tensor) -> DepthRange:
         )
     weights = torch.where(known, 1.0, torch.where(is_open, _UNMATCHED_WEIGHT, _BLANK_WEIGHT))
     return DepthRange(highest, lowest, weights.float())
+
+
+def _slack(maps: DepthMaps) -> Tensor:
+    """[V, h, w], how far off the inverse distances may be."""
+    return _SLACK / maps.distances + _SLACK_PIXELS * maps.spreads

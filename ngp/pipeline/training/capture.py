@@ -18,6 +18,7 @@ from torch.nn.functional import avg_pool2d
 
 from ngp.geometry import Bounds, Cameras
 from ngp.geometry.bounds import find_focus, find_strays, normalized_cameras
+from ngp.geometry.floor import Plane
 from ngp.geometry.upright import set_upright, up_direction
 from ngp.maths.density import nearness
 from ngp.native.training import BACKDROP, EITHER, SURFACE
@@ -25,7 +26,7 @@ from ngp.pipeline.distributed.photo_share import PhotoShare
 from ngp.pipeline.scene.backdrop import BackdropConfig, camera_codes
 from ngp.pipeline.scene.provenance import quarter_turns
 from ngp.pipeline.stereo.background import Background, find_background
-from ngp.pipeline.stereo.depth_range import clearances, depth_range
+from ngp.pipeline.stereo.depth_range import clearances, depth_range, floor_of
 from ngp.pipeline.stereo.patch_match import STRIDE, DepthMaps, match_views
 from ngp.pipeline.stereo.thumbnails import Thumbnails, make_thumbnails
 from ngp.pipeline.training.framing import Framing, frame_scene, n_pixels_across
@@ -166,13 +167,16 @@ def _from_stereo(
     usual = float(distances.quantile(0.25)) / cube.radius
     detail = 2 * float(cameras.intrinsics[:, :2].mean(dim=1).median()) / usual
     clear = clearances(maps, normalized_cameras(cameras, frame)) / cube.radius
-    priors = _prior_maps(thumbnails, maps, background, up, cube.radius, clear)
+    floor = floor_of(maps, up)
+    priors = _prior_maps(thumbnails, maps, background, floor, cube.radius, clear)
     backdrop = background and _backdrop_config(background.fixed_to, cameras, bounds, up)
     if not cube.contracted:
         return Capture(kind, Framing(bounds), detail, 0.0, priors, backdrop)
     near = min(_NEAR, 0.5 * float(clear.min()))
     views = normalized_cameras(cameras, bounds)
-    cells = free_space(views, clear, near, cube.normalize(points).float())
+    # A walk passes close by blank walls, which have no matches.
+    circling = kind == "subject"
+    cells = free_space(views, clear, near, cube.normalize(points).float(), circling, floor)
     return Capture(kind, Framing(bounds, *cells), detail, near, priors, backdrop)
 
 
@@ -188,14 +192,14 @@ def _prior_maps(
     thumbnails: Thumbnails,
     maps: DepthMaps,
     background: Background | None,
-    up: Tensor,
+    floor: Plane | None,
     radius: float,
     clear: Tensor,
 ) -> dict[str, Tensor]:
     """`radius` is the cube's in the frame of `maps`, and `clear` [N] are in such radii."""
     greys = thumbnails.colors[:, 1].float()
     variances = avg_pool2d(greys.square(), STRIDE) - avg_pool2d(greys, STRIDE).square()
-    highest, lowest, weights = depth_range(maps, variances < _BLANK_CONTRAST**2, up)
+    highest, lowest, weights = depth_range(maps, variances < _BLANK_CONTRAST**2, floor)
     labels = torch.full_like(weights, SURFACE)
     usable = avg_pool2d(thumbnails.usable.float(), STRIDE) == 1
     if background:

@@ -54,10 +54,12 @@ class Counts:
         values = self.read()
         return {key: values[key] if "per" in key else int(values[key]) for key in _TOTALS}
 
-    def restore(self, stored: dict[str, Any] | list[float]) -> None:
-        """From `totals` or `means`."""
-        pairs = stored.items() if isinstance(stored, dict) else zip(_MEANS, stored, strict=True)
-        self.row.copy_(counts_of(self.row.device, **self.read() | dict(pairs)))
+    def restore_means(self, means: list[float]) -> None:
+        self.restore(dict(zip(_MEANS, means, strict=True)))
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        """Take over those that are named, as by `totals`."""
+        self.row.copy_(counts_of(self.row.device, **self.read() | stored))
         self.size_next(0.0, 0.0)
 
     def check(self, n_steps: int, learning_rate: float) -> None:

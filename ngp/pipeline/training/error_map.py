@@ -95,7 +95,7 @@ class ErrorMap:
         if share.ranks.size > 1:
             errors = _by_slot(_by_patch(errors)[share.is_own.repeat_interleave(self._n_patches)])
         self.pool.errors.copy_(errors)
-        self.counts.restore(state["means"])
+        self.counts.restore_means(state["means"])
         self._random.bit_generator.state = state["random"]
 
 

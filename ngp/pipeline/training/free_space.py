@@ -11,15 +11,22 @@ import torch
 from torch import Tensor
 
 from ngp.geometry import Cameras, from_unit_cube, to_unit_cube
+from ngp.geometry.floor import Plane
 
 _RESOLUTION = 64
 _N_VIEWS, _VIEWS_AT_ONCE = 128, 16
 # How many photos must see a cell there. Those taken close to it are nearly the same view.
 _FAR_WITNESSES, _CLOSE_WITNESSES = 2, 4
+_GAP_WITNESSES = 6
 
 
 def free_space(
-    cameras: Cameras, clearances: Tensor, near: float, points: Tensor
+    cameras: Cameras,
+    clearances: Tensor,
+    near: float,
+    points: Tensor,
+    empty_gaps: bool = False,
+    floor: Plane | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The cells [G, G, G] of a contracted scene that stay empty, and those that start so.
 
@@ -29,6 +36,8 @@ def free_space(
         clearances: [N], how far from each camera nothing is expected.
         near: Closer than this, a camera sees nothing.
         points: [P, 3] that are known to be on surfaces. The cells beside them are neither.
+        empty_gaps: Also keep empty what is nearer to a camera than to those or to the `floor`,
+            unless many photos see it from close by.
     """
     stride, shape = math.ceil(len(cameras) / _N_VIEWS), (_RESOLUTION,) * 3
     cameras, clearances = cameras[::stride], clearances[::stride]
@@ -46,20 +55,22 @@ def free_space(
         n_far += (distances > clearances[views, None]).sum(dim=0)
         n_close += ((distances > near) & (distances <= clearances[views, None])).sum(dim=0)
     is_empty = n_far / _FAR_WITNESSES + n_close / _CLOSE_WITNESSES < 1
-    if len(points):
-        gaps = (~is_empty & (n_close == 0)).nonzero()[:, 0]
-        is_empty[gaps] = _is_nearer(centers[cells[gaps]], cameras.centers, points)
+    if empty_gaps:
+        gaps = (~is_empty & (n_close < _GAP_WITNESSES)).nonzero()[:, 0]
+        is_empty[gaps] = _is_nearest_to_an_eye(centers[cells[gaps]], cameras.centers, points, floor)
     cells = cells[is_empty]
     unseen = torch.zeros(len(centers), dtype=torch.bool).index_fill_(0, cells, True)
     return unseen.view(shape), around
 
 
-def _is_nearer(places: Tensor, these: Tensor, those: Tensor) -> Tensor:
-    """[P] bool: the `places` that are nearer to one of `these` than to any of `those`."""
+def _is_nearest_to_an_eye(
+    places: Tensor, eyes: Tensor, points: Tensor, floor: Plane | None
+) -> Tensor:
+    """[P] bool: the `places` that are nearer to one of `eyes` than to `points` and the `floor`."""
     from scipy.spatial import KDTree
 
-    _, nearest = KDTree(torch.cat([these, those])).query(places)
-    return torch.from_numpy(nearest < len(these))
+    distances, nearest = map(torch.from_numpy, KDTree(torch.cat([eyes, points])).query(places))
+    return (nearest < len(eyes)) & (distances < (floor.heights(places) if floor else math.inf))
 
 
 def _distances_in_view(cameras: Cameras, points: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import ngp
 from ngp.geometry import to_unit_cube
 from ngp.geometry.bounds import find_focus, normalized_cameras
+from ngp.geometry.floor import Plane
 from ngp.geometry.upright import rolled
 from ngp.io import Photos
 from ngp.pipeline.evaluation.metrics import psnr, ssim
@@ -133,12 +134,17 @@ def test_space_close_to_a_camera_needs_more_witnesses(n_copies, is_forbidden):
     assert forbidden[tuple(cell)] == is_forbidden
 
 
-@pytest.mark.parametrize(("point", "is_forbidden"), [([0, 0, 0], True), ([0.9, -2, 0], False)])
-def test_a_gap_beside_a_camera_is_empty_unless_a_surface_is_nearer(point, is_forbidden):
+@pytest.mark.parametrize(
+    ("point", "floor", "is_forbidden"),
+    [([0, 0, 0], -1, True), ([0.9, -2, 0], -1, False), ([0, 0, 0], -0.4, False)],
+)
+def test_a_gap_beside_a_camera_is_empty_unless_a_surface_is_nearer(point, floor, is_forbidden):
     eyes = [[0, -4, 0], [-1, 4, 0], [0, 4, 0], [1, 4, 0]]
     cameras = ngp.Cameras.look_at(eyes, [0, 0, 0], [0, 0, 1], width=8, height=8, fov_y_degrees=50)
     views, points = normalized_cameras(cameras, BOUNDS), torch.tensor([point]).float()
-    forbidden, _ = free_space(views, torch.ones(4), 0.3, points)
+    forbidden, _ = free_space(
+        views, torch.ones(4), 0.3, points, True, Plane(torch.eye(3)[2], floor)
+    )
     cell = (64 * to_unit_cube(torch.tensor([0.6, -1.8, 0]), contracted=True)).long()
     assert forbidden[tuple(cell)] == is_forbidden
 
