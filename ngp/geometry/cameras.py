@@ -120,7 +120,7 @@ class Cameras:
         """The chosen cameras. An integer gives a batch of one."""
         if type(index) is int:  # Loops take this often, and checking it again costs ten times more.
             row, one = range(len(self))[index], object.__new__(Cameras)
-            vars(one).update({name: tensor[row : row + 1] for name, tensor in vars(self).items()})
+            vars(one).update({name: x[row : row + 1] for name, x in self._tensors().items()})
             return one
         rows: Any = list(index) if isinstance(index, Sequence) else index
         if isinstance(index, slice) and index.step is not None:
