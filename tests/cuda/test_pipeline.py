@@ -1,6 +1,7 @@
 """Training and rendering on a GPU, as a user starts them: torch's default device is the CPU."""
 
 import json
+import time
 import warnings
 from contextlib import contextmanager
 from dataclasses import replace
@@ -81,6 +82,16 @@ def test_steps_wait_for_the_gpu_only_at_occupancy_updates(gpu, waits, tiny_photo
             trainer.step()
         n_waits.append(len(found))
     assert n_waits == [0, 0, 2, 2]  # The next update follows at once, so early in a run.
+
+
+@pytest.mark.parametrize("ask", [lambda x: x.psnr, lambda x: x.n_samples, ngp.Trainer.state_dict])
+def test_a_wait_for_the_gpu_between_steps_counts_as_training(gpu, tiny_photos, monkeypatch, ask):
+    trainer = ngp.Trainer(tiny_photos, steps=100, config=TINY, device=gpu)
+    trainer.step()
+    read, before = trainer._counts.read, trainer.seconds
+    monkeypatch.setattr(trainer._counts, "read", lambda: time.sleep(0.05) or read())
+    ask(trainer)
+    assert trainer.seconds > before + 0.04
 
 
 def test_a_step_is_one_graph_or_plain_launches_if_capturing_fails(

@@ -11,6 +11,11 @@ class QueueClock:
         self._usual: float | None = None  # The first steps compile, and so tell nothing.
         self._n_steps, self._measured, self._counted = 0, 0.0, 0.0
 
+    @property
+    def is_ahead(self) -> bool:
+        """Whether steps were queued since the last wait."""
+        return self._n_steps > 0
+
     def queued(self, seconds: float) -> float:
         """What to count for a step that took the host so long."""
         counted = max(seconds, self._usual or 0.0)

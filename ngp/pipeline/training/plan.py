@@ -30,14 +30,20 @@ _TABLE_DECAY, _NETWORK_DECAY = 0.02, 0.1  # They clear what few rays see, and so
 _BATCH_POWER = 0.22  # of the budget
 _FIRST_BATCH, _BATCH_GROWTH = 0.25, 1.25  # as a part of that, and its gain over the run
 _LONG_BUDGET, _VERY_LONG_BUDGET = 3, 12
+_BATCH_PER_DETAIL = 64  # times the cells across, to the 1.5. Small photos gain nothing from more.
 _DEPTH_WEIGHT = 0.02
+# Floaters form early. Later, what is really close to a camera must get its say.
+_NEARNESS_FADE, _LAST_NEARNESS = 0.8, 0.25
+# Every so many rays keep their faint samples, and density that should rise has the gradient of at
+# least this much. Both cost time, and let pruned parts come back.
+_FAINT_PERIOD, _MIN_GRADIENT_DENSITY = 16, 0.1
 
 _CELLS_PER_PIXEL = 1.6  # Finer cells find nothing more in the photos.
 _FIRST_MARCH, _MARCH_RAMP = 0.3, 0.9  # a part of the march's steps, and when it has them all
 _FOG_STEPS, _FOG_DOUBLING = 24, 96  # While all is fog every step is a sample, so there are few.
 _FOOTPRINT = 0.4  # More blur finds the shape sooner, and the detail later.
 _FIRST_LEVELS, _LEVEL_GROWTH = 0.63, 0.62  # as a part of all, and its gain over the run
-_OCCUPANCY_PERIOD = 600  # Updates take time, and stale cells take samples.
+_OCCUPANCY_PERIOD, _PERIOD_POWER = 600, 0.3  # Updates take time, and stale cells take samples.
 _SETTLING_STEPS = 300  # until the first fog is gone
 _PRUNING_STEPS = 400
 _FIELD_FIRST = 0.25  # till when a backdrop learns only where it surely shows
@@ -166,8 +172,7 @@ class Plan:
         return LossWeights(
             # It waits for some structure: on the first fog it would build walls.
             self.distortion_weight * min(1, step / _SETTLING_STEPS),
-            # Floaters form early. Later, what is really close to a camera must get its say.
-            self.nearness_weight * max(0.25, 1 - progress / 0.8),
+            self.nearness_weight * max(_LAST_NEARNESS, 1 - progress / _NEARNESS_FADE),
             self.depth_weight,
             field_first=progress < _FIELD_FIRST,
         )
@@ -217,17 +222,16 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
         half_table=True,
     )
     nearest_power = 2 ** round(math.log2(march_steps))
+    batch_size = min(tuning.batch_size * budget**_BATCH_POWER, _BATCH_PER_DETAIL * n_cells**1.5)
     plan = Plan(
         model=config.model.over(model),
         learning_rate=tuning.learning_rate * scale,
-        batch_size=round(
-            max(256, min(tuning.batch_size * budget**_BATCH_POWER, 64 * n_cells**1.5))
-        ),
+        batch_size=round(max(256, batch_size)),
         march_steps=march_steps,
         occupancy_resolution=min(
             max(32, nearest_power), 128 if contracted and not is_long else 256
         ),
-        occupancy_period=round(_OCCUPANCY_PERIOD * max(1, budget) ** 0.3),
+        occupancy_period=round(_OCCUPANCY_PERIOD * max(1, budget) ** _PERIOD_POWER),
         distortion_weight=tuning.distortion_weight * min(1, scale) ** tuning.distortion_power,
         nearness_weight=tuning.nearness_weight,
         depth_weight=_DEPTH_WEIGHT,
@@ -238,8 +242,8 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
         sampling=Sampling(
             tuning.min_transmittance * scale,
             tuning.min_alpha * scale,
-            faint_period=16,
-            min_gradient_density=0.1,
+            faint_period=_FAINT_PERIOD,
+            min_gradient_density=_MIN_GRADIENT_DENSITY,
         ),
         contracted=contracted,
     )

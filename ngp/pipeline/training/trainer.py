@@ -41,7 +41,11 @@ from ngp.pipeline.training.subject_fit import SubjectFit
 from ngp.pipeline.training.transients import Transients
 
 _FINE_MARCH = 160  # With fewer steps across the cube, pictures gain much from shorter ones.
-_FIRST_UPDATE = 32  # of the occupancy grid
+_FIRST_UPDATE, _UPDATE_GROWTH = 32, 0.4  # of the occupancy grid, which changes most early on
+# The decay of a cell's density, and the part of the empty cells that is probed. A surface that
+# fills little of a large cell escapes many probes, so those empty slowly.
+_COARSE_GRID, _COARSE_PROBING, _FINE_PROBING = 128, (0.7, 1 / 32), (0.35, 1 / 256)
+_WITH_MARGIN = 0.2  # till when an object may grow into the cells beside it
 _RATES = 1, 0.25, 0.5, 0.125  # of the optimizer's groups, as parts of the plan's
 
 
@@ -134,6 +138,7 @@ class Trainer:
     @property
     def n_samples(self) -> int:
         """How many samples have been trained. On a GPU, asking waits for the steps so far."""
+        self._catch_up()
         return int(self._counts["n_samples"])
 
     @property
@@ -156,6 +161,7 @@ class Trainer:
     @property
     def psnr(self) -> float:
         """A running estimate on the training pixels. Asking for it waits likewise."""
+        self._catch_up()
         return self._counts.psnr
 
     def step(self) -> None:
@@ -203,6 +209,7 @@ class Trainer:
 
         Trainers that work together must all call it after the same step.
         """
+        self._catch_up()
         weights = enumerate(self._problem.weights())
         optimizer = self._problem.optimizer
         tally = {
@@ -303,6 +310,14 @@ class Trainer:
         }
         return parts | {name: part for name, part in optional.items() if part is not None}
 
+    def _catch_up(self) -> None:
+        """Wait for a GPU's queued steps, and count their time."""
+        if self._clock and self._clock.is_ahead:
+            began = time.perf_counter()
+            self._counts.read()
+            self._replicas.spend(self._clock.waited(time.perf_counter() - began))
+            self.scene.seconds = self._replicas.seconds
+
     def _publish(self) -> None:
         self.scene.seconds = self._replicas.seconds
         if self._refiner is not None:
@@ -324,14 +339,13 @@ class Trainer:
         peak = max(self._peak_progress, self.progress)
         if grid.resolution < self._plan.occupancy_resolution_at(self.n_steps, peak):
             grid.subdivide()
-        # A surface that fills little of a large cell escapes many probes, so those empty slowly.
-        fine = grid.resolution > 128
+        decay, explore = _FINE_PROBING if grid.resolution > _COARSE_GRID else _COARSE_PROBING
         grid.update(
             self._replicas.density(field),
             threshold=self._plan.threshold_at(self.n_steps),
-            decay=0.35 if fine else 0.7,
-            margin=int(not grid.contracted and peak < 0.2),
-            explore=1 / 256 if fine else 1 / 32,
+            decay=decay,
+            margin=int(not grid.contracted and peak < _WITH_MARGIN),
+            explore=explore,
             seed=self._seed * 1_000_003 + self.n_steps,
         )
-        self._next_update += min(self._plan.occupancy_period, int(0.4 * self.n_steps))
+        self._next_update += min(self._plan.occupancy_period, int(_UPDATE_GROWTH * self.n_steps))
