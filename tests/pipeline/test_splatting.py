@@ -142,6 +142,12 @@ def test_a_scene_that_spz_cannot_hold_is_refused_before_the_work(scene, tmp_path
     assert (splats.positions - bounds.center).norm(dim=1).median() < 1.2
 
 
+def test_a_sky_that_spz_cannot_hold_is_refused_before_the_work(scene, tmp_path):
+    in_millimetres = replace(scene, bounds=ngp.Bounds([0.0] * 3, 200.0, contracted=True))
+    with pytest.raises(ngp.InputError, match="the sky needs splats of size 828, and SPZ holds"):
+        splat(in_millimetres, tmp_path / "a.spz", steps=10**6)
+
+
 def test_the_cameras_way_is_cleared_of_strays_and_of_splats_that_reach_it():
     positions = torch.tensor([[0.1, 0, 0], [0, 0.08, 0], [0, 0, 1.0]])
     splats = Splats.from_points(positions, torch.ones(3, 3), 0.05, opacity=0.5)

@@ -37,6 +37,7 @@ _LARGEST_POSITION = 2**23 - 1
 _USUAL_FRACTIONAL_BITS, _MOST_FRACTIONAL_BITS = 12, 23
 _STEPS_PER_SIZE = 8  # of a position, within the size of all but the smallest tenth of the splats
 _LOG_SCALES = -10, 255 / 16 - 10
+LARGEST_SIZE = math.exp(_LOG_SCALES[1])
 _COLOR_SCALE = 0.15
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])  # than a quaternion's largest
 _SHIFTS = np.array([20, 10, 0], np.uint32)
@@ -132,7 +133,7 @@ def check_range(splats: Splats, path: object) -> int:
     share = ((log_sizes < smallest) | (log_sizes > _LOG_SCALES[1])).double().mean().item()
     cause = (
         f"in a scene that reaches {reach:.3g} from the origin, SPZ holds sizes from "
-        f"{math.exp(smallest):.2g} to {math.exp(_LOG_SCALES[1]):.0f}, and {share:.0%} of the "
+        f"{math.exp(smallest):.2g} to {LARGEST_SIZE:.0f}, and {share:.0%} of the "
         "splats are outside that range. PLY and HTML hold any."
     )
     if bits < 0 or share > _MOST:

@@ -18,6 +18,9 @@ from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.scene import Scene
 from ngp.pipeline.splatting.fitting import DEFAULT_COUNT, Options, fit
 from ngp.pipeline.splatting.page import PAGE_SUFFIX, write_splat_page
+from ngp.pipeline.splatting.plan import Plan
+from ngp.pipeline.splatting.seeding import shell_size
+from ngp.pipeline.splatting.targets import has_sky
 from ngp.splats import Splats
 
 
@@ -73,7 +76,7 @@ def splat(
     if not isinstance(scene, Scene):
         raise TypeError(f"scene must be an ngp.Scene, got {type(scene).__name__}")
     options, path = Options(seconds, steps, count), Path(out).expanduser()
-    _check_format(scene, path)
+    _check_format(scene, path, options)
     with claim_file(path, scene_inputs(scene, path, dataset)):
         photos = TrainingPhotos(scene, dataset)
         with deferred_interrupts() as interrupts:
@@ -91,7 +94,7 @@ def splat(
     return written
 
 
-def _check_format(scene: Scene, path: Path) -> None:
+def _check_format(scene: Scene, path: Path, options: Options) -> None:
     """Refuse now what could not be written after the work."""
     if path.suffix.lower() not in (*SPLAT_SUFFIXES, PAGE_SUFFIX):
         raise InputError(f"{path} is not the name of a splat file: give .ply, .spz or .html.")
@@ -99,3 +102,10 @@ def _check_format(scene: Scene, path: Path) -> None:
         center, cameras = scene.bounds.center[None], scene.cameras
         pixels = (cameras.centers - center).norm(dim=1) / cameras.intrinsics[:, 0]
         spz.check_range(Splats.from_points(center, torch.ones(1, 3), float(pixels.median())), path)
+        n_shell = Plan.of(*options.limits, options.count, scene.device).n_shell * has_sky(scene)
+        if n_shell and (size := scene.bounds.radius * shell_size(n_shell)) > spz.LARGEST_SIZE:
+            raise InputError(
+                f"Cannot write {path}: in this dataset's units the sky needs splats of size "
+                f"{size:.0f}, and SPZ holds up to {spz.LARGEST_SIZE:.0f}. PLY and HTML hold any, "
+                "and --subject has no sky."
+            )

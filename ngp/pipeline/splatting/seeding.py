@@ -74,8 +74,14 @@ def shell(scene: SceneBase, targets: list[Target], n: int) -> Splats:
         found = torch.stack([*map(_usual_colors, targets, pixels / cameras.sizes[:, None])])
     weights = (30 * (seen * directions).sum(dim=2)).softmax(dim=0)
     colors = (weights[..., None] * found).sum(dim=0)
-    size = _SHELL_SIZE * SKY_RADIUS * math.sqrt(4 * math.pi / max(n, 1))
-    return Splats.from_points(SKY_RADIUS * directions, colors, size, opacity=_SHELL_OPACITY)
+    return Splats.from_points(
+        SKY_RADIUS * directions, colors, shell_size(n), opacity=_SHELL_OPACITY
+    )
+
+
+def shell_size(n: int) -> float:
+    """Of each of a shell's `n` splats, in the normalised frame."""
+    return _SHELL_SIZE * SKY_RADIUS * math.sqrt(4 * math.pi / max(n, 1))
 
 
 def _usual_colors(target: Target, places: Tensor) -> Tensor:
