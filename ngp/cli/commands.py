@@ -232,7 +232,7 @@ def _render(
         orbit_distance=orbit_distance,
     )
     shown = read_splats(splats) if splats else None
-    if subject and (part := scene.subject()) is not scene:
+    if subject and (part := scene.subject()).field is not scene.field:
         scene, shown = part, shown and shown[part.occupies(shown.positions)]
     write_frames(
         scene.cropped(box) if box else scene,

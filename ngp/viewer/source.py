@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -62,7 +61,12 @@ class Source:
 
     def command(self, verb: str, *arguments: object) -> str:
         words = ["ngp", verb, *map(str, (self.run, *arguments)), *["--subject"] * self.subject]
-        return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+        return " ".join(map(_windows_quote if sys.platform == "win32" else shlex.quote, words))
+
+
+def _windows_quote(word: str) -> str:
+    """`subprocess.list2cmdline` quotes for programs, and leaves a shell's & and ( bare."""
+    return word if re.fullmatch(r"[\w.:\\/-]+", word) else f'"{word}"'
 
 
 def printable(text: str) -> str:

@@ -90,7 +90,7 @@ def view(
     if isinstance(source, Scene):
         _check_unused(training | {"subject": False})
         whole, source = source, source.subject() if subject else source
-        is_part = source is not whole
+        is_part = source.field is not whole.field
     elif out is not None:
         checkpoint = Path(out).expanduser().absolute() / CHECKPOINT_NAME
     folder = (

@@ -98,10 +98,10 @@ def test_one_cropped_picture_of_any_size(ngp, run, sphere_copy, tmp_path):
         alpha = np.asarray(Image.open(tmp_path / "a.png"))[..., 3]
         assert alpha.shape == (40, 60) and alpha[14, 30] > 250 and not alpha[26:].any()
     write_splats("red.spz", Splats.from_points(torch.zeros(1, 3), torch.eye(3)[:1], 0.3))
-    assert ngp(f"{line} --splats red.spz").code == 0
-    assert Image.open(tmp_path / "a.png").getpixel((30, 20))[:3] == pytest.approx(
-        (255, 0, 0), abs=3
-    )
+    for flag in ("", "--subject"):  # A cut-out object is its own subject.
+        assert ngp(f"{line} --splats red.spz {flag}").code == 0
+        middle = Image.open(tmp_path / "a.png").getpixel((30, 20))
+        assert middle[:3] == pytest.approx((255, 0, 0), abs=3)
     assert "2 frames to a.png" in ngp(f"{line} --frames 2").err
 
     ngp("train sphere --out own --steps 1")

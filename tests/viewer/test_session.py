@@ -258,7 +258,7 @@ def test_a_path_of_another_program_opens_with_a_keyframe_each_second(viewer):
     tab.wait(lambda: "Keyframes: 4. Frames: 91." in tab.text)
 
 
-def test_version_1_of_the_viewers_file_opens_and_a_foreign_one_stays(start_viewer, sphere_run):
+def test_version_1_of_the_viewers_file_opens_and_any_other_stays(start_viewer, sphere_run):
     viewer, mean_camera = start_viewer(), ngp.load(sphere_run).cameras.centers.mean(dim=0).tolist()
     keyframe = {"wxyz": [1, 0, 0, 0], "position": [0, 0, -3], "fov": 0.7, "distance": 3}
     version_1 = {
@@ -271,6 +271,13 @@ def test_version_1_of_the_viewers_file_opens_and_a_foreign_one_stays(start_viewe
     (file := viewer.folder / "viewer.json").write_text(json.dumps(version_1))
     tab = start_viewer().tab()
     tab.wait(lambda: "Frames: 31." in tab.text and "-crop -0.5 -1 -0.5 0.5 1 2.5<" in tab.text)
+
+    file.write_text(other := json.dumps(version_1 | {"mean_camera": [9, 9, 9]}))
+    tab = (viewer := start_viewer()).tab()
+    face_sphere(viewer, tab, FRONT)
+    after(tab, tab.set, "Crop")
+    viewer.close()
+    assert file.read_text() == other and file.with_name("viewer-2.json").exists()
 
     file.write_text("{}")
     tab = (viewer := start_viewer()).tab()

@@ -43,6 +43,10 @@ class Sidecar:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{file} is damaged. Move it away, to go on without it.") from error
 
+    def is_of_other_photos(self, file: Path, scene: SceneBase) -> bool:
+        """Raises as `read` does."""
+        return os.path.lexists(file) and not self.read(file, scene, bool)
+
     def write(self, file: Path, scene: SceneBase, contents: dict[str, Any]) -> None:
         """Without `contents` the file goes. One that is not of this format stays, with an error."""
         if os.path.lexists(file):

@@ -32,7 +32,7 @@ class ExportPanel:
             self._faces = gui.add_number("Faces", 0, min=0, step=1000, hint="0 for the default")
             add_button("Export mesh", self._mesh_order)
             self._seconds = gui.add_number("Seconds", 120, min=1, hint="For making splats")
-            add_button("Make splats", self._fit_order, "Of the whole scene, to show and export.")
+            add_button("Make splats", self._fit_order, "Of what is shown, whatever the crop box.")
             self._splat_suffix = gui.add_dropdown("Splat format", (".html", ".spz", ".ply"))
             add_button("Export splats", self._splats_order, "As they are cropped and erased.")
             self._cancel = gui.add_button("Cancel", color="red", visible=False)

@@ -1,6 +1,7 @@
 """A camera path from keyframes, its file, and the command that renders it."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +29,7 @@ _COLOR = (190, 75, 219)
 
 # In a path's file: how far ahead each keyframe's pivot is. The keyframes are evenly spaced frames.
 _PIVOTS = "pivot_distances"
-_OTHER_FILES = (".erased.json", ".inputs.json", "results.json", "viewer.json", "poses.json")
+_OTHER_FILES = re.compile(r"(\.erased|\.inputs|results|viewer(-\d+)?|poses)\.json$")
 
 
 class PathPanel:
@@ -74,7 +75,7 @@ class PathPanel:
 
     def poll(self) -> None:
         source = self._page.source
-        files = source.files([".json"], lambda file: not file.name.endswith(_OTHER_FILES))
+        files = source.files([".json"], lambda file: not _OTHER_FILES.search(file.name))
         before, self._paths = self._paths, {source.name_of(file): file for file in files}
         self._files.visible = self._opener.visible = bool(files)
         if files and [*self._paths] != [*before]:
