@@ -96,9 +96,9 @@ def export(
     with claim_file(path, scene_inputs(scene, path, dataset)):
         check_writable(_picture_path(path))
         photos = TrainingPhotos(scene, dataset)
-        mesh, n_unseen = extract(scene, options, photos, progress)
+        mesh, n_unseen, base_normal = extract(scene, options, photos, progress)
         comparison = _comparison(scene, as_stored(path, mesh), *_example(scene, photos))
-        up = standing_up(scene)
+        up = standing_up(scene, base_normal)
         if height is not None:
             mesh = placed(mesh, up, height * _UNITS_PER_METRE.get(suffix, 1), suffix in _Y_UP)
         stored = mesh.replace(normals=mesh.vertex_normals()) if suffix == ".glb" else mesh

@@ -101,7 +101,8 @@ def test_a_height_stands_the_mesh_on_the_origin_in_the_formats_units(
     scene.cameras = replace(scene.cameras, world_from_camera=turn @ scene.cameras.world_from_camera)
     tall = exported.mesh.vertices * torch.tensor([1, 1, 3]) + 0.5
     mesh = exported.mesh.replace(vertices=tall @ turn[:3, :3].T.float())
-    monkeypatch.setattr("ngp.pipeline.export.extract", lambda *_: extraction.Extraction(mesh, 0))
+    extracted = extraction.Extraction(mesh, 0, None)
+    monkeypatch.setattr("ngp.pipeline.export.extract", lambda *_: extracted)
     monkeypatch.setattr("ngp.pipeline.export.TrainingPhotos", lambda *_: None)
     monkeypatch.setattr("ngp.pipeline.export._example", lambda *_: (scene.cameras[0], None))
     stored = trimesh.load_scene(ngp.export(scene, tmp_path / f"a.{suffix}", height=0.12).path)

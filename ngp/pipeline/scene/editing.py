@@ -14,6 +14,7 @@ from torch import Tensor
 from ngp.errors import InputError
 from ngp.geometry import Bounds, Box, from_unit_cube
 from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.provenance import HAD_BACKDROP
 from ngp.volume import OccupancyGrid
 
 _Scene = TypeVar("_Scene", bound=SceneBase)
@@ -69,6 +70,8 @@ def edited(scene: _Scene, crop: Box | None = None, erased: Sequence[Box] = ()) -
     provenance = dict(scene.provenance)
     for key, boxes in ((_CROPS, [crop] if crop else []), (_ERASED, erased)):
         provenance[key] = [*provenance.get(key, []), *map(box_record, boxes)]
+    if crop and scene.backdrop:
+        provenance[HAD_BACKDROP] = True
     field, backdrop = copy.deepcopy(scene.field, shared), None if crop else scene.backdrop
     return replace(scene, field=field, backdrop=backdrop, provenance=provenance)
 

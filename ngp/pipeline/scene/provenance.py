@@ -19,6 +19,7 @@ from ngp.pipeline.scene.base import SceneBase
 # so it is scored against those, and trains on with them.
 IGNORES_PROFILES = "ignores_color_profiles"
 ONLY_SUBJECT = "only_subject"
+HAD_BACKDROP = "had_backdrop"  # until it was cropped
 
 # By EXIF orientation, the clockwise quarter turns that put a picture's top at the top.
 _QUARTER_TURNS = {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}
@@ -58,6 +59,12 @@ def has_refined_poses(scene: SceneBase) -> bool:
 def is_only_subject(scene: SceneBase) -> bool:
     """Whether it leaves out the surroundings that its photos show."""
     return ONLY_SUBJECT in scene.provenance
+
+
+def is_from_cut_outs(scene: SceneBase) -> bool:
+    """Whether its photos show an object alone, with its exact outline."""
+    has_backdrop = scene.backdrop or scene.provenance.get(HAD_BACKDROP)
+    return not (scene.bounds.contracted or has_backdrop or is_only_subject(scene))
 
 
 def given_centers(scene: SceneBase) -> Tensor:

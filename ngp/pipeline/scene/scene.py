@@ -11,7 +11,7 @@ from ngp.pipeline.scene.base import SceneBase
 from ngp.pipeline.scene.editing import edited
 from ngp.pipeline.scene.meshing.extraction import Options, extract
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
-from ngp.pipeline.scene.provenance import ONLY_SUBJECT
+from ngp.pipeline.scene.provenance import ONLY_SUBJECT, is_from_cut_outs
 from ngp.pipeline.scene.subject.cells import restricted, subject_cells
 from ngp.pipeline.scene.subject.segmentation import check_circles, segment
 from ngp.pipeline.scene.subject.stance import base_provenance, is_subject
@@ -45,7 +45,7 @@ class Scene(SceneBase):
         """
         if is_subject(self):
             return self
-        if not (self.bounds.contracted or self.backdrop):
+        if is_from_cut_outs(self):
             return replace(self, provenance=self.provenance | base_provenance(self, None))
         check_circles(self.upright_cameras)
         found = segment(self)

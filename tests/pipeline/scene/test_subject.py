@@ -70,6 +70,15 @@ def test_a_cut_out_object_is_closed_in_the_datasets_frame(sphere_run, tmp_path, 
     assert solid.bounds[:, 2] == pytest.approx([-1, top], abs=0.15)
 
 
+def test_a_subject_that_a_slanted_box_cuts_stands_on_that_cut(sphere_run, tmp_path):
+    crop = ngp.Box([0, 0, 1.6], [6, 6, 4], [[1, 0, 0], [0, 0.96, -0.28], [0, 0.28, 0.96]])
+    options = {"resolution": 24, "refine_steps": 0, "progress": False}
+    subject = ngp.load(sphere_run).subject()
+    ngp.export(subject, tmp_path / "a.stl", height=0.1, crop=crop, **options)
+    solid = trimesh.load(tmp_path / "a.stl")
+    assert solid.area_faces[solid.triangles[..., 2].max(1) < 0.1].sum() > 0.15 * solid.area
+
+
 def test_photos_that_circle_nothing_are_refused(sphere_run):
     scene = ngp.load(sphere_run)
     scene.bounds = ngp.Bounds(scene.bounds.center, scene.bounds.radius, contracted=True)

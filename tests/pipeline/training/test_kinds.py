@@ -1,11 +1,15 @@
 """Each kind of capture gives its true surfaces, seen from off the captured path."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import ngp
+from ngp.io import Photos
+from ngp.pipeline.scene.meshing.extraction import Options, extract
+from ngp.pipeline.scene.provenance import is_from_cut_outs
 from tests import captures
 from tests.captures import ring, walk
 
@@ -63,6 +67,19 @@ def test_a_background_has_no_depth_and_can_be_replaced(kind):
     assert (distances[behind] > 0).float().mean() < 0.02
     assert alphas[behind].mean() < 0.02 and alphas[~behind].mean() > 0.9
     assert scene.render(truth.cameras, background="black")[behind].mean() < 0.02
+
+
+def test_what_is_erased_or_cropped_away_stays_out_of_the_mesh_though_the_photos_show_it():
+    scene, photos = learned("backdrop")[0], captures.before_a_backdrop(AROUND).photos
+    head = ngp.Box.between([-2, -2, 0.3], [2, 2, 2])
+    body = ngp.Box.between([-2, -2, -2], [2, 2, 0.3])
+    source = SimpleNamespace(
+        load=lambda i: Photos.from_pixels(AROUND[i], photos.image(i).flatten(0, 1))
+    )
+    for part in (scene.erased(head), scene.cropped(body)):
+        assert not is_from_cut_outs(part)
+        mesh = extract(part, Options(resolution=32), source, progress=False).mesh
+        assert 0.15 < mesh.vertices[:, 2].max() < 0.35
 
 
 def test_passers_by_stay_out_and_a_plain_thing_that_stands_still_stays_in():

@@ -15,6 +15,7 @@ from ngp.mesh.extraction.baking import SHARPEST, Target, bake, unwrapped, why_no
 from ngp.mesh.extraction.cleaning import (
     largest_piece,
     manifold,
+    with_faces,
     with_holes_closed,
     without_crumbs,
     without_floaters,
@@ -28,6 +29,7 @@ from ngp.mesh.mesh import Mesh, face_areas, in_fitting_precision
 from ngp.ops.checks import check_integer
 from ngp.pipeline.progress import ProgressBar, say
 from ngp.pipeline.scene.base import SceneBase
+from ngp.pipeline.scene.editing import keeps
 from ngp.pipeline.scene.meshing.depth_maps import (
     FIELD_STRIDE,
     Depths,
@@ -47,7 +49,7 @@ from ngp.pipeline.scene.meshing.surface import (
 from ngp.pipeline.scene.meshing.training_photos import TrainingPhotos
 from ngp.pipeline.scene.meshing.undistorted_views import pixel_size
 from ngp.pipeline.scene.meshing.views import BoxViews, ViewStack, within_grid
-from ngp.pipeline.scene.provenance import is_only_subject
+from ngp.pipeline.scene.provenance import is_from_cut_outs
 from ngp.pipeline.scene.subject.stance import is_subject
 
 _T = TypeVar("_T")
@@ -98,6 +100,7 @@ class Options:
 class Extraction(NamedTuple):
     mesh: Mesh
     n_unseen_texels: int
+    base_normal: Tensor | None  # of a subject, in the dataset's frame
 
 
 def extract(
@@ -117,7 +120,7 @@ def _extract(
     views = BoxViews(scene, region.box)
     _warn_of_a_poor_start(scene, region)
     # Cut-out photos give the field and the mesh exact outlines. Stereo would only cost thin parts.
-    is_cut_out = not (scene.bounds.contracted or scene.backdrop or is_only_subject(scene))
+    is_cut_out = is_from_cut_outs(scene)
     across = max(_PIXELS_ACROSS, 2 * region.resolution, (options.texture_size or 0) // 2)
     finest = float(region.box.size.max()) / across
     reading = _counted(f"Reading {photos}", views.indices, progress)
@@ -145,7 +148,7 @@ def _extract(
         mesh = with_holes_closed(mesh)
     else:
         say("Fitting the surface to the photos", enabled=progress)
-        mesh = exact_surface(mesh, greys, scene.device)
+        mesh = exact_surface(_within_edits(scene, region, mesh), greys, scene.device)
     base = None
     if is_subject(scene):
         mesh, base = closed(scene, region, depths, mesh, options.crop)
@@ -174,7 +177,8 @@ def _extract(
         refiner.step(target, step / n_steps)
     mesh = flattened(refiner.result(), base, mesh) if base else refiner.result()
     vertices = region.to_dataset(mesh.vertices.cpu()).to(mesh.vertices.device)
-    return Extraction(in_fitting_precision(mesh.replace(vertices=vertices)), n_unseen)
+    normal = region.box.axes @ base.normal.double() if base else None
+    return Extraction(in_fitting_precision(mesh.replace(vertices=vertices)), n_unseen, normal)
 
 
 def _region(scene: SceneBase, options: Options) -> Region:
@@ -208,6 +212,14 @@ def _fitted_region(
         warnings.warn(message, NgpWarning, stacklevel=2)
     depths = depths.between(region, coarser)
     return coarser, depths, blocks_of(depths, coarser)
+
+
+def _within_edits(scene: SceneBase, region: Region, mesh: Mesh) -> Mesh:
+    """Stereo finds again in the photos what was erased from the field, or cropped away."""
+    is_kept = keeps(scene, region.to_dataset(mesh.vertices))[mesh.faces].all(dim=1)
+    if not is_kept.any():
+        raise no_surface(scene, region)
+    return mesh if is_kept.all() else with_faces(mesh, is_kept)
 
 
 def _warn_of_a_poor_start(scene: SceneBase, region: Region) -> None:

@@ -52,7 +52,10 @@ def closed(
     solid = Solid(_without_rims(_without_fringes(mesh, depths)), is_empty, base)
     whole = solid.above([base, *sides])
     areas = face_areas(whole)
-    if not crop and areas[_is_flat(whole, base)].sum() < _SMALLEST_BASE * areas.sum():
+    if crop:  # Its bottom may cut above the floor, and at an angle to it.
+        bottom = max(sides, key=lambda side: float(side.normal @ base.normal))
+        base = max(base, bottom, key=lambda plane: float(areas[_is_flat(whole, plane)].sum()))
+    elif areas[_is_flat(whole, base)].sum() < _SMALLEST_BASE * areas.sum():
         base = _under(whole, base.normal)
         whole = solid.above([base])
     piece = largest_piece(whole)

@@ -34,10 +34,11 @@ def base_of(scene: SceneBase) -> Plane | None:
     return Plane(torch.tensor(stored[:3], dtype=torch.float64), stored[3]) if stored else None
 
 
-def standing_up(scene: SceneBase) -> Tensor:
-    """[3]: the normal of a subject's floor, or else the cameras' up."""
-    base, up = base_of(scene), scene.up
-    return base.normal if base and base.normal @ up > math.cos(_STEEPEST_FLOOR) else up
+def standing_up(scene: SceneBase, base_normal: Tensor | None) -> Tensor:
+    """[3]: the normal of a mesh's flat base, or the cameras' up if that is a wall or missing."""
+    if base_normal is not None and base_normal @ scene.up > math.cos(_STEEPEST_FLOOR):
+        return base_normal
+    return scene.up
 
 
 def placed(mesh: Mesh, up: Tensor, height: float, y_up: bool) -> Mesh:
