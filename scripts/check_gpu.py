@@ -41,6 +41,8 @@ def stages(arguments: argparse.Namespace) -> list[Stage]:
     options = ["--device", arguments.device, "--out", str(arguments.out.resolve()), *emulate]
     scene = ["--scene", str(arguments.scene.resolve())] if arguments.scene else []
     pytest = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-k", arguments.tests]
+    if not os.environ.get("NGP_TEST_DATA"):  # PyTorch3D's recorded answers are there.
+        pytest.append("--ignore=tests/compat/test_pytorch3d_oracle.py")
     # The tests' time goes to compiling some hundred programs, which cores can share.
     n_shares = max(1, min(_MOST_SHARES, (os.cpu_count() or 1) // 2))
     shares = [
