@@ -18,13 +18,17 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test docs lint format set-up install install-dev clean
 .PHONY: test-foreign test-neon test-wide test-cuda test-emulated test-sanitized test-compiled
-.PHONY: wheels test-windows test-windows-short lint-workflow
+.PHONY: test-half-0 test-half-1 wheels test-windows test-windows-short lint-workflow
 
 demo: set-up
 	$(BIN)/ngp demo --out runs/demo
 
 test: install-dev
 	$(BIN)/python -m pytest
+
+# Every other file of tests, so that two cores can share them.
+test-half-0 test-half-1: test-half-%: install-dev
+	PYTEST_ADDOPTS="$$PYTEST_ADDOPTS --share=$*/2" $(MAKE) test
 
 # The kernels' tests again: on Arm under emulation, and 16 lanes wide under AddressSanitizer.
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
