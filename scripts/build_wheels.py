@@ -9,8 +9,8 @@ only what every system with its tag has.
 
 import argparse
 import re
+import shutil
 import sys
-import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -39,8 +39,8 @@ def build_wheel(sdist: Path, tag: str, out: Path, isas: str = "") -> Path:
     def runner(command: list[str], cwd: str, extra_environ: dict[str, str]) -> None:
         quiet_subprocess_runner(command, cwd, extra_environ | settings)
 
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(sdist) as archive:
-        archive.extractall(folder, filter="data")
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.unpack_archive(sdist, folder)
         (source,) = Path(folder).iterdir()
         wheel = Path(ProjectBuilder(source, runner=runner).build("wheel", out))
     if found := list(faults(wheel, tag)):
