@@ -75,10 +75,10 @@ _OBJECT = _Tuning(
     1,
     nearness_weight=0.0,
     threshold=3.0,
-    learning_rate=0.07,
+    learning_rate=0.05,
     min_transmittance=0.008,
     min_alpha=0.025,
-    batch_size=30_000,
+    batch_size=45_000,
 )
 _UNBOUNDED = _Tuning(
     560,
@@ -218,7 +218,7 @@ def make_plan(config: TrainConfig, budget: float, n_pixels_across: float, kind: 
         log2_table_size=min(18 + is_long + (budget > _VERY_LONG_BUDGET), log2_surface_cells),
         finest_resolution=round(n_cells * (2 if contracted else 1)),
         sample_width=64 if is_long else 32,
-        n_ray_layers=2 if is_long else 1,
+        n_ray_layers=1 if contracted and not is_long else 2,
         half_table=True,
     )
     nearest_power = 2 ** round(math.log2(march_steps))
